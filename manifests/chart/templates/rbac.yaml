@@ -1,0 +1,24 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "tender.clusterName" . }}
+  labels: {{- include "tender.labels" . | nindent 4 }}
+rules:
+  # Each sidecar asks only for its own node's pods, but RBAC cannot say so.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "tender.clusterName" . }}
+  labels: {{- include "tender.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "tender.clusterName" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ .Values.tender.serviceAccount | quote }}
+    namespace: {{ .Release.Namespace | quote }}

@@ -1,0 +1,13 @@
+# Consul client agents with consul-tender, without Helm. See docs/install.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: consul
+resources:
+  - agent.yaml
+  - rbac.yaml
+patches:
+  - path: sidecar.yaml
+images:
+  - name: consul-tender
+    newName: consul-tender # your registry's copy
+    newTag: 0.1.0

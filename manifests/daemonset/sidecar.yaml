@@ -1,0 +1,61 @@
+# A patch that adds the sidecar and the start gate to a client DaemonSet.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: consul-client
+spec:
+  template:
+    spec:
+      volumes:
+        - name: tender-state
+          emptyDir: {}
+      containers:
+        - name: consul
+          # Holds the agent until the sidecar has settled its node ID, for 20 s at most.
+          command:
+            - /bin/sh
+            - -c
+            - |
+              trap 'exit 0' TERM
+              echo held >/consul/data/tender-gate
+              i=0
+              until [ -e /consul/tender/go ] || [ $i -ge 200 ]; do i=$((i+1)); sleep 0.1; done
+              echo passed >/consul/data/tender-gate
+              exec docker-entrypoint.sh "$@"
+            - gate
+          volumeMounts:
+            - {name: tender-state, mountPath: /consul/tender, readOnly: true}
+        - name: consul-tender
+          image: consul-tender
+          args: [run]
+          env:
+            - {name: TENDER_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: TENDER_POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: TENDER_POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: TENDER_HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            - {name: TENDER_DATA_DIR, value: /consul/data}
+            - {name: TENDER_STATE_DIR, value: /consul/tender}
+            - {name: TENDER_CONSUL_SERVERS, value: consul-server} # your servers
+          ports:
+            - {name: tender-health, containerPort: 8590} # add hostPort to reach it on the node
+          livenessProbe:
+            httpGet: {path: /livez, port: tender-health}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: tender-health}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          # Equal, as the agent's are, so that the pod stays in the Guaranteed class.
+          resources:
+            requests: {cpu: 50m, memory: 32Mi}
+            limits: {cpu: 50m, memory: 32Mi}
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: data, mountPath: /consul/data}
+            - {name: tender-state, mountPath: /consul/tender}
