@@ -1,15 +1,61 @@
 //! The command line: which command runs, and with what exit code.
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::config::{Config, variable};
+use crate::run;
+use crate::text::inert;
+
+/// The same code that clap gives for a bad flag.
+const BAD_INPUT: u8 = 2;
 
 #[derive(Parser)]
-#[command(version, about)]
-struct Cli {}
+#[command(version, about, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Attend this node's Consul agent: the sidecar itself
+    Run(Box<Config>),
+}
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let Cli {} = Cli::parse();
-    ExitCode::SUCCESS
+    let command = Cli::command().mut_subcommands(|command| command.mut_args(tend_variable));
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    let result = match cli.command {
+        Command::Run(config) => on_one_thread(run::run(*config)),
+    };
+    result.unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {}", inert(&error));
+        ExitCode::from(BAD_INPUT)
+    })
+}
+
+/// A blank variable counts as unset. One that is set is named in errors, which clap does not do.
+fn tend_variable(arg: Arg) -> Arg {
+    let Some(name) = arg.get_env().and_then(|name| name.to_str()).map(str::to_owned) else { return arg };
+    match (std::env::var_os(&name), variable(&name), arg.get_value_names()) {
+        (Some(_), None, _) => arg.env(None),
+        (_, Some(_), Some([value])) => {
+            let value = format!("{value} or ${name}");
+            arg.value_name(value)
+        }
+        _ => arg,
+    }
+}
+
+fn on_one_thread<E: ToString>(work: impl Future<Output = Result<(), E>>) -> Result<ExitCode, String> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|e| e.to_string())?;
+    let result = tokio::task::LocalSet::new().block_on(&runtime, work);
+    // A name lookup that hangs must not delay the exit.
+    runtime.shutdown_background();
+    result.map(|()| ExitCode::SUCCESS).map_err(|error| error.to_string())
 }

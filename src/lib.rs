@@ -1,5 +1,37 @@
-//! A sidecar for the Consul client agent on a Kubernetes node.
+//! A sidecar for the Consul client agent on a Kubernetes node. It keeps three views equal: the pods on the
+//! node, the agent's state, and the node's entry in the catalog.
+//!
+//! ```text
+//! kubernetes (watch) --> sources --+
+//!                                  +--> plan (pure) --> run (apply) --> board --> admin
+//! consul (agent, catalog) ---------+
+//!
+//! before the agent starts: identity          on SIGTERM: leave
+//! ```
+//!
+//! The program is the interface. The library exposes nothing but its entry point.
 
+mod admin;
+mod allow;
+mod board;
 mod cli;
+mod clock;
+mod condition;
+mod config;
+mod consul;
+mod files;
+mod identity;
+mod kubernetes;
+mod leave;
+mod logging;
+mod metrics;
+#[cfg(test)]
+mod model;
+mod plan;
+mod run;
+mod sources;
+mod state_dir;
+mod status;
+mod text;
 
 pub use cli::main;

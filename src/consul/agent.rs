@@ -1,0 +1,207 @@
+//! Calls that the local agent answers by itself.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::model::or_default;
+use super::transport::Call;
+use super::{
+    Agent, Consul, Fault, FaultKind, Gossip, Health, Holdings, Member, Members, Meta, Purpose, Registration,
+    host_and_port,
+};
+use crate::clock::secs;
+
+const PING: Purpose = Purpose { what: "reach the agent", needs: "nothing" };
+const READ_SELF: Purpose = Purpose { what: "read the agent's identity", needs: "agent:read" };
+pub const READ_SERVICES: Purpose = Purpose { what: "read the agent's services", needs: "service:read" };
+pub const READ_MEMBERS: Purpose = Purpose { what: "read the gossip members", needs: "node:read" };
+const REGISTER: Purpose = Purpose { what: "register a service", needs: "service:write" };
+const DEREGISTER: Purpose = Purpose { what: "deregister a service", needs: "service:write" };
+const UPDATE_CHECK: Purpose = Purpose { what: "update a check", needs: "service:write" };
+const JOIN: Purpose = Purpose { what: "make the agent join", needs: "agent:write" };
+const LEAVE: Purpose = Purpose { what: "make the agent leave", needs: "agent:write" };
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct SelfReply {
+    config: SelfConfig,
+    member: MemberReply,
+    #[serde(default, deserialize_with = "or_default")]
+    meta: Meta,
+    #[serde(default)]
+    stats: Stats,
+    #[serde(default)]
+    debug_config: DebugConfig,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct SelfConfig {
+    #[serde(rename = "NodeID")]
+    node_id: String,
+    node_name: String,
+    datacenter: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stats {
+    serf_lan: Value,
+}
+
+/// Consul promises nothing about this part, so any shape must do.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct DebugConfig {
+    tagged_addresses: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct MemberReply {
+    name: String,
+    addr: String,
+    port: u16,
+    status: u8,
+    #[serde(default, deserialize_with = "or_default")]
+    tags: MemberTags,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MemberTags {
+    id: String,
+    role: String,
+    build: String,
+}
+
+impl From<MemberReply> for Member {
+    fn from(MemberReply { name, addr, port, status, tags }: MemberReply) -> Self {
+        let version = tags.build.split(':').next().unwrap_or_default();
+        let server_version = (tags.role == "consul").then(|| version.to_owned());
+        // Serf's statuses: 1 alive, 2 leaving, 3 left, 4 failed.
+        Self {
+            name,
+            id: tags.id,
+            address: addr,
+            port,
+            alive: status == 1,
+            leaving: matches!(status, 2 | 3),
+            server_version,
+        }
+    }
+}
+
+impl Consul {
+    /// Any HTTP answer will do. This path takes no lock and needs no server, so it is quick without a leader.
+    pub async fn ping(&self) -> Result<(), Fault> {
+        match self.transport.send(Call::get(PING, "").within(secs(2))).await {
+            Err(fault) if matches!(fault.kind, FaultKind::Unreachable | FaultKind::TimedOut) => Err(fault),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn agent_self(&self) -> Result<Agent, Fault> {
+        let reply: SelfReply = self.transport.send(Call::get(READ_SELF, "v1/agent/self")).await?.json()?;
+        let member = Member::from(reply.member);
+        let members =
+            reply.stats.serf_lan.get("members").and_then(Value::as_str).and_then(|n| n.parse().ok());
+        Ok(Agent {
+            id: reply.config.node_id,
+            name: reply.config.node_name,
+            datacenter: reply.config.datacenter,
+            address: member.address,
+            gossip_port: member.port,
+            leaving: member.leaving,
+            meta: reply.meta,
+            tagged_addresses: serde_json::from_value(reply.debug_config.tagged_addresses).unwrap_or_default(),
+            members: members.unwrap_or(1),
+        })
+    }
+
+    pub async fn agent_holdings(&self) -> Result<Holdings, Fault> {
+        let read = |path| self.transport.send(Call::get(READ_SERVICES, path));
+        let (services, filtered) =
+            read("v1/agent/services").await.and_then(|r| Ok((r.json()?, r.filtered)))?;
+        let checks = read("v1/agent/checks").await?;
+        Ok(Holdings { services, checks: checks.json()?, filtered: filtered || checks.filtered })
+    }
+
+    /// One service with every field, or `None` if the agent does not have it.
+    pub async fn agent_service(&self, id: &str) -> Result<Option<Value>, Fault> {
+        match self.transport.send(Call::get(READ_SERVICES, "v1/agent/service").of(id)).await {
+            Err(fault) if fault.kind == FaultKind::NotFound => Ok(None),
+            reply => reply?.json().map(Some),
+        }
+    }
+
+    /// Every check with the fields that the catalog holds.
+    pub async fn agent_checks(&self) -> Result<BTreeMap<String, CheckReport>, Fault> {
+        self.transport.send(Call::get(READ_SERVICES, "v1/agent/checks")).await?.json()
+    }
+
+    pub async fn members(&self) -> Result<Members, Fault> {
+        let reply = self.transport.send(Call::get(READ_MEMBERS, "v1/agent/members")).await?;
+        let all = reply.json::<Option<Vec<MemberReply>>>()?.into_iter().flatten().map(Member::from).collect();
+        Ok(Members { all, filtered: reply.filtered })
+    }
+
+    /// Checks that others have added to the service stay, maintenance mode among them.
+    pub async fn register(&self, registration: &Registration) -> Result<(), Fault> {
+        self.transport
+            .send(Call::put(REGISTER, "v1/agent/service/register").json(registration))
+            .await
+            .map(drop)
+    }
+
+    pub async fn deregister(&self, id: &str) -> Result<(), Fault> {
+        match self.transport.send(Call::put(DEREGISTER, "v1/agent/service/deregister").of(id)).await {
+            // Newer agents answer 404 for a service that is already gone.
+            Err(fault) if fault.kind == FaultKind::NotFound => Ok(()),
+            reply => reply.map(drop),
+        }
+    }
+
+    pub async fn update_check(&self, id: &str, status: Health, output: &str) -> Result<(), Fault> {
+        let body = json!({"Status": status, "Output": output});
+        self.transport
+            .send(Call::put(UPDATE_CHECK, "v1/agent/check/update").of(id).json(&body))
+            .await
+            .map(drop)
+    }
+
+    pub async fn join(&self, address: &str) -> Result<(), Fault> {
+        self.transport.send(Call::put(JOIN, "v1/agent/join").of(address).within(secs(5))).await.map(drop)
+    }
+
+    /// Has the agent join itself, which changes nothing and fails only in one telling way.
+    pub async fn probe_gossip(&self, agent: &Agent) -> Result<Gossip, Fault> {
+        match self.join(&host_and_port(&agent.address, agent.gossip_port)).await {
+            Err(fault) if fault.detail.contains("after Leave or Shutdown") => Ok(Gossip::ShutDown),
+            joined => joined.map(|()| Gossip::Running),
+        }
+    }
+
+    /// The agent leaves and exits. Hanging up does not cancel that.
+    pub async fn leave(&self) -> Result<(), Fault> {
+        self.transport.send(Call::put(LEAVE, "v1/agent/leave")).await.map(drop)
+    }
+}
+
+/// A check as the agent reports it to the catalog.
+#[derive(Default, Deserialize, serde::Serialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct CheckReport {
+    #[serde(rename = "CheckID")]
+    id: String,
+    #[serde(rename = "ServiceID")]
+    pub service_id: String,
+    node: String,
+    name: String,
+    pub status: Health,
+    notes: String,
+    pub output: String,
+    r#type: String,
+}

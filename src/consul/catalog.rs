@@ -1,0 +1,183 @@
+//! Calls that reach the servers. Each names this node and no other.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::model::or_default;
+use super::transport::{Call, Reply};
+use super::{
+    Agent, Check, CheckReport, Consul, Entry, Fault, FaultKind, Holdings, Node, Purpose, SERF_HEALTH, Service,
+};
+use crate::clock::secs;
+
+pub const READ_CATALOG: Purpose = Purpose { what: "read this node's catalog entry", needs: "node:read" };
+const WRITE_NODE: Purpose = Purpose { what: "change this node's catalog entry", needs: "node:write" };
+const WRITE_SERVICE: Purpose = Purpose { what: "mend a service in the catalog", needs: "service:write" };
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct NodeReply {
+    node: Option<Node>,
+    #[serde(deserialize_with = "or_default")]
+    services: BTreeMap<String, Service>,
+}
+
+/// The two reads that between them wake for every change to a node.
+#[derive(Clone, Copy)]
+pub enum Feed {
+    Services,
+    Checks,
+}
+
+impl Feed {
+    fn call(self, node: &str) -> Call {
+        let path = match self {
+            Self::Services => "v1/catalog/node",
+            Self::Checks => "v1/health/node",
+        };
+        Call::get(READ_CATALOG, path).of(node)
+    }
+}
+
+/// Makes the catalog's entry the agent's, if it is still as it was read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Claim {
+    /// The node's `ModifyIndex`, or 0 if there was none.
+    pub node_index: u64,
+    pub serf_health: SerfHealth,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SerfHealth {
+    /// It is critical, and only the leader may say otherwise.
+    Keep,
+    Create,
+    /// It passes, which reserves the name; with its `ModifyIndex`.
+    Replace(u64),
+}
+
+impl Consul {
+    /// Answers at once, where other calls wait 7 s for a leader.
+    pub async fn require_leader(&self) -> Result<(), Fault> {
+        let leader: String =
+            self.transport.send(Call::get(READ_CATALOG, "v1/status/leader")).await?.json()?;
+        if leader.is_empty() {
+            Err(Fault::new(FaultKind::NoLeader, READ_CATALOG, "no leader"))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn read_consistently(&self, feed: Feed, node: &str) -> Result<Reply, Fault> {
+        self.transport.send(feed.call(node).query("consistent", "")).await
+    }
+
+    /// Looks a node up by name or by ID.
+    pub async fn catalog_node(&self, name_or_id: &str) -> Result<Option<Node>, Fault> {
+        let reply = self.read_consistently(Feed::Services, name_or_id).await?;
+        Ok(reply.json::<Option<NodeReply>>()?.and_then(|reply| reply.node))
+    }
+
+    pub async fn catalog_entry(&self, agent: &Agent) -> Result<Entry, Fault> {
+        let reply = self.read_consistently(Feed::Services, &agent.name).await?;
+        let (NodeReply { node, services }, filtered) =
+            (reply.json::<Option<_>>()?.unwrap_or_default(), reply.filtered);
+        drop(reply);
+        // A name that looks like the start of a node ID finds that node.
+        let node = node.filter(|node| node.name.eq_ignore_ascii_case(&agent.name));
+        let services = if node.is_some() { services } else { BTreeMap::new() };
+        let reply = self.read_consistently(Feed::Checks, &agent.name).await?;
+        let checks =
+            reply.json::<Option<Vec<Check>>>()?.into_iter().flatten().map(|c| (c.id.clone(), c)).collect();
+        let id_holder = match &node {
+            Some(node) if node.id == agent.id => None,
+            _ => self
+                .catalog_node(&agent.id)
+                .await?
+                .filter(|node| !node.name.eq_ignore_ascii_case(&agent.name)),
+        };
+        Ok(Entry {
+            node,
+            holdings: Holdings { services, checks, filtered: filtered || reply.filtered },
+            id_holder,
+        })
+    }
+
+    /// Waits until `feed` may have moved past `index`. Returns the new index and the raw content.
+    pub async fn await_change(
+        &self,
+        feed: Feed,
+        node: &str,
+        index: u64,
+        wait: Duration,
+    ) -> Result<(u64, Vec<u8>), Fault> {
+        let call = feed.call(node).query("index", index).query("wait", format!("{}s", wait.as_secs()));
+        // Consul adds up to a sixteenth to the wait.
+        let reply = self.transport.send_once(&call.within(wait + wait / 16 + secs(10))).await?;
+        Ok((reply.index, reply.body))
+    }
+
+    /// One transaction. The entry's services stay, so that those which are still true see no gap.
+    pub async fn claim_node(&self, agent: &Agent, claim: Claim) -> Result<(), Fault> {
+        let serf_health = |verb, index| {
+            json!({"Check": {"Verb": verb, "Check": {
+                "Node": agent.name, "CheckID": SERF_HEALTH, "Name": "Serf Health Status",
+                "Status": "passing", "Output": "Agent alive and reachable", "ModifyIndex": index}}})
+        };
+        let node = json!({"Node": {"Verb": "cas", "Node": {
+            "ID": agent.id, "Node": agent.name, "Address": agent.address, "Datacenter": agent.datacenter,
+            "TaggedAddresses": agent.tagged_addresses, "Meta": agent.meta, "ModifyIndex": claim.node_index}}});
+        let operations = match claim.serf_health {
+            SerfHealth::Keep => json!([node]),
+            SerfHealth::Create => json!([node, serf_health("cas", 0)]),
+            SerfHealth::Replace(index) => {
+                json!([serf_health("delete-cas", index), node, serf_health("cas", 0)])
+            }
+        };
+        self.transact(WRITE_NODE, &operations).await
+    }
+
+    pub async fn remove_node(&self, node: &Node) -> Result<(), Fault> {
+        let node = json!({"ID": node.id, "Node": node.name, "Address": node.address, "ModifyIndex": node.modify_index});
+        self.transact(WRITE_NODE, &json!([{"Node": {"Verb": "delete-cas", "Node": node}}])).await
+    }
+
+    pub async fn remove_from_catalog(
+        &self,
+        agent: &Agent,
+        id: &str,
+        service: &str,
+        index: u64,
+    ) -> Result<(), Fault> {
+        let service = json!({"ID": id, "Service": service, "ModifyIndex": index});
+        let operation = json!({"Service": {"Verb": "delete-cas", "Node": agent.name, "Service": service}});
+        self.transact(WRITE_SERVICE, &json!([operation])).await
+    }
+
+    /// Writes what the agent's own sync would. Registering with the agent again is no substitute: newer
+    /// agents take an unchanged registration as already in sync, and it would replace the owner's token.
+    pub async fn copy_to_catalog(
+        &self,
+        agent: &Agent,
+        service: Option<Value>,
+        checks: &[&CheckReport],
+    ) -> Result<(), Fault> {
+        let purpose = if service.is_some() { WRITE_SERVICE } else { WRITE_NODE };
+        let service = service.map(|mut service| {
+            // The agent's API adds these, and the catalog's refuses what it does not know.
+            service.as_object_mut().map(|fields| ["ContentHash", "Datacenter"].map(|key| fields.remove(key)));
+            service
+        });
+        let body = json!({
+            "ID": agent.id, "Node": agent.name, "Address": agent.address, "NodeMeta": agent.meta,
+            "SkipNodeUpdate": true, "Service": service, "Checks": checks});
+        self.transport.send(Call::put(purpose, "v1/catalog/register").json(&body)).await.map(drop)
+    }
+
+    async fn transact(&self, purpose: Purpose, operations: &Value) -> Result<(), Fault> {
+        self.transport.send(Call::put(purpose, "v1/txn").json(operations)).await.map(drop)
+    }
+}

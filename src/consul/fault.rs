@@ -1,0 +1,109 @@
+//! Why a call to Consul failed, sorted into the few kinds that decisions tell apart.
+
+use std::fmt;
+
+use crate::condition::{Condition, Reason};
+use crate::text::excerpt;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FaultKind {
+    /// No connection, or it broke.
+    Unreachable,
+    TimedOut,
+    Forbidden,
+    NotFound,
+    NoLeader,
+    NoServers,
+    /// Consul asks for less traffic.
+    Overloaded,
+    /// Consul objects to the request itself.
+    Refused,
+    /// A compare-and-swap found the entry changed.
+    Conflict,
+    Failed,
+}
+
+impl FaultKind {
+    /// Consul gives most errors as 500, so the text decides.
+    pub fn of_reply(status: u16, body: &str) -> Self {
+        let says = |text| body.contains(text);
+        match status {
+            401 | 403 => Self::Forbidden,
+            409 | 500 if says("Permission denied") || says("ACL not found") => Self::Forbidden,
+            404 => Self::NotFound,
+            409 => Self::Conflict,
+            _ if says("No cluster leader") || says("leadership lost") || says("is not the leader") => {
+                Self::NoLeader
+            }
+            _ if says("No known Consul servers") => Self::NoServers,
+            429 | 503 => Self::Overloaded,
+            400..=499 => Self::Refused,
+            _ => Self::Failed,
+        }
+    }
+
+    /// Whether the next call would fail too, whatever it is about.
+    pub fn is_general(self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable | Self::TimedOut | Self::NoLeader | Self::NoServers | Self::Overloaded
+        )
+    }
+}
+
+/// What a call is for, and the ACL rule that it needs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Purpose {
+    pub what: &'static str,
+    pub needs: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub purpose: Purpose,
+    pub detail: String,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, purpose: Purpose, detail: &str) -> Self {
+        Self { kind, purpose, detail: excerpt(detail, 300) }
+    }
+
+    pub fn condition(&self) -> Condition {
+        match self.kind {
+            FaultKind::Forbidden => forbidden(self.purpose, &self.detail),
+            FaultKind::NoLeader => Condition::new(Reason::NoLeader, "the Consul servers have no leader"),
+            FaultKind::NoServers => Condition::new(Reason::NoServers, "the agent knows no live server"),
+            _ => Condition::new(Reason::ConsulError, self.to_string()).about(self.purpose.what),
+        }
+    }
+}
+
+pub fn forbidden(Purpose { what, needs }: Purpose, evidence: &str) -> Condition {
+    Condition::new(
+        Reason::Forbidden,
+        format!("Consul does not let us {what}: the token needs {needs} ({evidence})"),
+    )
+    .about(needs)
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot {}: {}", self.purpose.what, self.detail)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::FaultKind as Kind;
+
+    #[test]
+    fn the_text_decides_where_the_status_does_not() {
+        assert_eq!(Kind::of_reply(500, "rpc error making call: No cluster leader"), Kind::NoLeader);
+        assert_eq!(Kind::of_reply(409, r#"{"Errors":[{"What":"Permission denied"}]}"#), Kind::Forbidden);
+        assert_eq!(Kind::of_reply(409, r#"{"Errors":[{"What":"index is stale"}]}"#), Kind::Conflict);
+        assert_eq!(Kind::of_reply(503, "rate limit exceeded"), Kind::Overloaded);
+        assert_eq!(Kind::of_reply(400, "Invalid Service Meta"), Kind::Refused);
+    }
+}

@@ -1,0 +1,128 @@
+//! Consul's own environment variables, with the meaning that they have for its CLI.
+
+use std::path::PathBuf;
+
+use reqwest::Url;
+
+use crate::config::{BadSetting, parse};
+use crate::text::quoted;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub url: Url,
+    pub socket: Option<PathBuf>,
+    pub token: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub basic_auth: Option<(String, String)>,
+    pub verify: bool,
+    pub ca_file: Option<PathBuf>,
+    pub ca_directory: Option<PathBuf>,
+    pub client_cert_and_key: Option<(PathBuf, PathBuf)>,
+    pub server_name: Option<String>,
+}
+
+impl Settings {
+    pub fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Self, BadSetting> {
+        let boolean = |name, default| {
+            variable(name)
+                .map_or(Ok(default), |text| parse::boolean(&text).map_err(|e| BadSetting::new(name, e)))
+        };
+        let path = |name| variable(name).map(PathBuf::from);
+        for name in ["CONSUL_NAMESPACE", "CONSUL_PARTITION"] {
+            if variable(name).is_some_and(|value| value != "default") {
+                return Err(BadSetting::new(
+                    name,
+                    "Consul Enterprise namespaces and partitions are not supported",
+                ));
+            }
+        }
+        let client_cert_and_key = match (path("CONSUL_CLIENT_CERT"), path("CONSUL_CLIENT_KEY")) {
+            (Some(_), None) => {
+                return Err(BadSetting::new("CONSUL_CLIENT_KEY", "is needed with the certificate"));
+            }
+            (None, Some(_)) => return Err(BadSetting::new("CONSUL_CLIENT_CERT", "is needed with the key")),
+            (cert, key) => cert.zip(key),
+        };
+        let address = variable("CONSUL_HTTP_ADDR").unwrap_or_else(|| "127.0.0.1:8500".into());
+        let socket = address.strip_prefix("unix://").map(PathBuf::from);
+        let address = if socket.is_some() { "localhost" } else { &address };
+        Ok(Self {
+            url: agent_url(address, boolean("CONSUL_HTTP_SSL", false)?)
+                .map_err(|cause| BadSetting::new("CONSUL_HTTP_ADDR", cause))?,
+            socket,
+            token: variable("CONSUL_HTTP_TOKEN"),
+            token_file: path("CONSUL_HTTP_TOKEN_FILE"),
+            basic_auth: variable("CONSUL_HTTP_AUTH").map(|text| {
+                let (user, password) = text.split_once(':').unwrap_or((&text, ""));
+                (user.into(), password.into())
+            }),
+            verify: boolean("CONSUL_HTTP_SSL_VERIFY", true)?,
+            ca_file: path("CONSUL_CACERT"),
+            ca_directory: path("CONSUL_CAPATH"),
+            client_cert_and_key,
+            server_name: variable("CONSUL_TLS_SERVER_NAME"),
+        })
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        self.url.scheme() == "https"
+    }
+}
+
+fn agent_url(address: &str, tls: bool) -> Result<Url, String> {
+    if address.contains('@') {
+        return Err("must hold no credentials; use CONSUL_HTTP_AUTH".into());
+    }
+    let (scheme, rest) = address.split_once("://").unwrap_or(("http", address));
+    let scheme = match scheme.to_ascii_lowercase().as_str() {
+        // As in Consul's client, "http://" does not undo CONSUL_HTTP_SSL.
+        "http" if !tls => "http",
+        "http" | "https" => "https",
+        _ => return Err(format!("the scheme {} is not http, https or unix", quoted(scheme))),
+    };
+    let host = if rest.starts_with(':') && !rest.starts_with("::") { "127.0.0.1" } else { "" };
+    Url::parse(&format!("{scheme}://{host}{rest}"))
+        .ok()
+        .filter(|url| url.query().is_none() && url.fragment().is_none() && !rest.contains('$'))
+        .ok_or_else(|| format!("{} is not HOST:PORT (an IPv6 address goes in brackets)", quoted(address)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(pairs: &[(&str, &str)]) -> Result<Settings, BadSetting> {
+        Settings::read(|name| pairs.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string()))
+    }
+
+    #[test]
+    fn addresses_with_and_without_a_scheme() {
+        for (address, ssl, url) in [
+            ("127.0.0.2:8500", "0", "http://127.0.0.2:8500/"),
+            ("HTTP://localhost:8500/", "false", "http://localhost:8500/"),
+            (":8500", "false", "http://127.0.0.1:8500/"),
+            ("[::1]:8501", "True", "https://[::1]:8501/"),
+            ("https://localhost:8501", "false", "https://localhost:8501/"),
+        ] {
+            assert_eq!(
+                read(&[("CONSUL_HTTP_ADDR", address), ("CONSUL_HTTP_SSL", ssl)]).unwrap().url.as_str(),
+                url
+            );
+        }
+    }
+
+    #[test]
+    fn an_unusable_setting_is_named_and_a_password_is_not() {
+        for (name, value) in [
+            ("CONSUL_HTTP_ADDR", "ftp://localhost"),
+            ("CONSUL_HTTP_ADDR", "::1:8500"),
+            ("CONSUL_HTTP_ADDR", "$(HOST_IP):8500"),
+            ("CONSUL_HTTP_ADDR", "http://me:hunter2@localhost"),
+            ("CONSUL_HTTP_SSL", "maybe"),
+            ("CONSUL_NAMESPACE", "team"),
+        ] {
+            let error = read(&[(name, value)]).err().unwrap().to_string();
+            assert!(error.starts_with(name) && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

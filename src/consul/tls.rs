@@ -1,0 +1,114 @@
+//! Builds the HTTP client from certificate files that may be rotated.
+
+use std::path::Path;
+
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::{Certificate, Client, Identity, Url, redirect};
+
+use super::settings::Settings;
+use crate::clock::secs;
+use crate::config::BadSetting;
+use crate::files;
+use crate::text::root_cause;
+
+const LARGEST_PEM: u64 = 1 << 20;
+
+/// The PEM text that a client was built from, to notice a change.
+#[derive(Clone, Default, PartialEq)]
+pub struct Material {
+    pub roots: Vec<u8>,
+    identity: Vec<u8>,
+}
+
+impl Material {
+    pub fn read(settings: &Settings) -> Result<Self, BadSetting> {
+        let mut material = Self::default();
+        if !settings.uses_tls() {
+            return Ok(material);
+        }
+        // As in Consul's client, the file wins over the directory.
+        if let Some(file) = &settings.ca_file {
+            material.roots = read_roots("CONSUL_CACERT", [file])?;
+        } else if let Some(directory) = &settings.ca_directory {
+            let entries =
+                directory.read_dir().map_err(|error| unreadable("CONSUL_CAPATH", directory, &error))?;
+            let mut paths: Vec<_> =
+                entries.flatten().map(|e| e.path()).filter(|path| path.is_file()).collect();
+            paths.sort();
+            material.roots = read_roots("CONSUL_CAPATH", paths)?;
+        }
+        if let Some((cert, key)) = &settings.client_cert_and_key {
+            material.identity =
+                [read_pem("CONSUL_CLIENT_CERT", cert)?, read_pem("CONSUL_CLIENT_KEY", key)?].concat();
+        }
+        Ok(material)
+    }
+}
+
+fn read_roots(
+    setting: &'static str,
+    paths: impl IntoIterator<Item: AsRef<Path>>,
+) -> Result<Vec<u8>, BadSetting> {
+    let parts: Vec<_> =
+        paths.into_iter().map(|path| read_pem(setting, path.as_ref())).collect::<Result<_, _>>()?;
+    let pem = parts.concat();
+    match Certificate::from_pem_bundle(&pem) {
+        Ok(roots) if !roots.is_empty() => Ok(pem),
+        _ => Err(BadSetting::new(setting, "holds no PEM certificate")),
+    }
+}
+
+fn read_pem(setting: &'static str, path: &Path) -> Result<Vec<u8>, BadSetting> {
+    let pem = files::read(path, LARGEST_PEM).map_err(|error| unreadable(setting, path, &error))?;
+    Ok([pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem), b"\n"].concat())
+}
+
+pub fn unreadable(setting: &'static str, path: &Path, error: &std::io::Error) -> BadSetting {
+    BadSetting::new(setting, format!("cannot read {}: {error}", path.display()))
+}
+
+/// A client, and the URL to give it.
+pub fn client(settings: &Settings, material: &Material) -> Result<(Client, Url), BadSetting> {
+    let mut url = settings.url.clone();
+    // A proxy or a redirect would carry the token somewhere else.
+    let mut builder = Client::builder()
+        .user_agent(concat!("consul-tender/", env!("CARGO_PKG_VERSION")))
+        .no_proxy()
+        .redirect(redirect::Policy::none())
+        .connect_timeout(secs(5))
+        .tls_danger_accept_invalid_certs(!settings.verify);
+    // The system's roots serve only when TLS has no other. Loading them fails where there are none.
+    if !settings.uses_tls() || !settings.verify || !material.roots.is_empty() {
+        builder = builder.tls_certs_only(Certificate::from_pem_bundle(&material.roots).unwrap_or_default());
+    }
+    if !material.identity.is_empty() {
+        let identity = Identity::from_pem(&material.identity).map_err(|_| {
+            BadSetting::new("CONSUL_CLIENT_CERT", "with CONSUL_CLIENT_KEY, is no PEM certificate and key")
+        })?;
+        builder = builder.identity(identity);
+    }
+    if let Some(socket) = &settings.socket {
+        builder = builder.unix_socket(socket.clone());
+    }
+    if let Some(name) = settings.server_name.as_deref().filter(|_| settings.uses_tls()) {
+        builder =
+            builder.dns_resolver(Always(url.host_str().unwrap_or_default().trim_matches(['[', ']']).into()));
+        url.set_host(Some(name))
+            .ok()
+            .filter(|()| url.domain().is_some() || url == settings.url)
+            .ok_or_else(|| BadSetting::new("CONSUL_TLS_SERVER_NAME", "is not a host name"))?;
+    }
+    let setting =
+        if material.identity.is_empty() { "CONSUL_CACERT" } else { "CONSUL_CACERT or CONSUL_CLIENT_CERT" };
+    Ok((builder.build().map_err(|error| BadSetting::new(setting, root_cause(&error)))?, url))
+}
+
+/// Dials one host whatever the URL says, so that the URL can carry the name to verify.
+struct Always(String);
+
+impl Resolve for Always {
+    fn resolve(&self, _: Name) -> Resolving {
+        let host = self.0.clone();
+        Box::pin(async move { Ok(Box::new(tokio::net::lookup_host((host, 0)).await?) as Addrs) })
+    }
+}

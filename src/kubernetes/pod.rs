@@ -1,0 +1,143 @@
+//! The little of a pod that we need. The rest, its environment included, is never decoded.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+const KEPT_ANNOTATIONS: &[&str] = &["consul-tender"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for PodName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Pod {
+    pub name: PodName,
+    pub uid: String,
+    /// Only those that we read, sorted by key.
+    pub annotations: Vec<(String, String)>,
+    /// Declared ports with their names, in the containers' order.
+    pub ports: Vec<(String, u16)>,
+    pub ip: Option<String>,
+    pub ready: bool,
+    pub terminating: bool,
+    /// Succeeded or Failed: its address may already be another pod's.
+    pub finished: bool,
+}
+
+impl Pod {
+    pub fn serves(&self) -> bool {
+        self.ready && !self.terminating && !self.finished
+    }
+}
+
+#[derive(Deserialize)]
+struct Wire {
+    metadata: Metadata,
+    spec: Option<Spec>,
+    status: Option<Status>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    namespace: String,
+    uid: String,
+    annotations: Option<BTreeMap<String, String>>,
+    deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    containers: Option<Vec<Container>>,
+    init_containers: Option<Vec<Container>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    ports: Option<Vec<Port>>,
+    restart_policy: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    name: String,
+    container_port: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+    #[serde(rename = "podIP")]
+    pod_ip: Option<String>,
+    conditions: Option<Vec<PodCondition>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodCondition {
+    r#type: String,
+    status: String,
+}
+
+impl From<Wire> for Pod {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let native_sidecars =
+            spec.init_containers.into_iter().flatten().filter(|c| c.restart_policy.is_some());
+        let containers = spec.containers.into_iter().flatten().chain(native_sidecars);
+        let kept = |key: &str| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
+        Self {
+            name: PodName { namespace: metadata.namespace, name: metadata.name },
+            uid: metadata.uid,
+            annotations: metadata.annotations.into_iter().flatten().filter(|(key, _)| kept(key)).collect(),
+            ports: containers
+                .flat_map(|container| container.ports.unwrap_or_default())
+                .filter_map(|port| Some((port.name, port.container_port.try_into().ok()?)))
+                .collect(),
+            ip: status.pod_ip.filter(|ip| !ip.is_empty()),
+            ready: status.conditions.iter().flatten().any(|c| c.r#type == "Ready" && c.status == "True"),
+            terminating: metadata.deletion_timestamp.is_some(),
+            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_odd_pod_still_decodes() {
+        let pod: Pod = serde_json::from_value(json!({
+            "metadata": {"name": "a", "annotations": {"other": "x", "consul-tender/service": "web"}},
+            "spec": {
+                "containers": [{"ports": [{"containerPort": 70000}, {"containerPort": 80}], "env": 7}],
+                "initContainers": [
+                    {"ports": [{"containerPort": 1}]},
+                    {"restartPolicy": "Always", "ports": [{"name": "proxy", "containerPort": 2}]}]},
+            "status": {"conditions": null, "podIP": ""}}))
+        .unwrap();
+        assert_eq!(pod.ports, [(String::new(), 80), ("proxy".into(), 2)]);
+        assert_eq!(pod.annotations, [("consul-tender/service".into(), "web".into())]);
+        assert_eq!((pod.ip, pod.ready), (None, false));
+    }
+}

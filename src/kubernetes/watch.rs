@@ -1,0 +1,203 @@
+//! List, then watch, for ever.
+//!
+//! kube's own watcher does not say when a watch is open again, and without that a quiet node could
+//! not tell a current list from a stale one.
+
+use std::convert::Infallible;
+
+use futures_util::{AsyncBufReadExt, AsyncReadExt};
+use kube::api::{ListParams, WatchParams};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Access, Kubernetes, LARGEST_REPLY, Trouble, decode};
+use crate::clock::{Backoff, millis, secs};
+use crate::text::root_cause;
+
+/// Small pages keep memory flat; the second is for objects so large that the first does not fit.
+const PAGE_SIZES: [u32; 2] = [50, 5];
+/// Bookmarks come about once a minute, so a longer silence may be a dead connection.
+const LONGEST_SILENCE: std::time::Duration = secs(90);
+
+/// Which objects to follow.
+pub struct Selection {
+    pub resource: &'static str,
+    pub namespace: Option<String>,
+    pub fields: Option<String>,
+}
+
+impl Selection {
+    fn request(&self) -> kube::core::Request {
+        let scope = self.namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+        kube::core::Request::new(format!("/api/v1{scope}/{}", self.resource))
+    }
+
+    fn access(&self, verb: &'static str) -> Access {
+        Access { verb, resource: self.resource }
+    }
+}
+
+pub enum Change<T> {
+    /// Every object. `Watching` or `Failed` follows.
+    Listed(Vec<T>),
+    /// Changes are arriving.
+    Watching,
+    Applied(T),
+    Deleted(T),
+    Failed(Trouble),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: Position,
+    #[serde(bound = "T: Deserialize<'de>", deserialize_with = "Option::deserialize")]
+    items: Option<Vec<T>>,
+}
+
+#[derive(Deserialize)]
+struct Event {
+    r#type: String,
+    object: Box<RawValue>,
+}
+
+/// What every event's object has, be it a bookmark or an error.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Envelope {
+    metadata: Position,
+    code: u16,
+    message: String,
+}
+
+impl Kubernetes {
+    pub async fn follow<T: DeserializeOwned>(
+        &self,
+        selection: &Selection,
+        mut on: impl FnMut(Change<T>),
+    ) -> Infallible {
+        let mut backoff = Backoff::new(millis(250), secs(15));
+        let mut version = None;
+        loop {
+            let began = Instant::now();
+            let ended = self.list_and_watch(selection, &mut version, &mut on).await;
+            if ended.is_ok() && began.elapsed() > secs(5) {
+                backoff.reset();
+                continue;
+            }
+            if began.elapsed() > secs(30) {
+                backoff.reset();
+            }
+            if let Err(trouble) = ended {
+                // Our position has expired: routine once, and worth reporting if it goes on.
+                let expired = trouble.code == Some(410) && version.take().is_some();
+                if !expired || backoff.is_retrying() {
+                    on(Change::Failed(trouble));
+                }
+            }
+            sleep(backoff.next_pause()).await;
+        }
+    }
+
+    /// Lists only when there is no version to go on from, since a list is what costs the API server.
+    async fn list_and_watch<T: DeserializeOwned>(
+        &self,
+        selection: &Selection,
+        version: &mut Option<String>,
+        on: &mut impl FnMut(Change<T>),
+    ) -> Result<(), Trouble> {
+        let version = match version {
+            Some(version) => version,
+            None => {
+                let (objects, listed_at) = self.list(selection).await?;
+                on(Change::Listed(objects));
+                version.insert(listed_at)
+            }
+        };
+        self.watch(selection, version, on).await
+    }
+
+    /// A consistent read: one from a lagging cache could lack a pod that is already registered.
+    pub(super) async fn list<T: DeserializeOwned>(
+        &self,
+        selection: &Selection,
+    ) -> Result<(Vec<T>, String), Trouble> {
+        let access = selection.access("list");
+        let [usual, small] = PAGE_SIZES;
+        let mut params = ListParams {
+            field_selector: selection.fields.clone(),
+            limit: Some(usual),
+            ..ListParams::default()
+        };
+        let mut objects = Vec::new();
+        loop {
+            let request =
+                selection.request().list(&params).map_err(|e| Trouble::new(access, e.to_string()))?;
+            let page: Page<T> = match self.call(access, request).await {
+                Err(trouble) if trouble.code == Some(413) && params.limit == Some(usual) => {
+                    params.limit = Some(small);
+                    continue;
+                }
+                page => page?,
+            };
+            objects.extend(page.items.into_iter().flatten());
+            match page.metadata {
+                Position { r#continue, .. } if !r#continue.is_empty() => {
+                    params.continue_token = Some(r#continue)
+                }
+                Position { resource_version, .. } if resource_version.is_empty() => {
+                    return Err(Trouble::new(access, "the reply is not a list"));
+                }
+                Position { resource_version, .. } => return Ok((objects, resource_version)),
+            }
+        }
+    }
+
+    async fn watch<T: DeserializeOwned>(
+        &self,
+        selection: &Selection,
+        version: &mut String,
+        on: &mut impl FnMut(Change<T>),
+    ) -> Result<(), Trouble> {
+        let access = selection.access("watch");
+        let params = WatchParams {
+            field_selector: selection.fields.clone(),
+            timeout: Some(fastrand::u32(200..290)),
+            ..WatchParams::default()
+        };
+        let request =
+            selection.request().watch(&params, version).map_err(|e| Trouble::new(access, e.to_string()))?;
+        let mut body = self.open(access, request).await?;
+        on(Change::Watching);
+        loop {
+            let mut line = Vec::new();
+            let mut limited = (&mut body).take(LARGEST_REPLY);
+            match timeout(LONGEST_SILENCE, limited.read_until(b'\n', &mut line)).await {
+                Err(_) | Ok(Ok(0)) => return Ok(()),
+                Ok(Err(error)) => return Err(Trouble::new(access, root_cause(&error))),
+                Ok(Ok(_)) if limited.limit() == 0 => return Err(Trouble::too_large(access)),
+                Ok(Ok(_)) => {}
+            }
+            let event: Event = decode(access, &line)?;
+            let object = event.object.get().as_bytes();
+            let envelope: Envelope = decode(access, object)?;
+            match event.r#type.as_str() {
+                "ADDED" | "MODIFIED" => on(Change::Applied(decode(access, object)?)),
+                "DELETED" => on(Change::Deleted(decode(access, object)?)),
+                "ERROR" => return Err(Trouble::answered(access, envelope.code, &envelope.message)),
+                _ => {}
+            }
+            if !envelope.metadata.resource_version.is_empty() {
+                *version = envelope.metadata.resource_version;
+            }
+        }
+    }
+}

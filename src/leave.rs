@@ -1,0 +1,168 @@
+//! After SIGTERM: exactly one leave happens, and it sticks.
+
+mod decide;
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::{info, warn};
+
+use self::decide::{Conduct, Course};
+use crate::clock::{millis, secs};
+use crate::config::{Config, LeaveMode};
+use crate::consul::{Agent, Consul, Fault, FaultKind};
+use crate::kubernetes::{self, Kubernetes, Pods};
+use crate::text::inert;
+
+/// The agent's preStop hook runs before it gets its own SIGTERM.
+const AGENTS_TURN: Duration = secs(3);
+/// The leader removes a node within 0.6 s of its leave.
+const LEADERS_TURN: Duration = secs(1);
+/// A blocking read does not wake when its node is deleted.
+const POLL: Duration = millis(40);
+
+pub struct Departure<'a> {
+    pub config: &'a Config,
+    pub consul: &'a Consul,
+    pub api: &'a Kubernetes,
+    pub pods: watch::Receiver<Pods>,
+    /// As the last pass saw it.
+    pub agent: Option<&'a Agent>,
+}
+
+impl Departure<'_> {
+    pub async fn see_through(&self) {
+        let allowed = self.config.leave_timeout;
+        // The exit itself must fit too.
+        let deadline = Instant::now() + allowed.saturating_sub(millis(200));
+        let mut agent = self.agent.cloned();
+        let (conduct, pod_deleted) = match self.config.leave_mode() {
+            LeaveMode::Never => (Conduct::Staying, None),
+            _ => self.observe(&mut agent, Instant::now() + AGENTS_TURN.min(allowed / 2)).await,
+        };
+        let call_leave = match decide::course(self.config.leave_mode(), conduct, pod_deleted) {
+            Course::Exit(why) => return info!("exiting: {why}"),
+            course => course == Course::CallLeave,
+        };
+        info!(
+            "{}",
+            if call_leave {
+                "calling leave, since the agent stays"
+            } else {
+                "the agent is leaving by itself"
+            }
+        );
+
+        let mut verdict = Err("the catalog did not answer".to_owned());
+        let _ = timeout_at(deadline, async {
+            let call = async { if call_leave { self.call_leave().await } else { Ok(()) } };
+            let watch = async {
+                self.watch_catalog(agent, &mut verdict).await;
+                Ok(())
+            };
+            if let Err(refusal) = tokio::try_join!(call, watch) {
+                verdict = Err(refusal.condition().message);
+            }
+        })
+        .await;
+        match verdict {
+            Ok(()) => info!("leave confirmed: the catalog no longer has this agent"),
+            Err(why) => warn!("leave unconfirmed: {}", inert(&why)),
+        }
+    }
+
+    /// Gives the agent until `deadline` to begin its own leave, and meanwhile asks about our pod.
+    async fn observe(&self, agent: &mut Option<Agent>, deadline: Instant) -> (Conduct, Option<bool>) {
+        let (mut conduct, mut pod_deleted) = (Conduct::Silent, None);
+        let watch_agent = async {
+            while conduct != Conduct::Leaving {
+                conduct = self.conduct(agent).await;
+                sleep(POLL).await;
+            }
+        };
+        let watch_pod = async {
+            let Some(own) = self.config.own_pod() else { return };
+            while pod_deleted != Some(true) {
+                let known = self.pods.borrow().clone();
+                pod_deleted = kubernetes::is_being_deleted(self.api, &own, &known).await.or(pod_deleted);
+                sleep(secs(1)).await;
+            }
+        };
+        let ask_for_ever = async {
+            watch_pod.await;
+            std::future::pending().await
+        };
+        let _ = timeout_at(deadline, async {
+            tokio::select! {
+                () = watch_agent => {}
+                () = ask_for_ever => {}
+            }
+        })
+        .await;
+        let watched = (self.pods.borrow().own == kubernetes::OwnPod::Deleted).then_some(true);
+        (conduct, watched.or(pod_deleted))
+    }
+
+    /// Without a leader `self` can block for seconds, while the member list stays quick.
+    async fn conduct(&self, agent: &mut Option<Agent>) -> Conduct {
+        let leaving = match timeout(millis(300), self.consul.agent_self()).await {
+            Ok(Ok(now)) => Some(agent.insert(now).leaving),
+            _ => self.own_row(agent.as_ref()).await,
+        };
+        leaving.map_or(Conduct::Silent, |leaving| if leaving { Conduct::Leaving } else { Conduct::Staying })
+    }
+
+    /// Whether the member list has the agent as leaving. `None` also if the token cannot see the node.
+    async fn own_row(&self, agent: Option<&Agent>) -> Option<bool> {
+        let (agent, members) = (agent?, self.consul.members().await.ok()?);
+        members.all.iter().find(|member| member.name == agent.name).map(|member| member.leaving)
+    }
+
+    /// Once, whatever comes of it. The agent often exits without answering.
+    async fn call_leave(&self) -> Result<(), Fault> {
+        match self.consul.leave().await {
+            Err(fault) if fault.kind == FaultKind::Forbidden => Err(fault),
+            _ => Ok(()),
+        }
+    }
+
+    /// Until the agent exits, because a sync in its last seconds can write the node back.
+    async fn watch_catalog(&self, agent: Option<Agent>, verdict: &mut Result<(), String>) {
+        let Some(agent) = agent else { return };
+        let (began, mut sees_node, mut was_gone) = (Instant::now(), false, false);
+        loop {
+            match self.consul.catalog_node(&agent.name).await {
+                Ok(Some(node)) if decide::is_ours(&node, &agent) => {
+                    sees_node = true;
+                    *verdict = Err("the catalog still has this agent".into());
+                    // Only while this very agent is leaving: the port may be a successor's by now.
+                    if (was_gone || began.elapsed() >= LEADERS_TURN)
+                        && self.own_row(Some(&agent)).await == Some(true)
+                    {
+                        match self.consul.remove_node(&node).await {
+                            Ok(()) => {
+                                info!(
+                                    "removed our entry, which {}",
+                                    if was_gone { "had come back" } else { "had stayed" }
+                                );
+                                *verdict = Ok(());
+                            }
+                            Err(fault) => *verdict = Err(fault.condition().message),
+                        }
+                    }
+                }
+                Ok(node) => {
+                    sees_node = sees_node || node.is_some() || self.own_row(Some(&agent)).await.is_some();
+                    was_gone = true;
+                    *verdict = if sees_node { Ok(()) } else { Err("the token cannot see this node".into()) };
+                }
+                Err(fault) if fault.kind == FaultKind::Unreachable => return,
+                // An agent that has left loses its servers just before it exits.
+                Err(_) if verdict.is_ok() => {}
+                Err(fault) => *verdict = Err(fault.condition().message),
+            }
+            sleep(POLL).await;
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! Every decision of the running sidecar: values in, steps and conditions out. No I/O, no clock.
+//!
+//! A pass calls [`Planner::plan_services`], then [`Planner::plan_repairs`] when a survey is due, and tells
+//! [`Planner::record`] how each step went.
+
+mod action;
+mod drift;
+mod entry;
+mod membership;
+mod policy;
+mod repair;
+mod retries;
+mod rivals;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+pub use self::action::{Action, Step};
+pub use self::policy::{Memory, Policy, Remedy};
+use self::repair::Repair;
+pub use self::repair::Survey;
+use self::retries::Retries;
+use crate::clock::{Moment, secs};
+use crate::condition::{Condition, Reason};
+use crate::consul::{Agent, Entry, Fault, FaultKind, Health, Holdings, Members};
+use crate::kubernetes::{OwnPod, Pods};
+use crate::sources::{self, SourcePlan, Wanted};
+
+/// A third of the checks' TTL.
+const KEEP_ALIVE_EVERY: Duration = secs(4 * 3600);
+
+/// What the parts of the planner share during one decision.
+struct Context<'a> {
+    now: Moment,
+    policy: &'a Policy,
+    memory: &'a Memory,
+    rng: &'a mut fastrand::Rng,
+}
+
+#[derive(Default)]
+struct Findings {
+    steps: Vec<Step>,
+    conditions: Vec<Condition>,
+    next_look: Option<Moment>,
+}
+
+impl Findings {
+    fn look_again(&mut self, at: Option<Moment>, now: Moment) {
+        self.next_look = self.next_look.into_iter().chain(at.filter(|at| *at > now)).min();
+    }
+
+    fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.conditions.is_empty()
+    }
+}
+
+pub struct Planner {
+    policy: Policy,
+    memory: Memory,
+    rng: fastrand::Rng,
+    sources_deadline: Moment,
+    agent: Option<Agent>,
+    /// The last plan of the sources, without its steps.
+    sources: SourcePlan,
+    /// Nothing is left to do for them but what Consul refuses.
+    applied: bool,
+    refused: BTreeSet<String>,
+    /// Consul forbids every registration, so the fault is the token's and not one pod's.
+    all_forbidden: bool,
+    retries: Retries,
+    kept_alive: BTreeMap<String, Moment>,
+    repair: Repair,
+}
+
+impl Planner {
+    pub fn new(policy: Policy, memory: Memory, now: Moment, rng: fastrand::Rng) -> Self {
+        Self {
+            sources_deadline: now + policy.ready_timeout,
+            policy,
+            memory,
+            rng,
+            agent: None,
+            sources: SourcePlan::default(),
+            applied: false,
+            refused: BTreeSet::new(),
+            all_forbidden: false,
+            retries: Retries::default(),
+            kept_alive: BTreeMap::new(),
+            repair: Repair::default(),
+        }
+    }
+
+    /// The agent has been away, so it may be another process now.
+    pub fn agent_restarted(&mut self) {
+        self.retries = Retries::default();
+        self.kept_alive.clear();
+        self.repair.agent_restarted();
+    }
+
+    /// Starts a pass. Returns whether it may go on: once a leave is near, a write would undo it.
+    pub fn saw_agent(&mut self, agent: &Agent, pods: &Pods, now: Moment) -> bool {
+        if self.agent.replace(agent.clone()).is_some_and(|earlier| !earlier.is(agent)) {
+            self.repair = Repair::default();
+            self.agent_restarted();
+        }
+        self.repair.membership.saw_agent(agent, now);
+        !agent.leaving && pods.own != OwnPod::Deleted
+    }
+
+    pub fn plan_services(&mut self, pods: &Pods, held: &Holdings, now: Moment) -> Vec<Step> {
+        self.sources = sources::plan(pods, held, &self.policy.allow);
+        let steps = std::mem::take(&mut self.sources.steps);
+        let refused = steps.iter().filter(|step| self.retries.is_refused(&step.action));
+        self.refused = refused.map(|step| step.action.target().into()).collect();
+        let applied = self.sources.complete && (self.policy.observe || self.refused.len() == steps.len());
+        if applied != std::mem::replace(&mut self.applied, applied) {
+            self.repair.survey_soon();
+        }
+        let admitted = self.retries.admit(if self.repair.is_refused { Vec::new() } else { steps }, now);
+        self.all_forbidden = self.retries.is_forbidden()
+            && !self.sources.wanted.iter().any(|w| held.services.contains_key(&w.id));
+        admitted
+    }
+
+    /// Checks to renew when there is nothing else to do. The first renewal also makes the agent save a
+    /// check's status, without which it would come back critical after a crash.
+    pub fn plan_upkeep(&mut self, now: Moment) -> Vec<Step> {
+        if self.policy.observe || self.repair.is_refused {
+            return Vec::new();
+        }
+        self.kept_alive.retain(|_, until| now < *until);
+        let due = self.sources.keep_alive.iter().filter(|id| !self.kept_alive.contains_key(*id));
+        due.map(|id| Step::new(Action::KeepAlive { id: id.clone() }, "its TTL must not lapse")).collect()
+    }
+
+    pub fn survey_is_due(&self, now: Moment) -> bool {
+        self.repair.survey_due().is_some_and(|due| due <= now)
+    }
+
+    pub fn catalog_changed(&mut self) {
+        self.repair.survey_soon();
+    }
+
+    /// Whether the survey needs the members and, if the agent has joined, a probe of its gossip.
+    pub fn doubts(&self, agent: &Agent, entry: &Result<Entry, Fault>) -> (bool, bool) {
+        let in_doubt = self.repair.is_in_doubt(agent, entry);
+        (in_doubt, in_doubt && self.repair.membership.has_joined())
+    }
+
+    pub fn members_are_due(&self, now: Moment) -> bool {
+        self.repair.membership.members_due() <= now
+    }
+
+    /// The routine look at the members, which costs the servers nothing.
+    pub fn saw_members(&mut self, agent: &Agent, members: Result<Members, Fault>, now: Moment) {
+        let membership = &mut self.repair.membership;
+        let before = membership.members().map(<[_]>::len);
+        membership.saw_members(members, agent, None, now);
+        if membership.members().map(<[_]>::len) != before {
+            self.repair.survey_soon();
+        }
+    }
+
+    pub fn plan_repairs(&mut self, agent: &Agent, held: &Holdings, survey: Survey, now: Moment) -> Vec<Step> {
+        let cx = &mut Context { now, policy: &self.policy, memory: &self.memory, rng: &mut self.rng };
+        let steps = self.repair.plan(cx, agent, held, self.applied, survey);
+        // An observer has registered nothing, so what it sees proves nothing for a later, real run.
+        if !self.memory.proven && !self.policy.observe && self.awaited_proof(now).is_none() {
+            self.memory.proven = true;
+        }
+        steps
+    }
+
+    /// Call before a step is taken, and store [`Self::memory`].
+    pub fn charge(&mut self, step: &Step, now: Moment) {
+        self.memory.charge(&step.action, now);
+    }
+
+    pub fn record(&mut self, step: &Step, fault: Option<&Fault>, now: Moment) {
+        if let Action::KeepAlive { id } = &step.action {
+            self.kept_alive
+                .insert(id.clone(), now + if fault.is_none() { KEEP_ALIVE_EVERY } else { secs(60) });
+            return;
+        }
+        if fault.is_some_and(|fault| matches!(fault.kind, FaultKind::Forbidden | FaultKind::Conflict)) {
+            self.memory.refund(&step.action);
+        }
+        match step.reason {
+            Some(_) => self.repair.record(&step.action, fault, now, &mut self.rng),
+            None => self.retries.record(&step.action, fault, now, &mut self.rng),
+        }
+        if fault.is_none() {
+            self.repair.survey_soon();
+        }
+    }
+
+    /// When a pass is next needed, if nothing happens before.
+    pub fn next_pass(&self, now: Moment) -> Option<Moment> {
+        [
+            self.repair.survey_due(),
+            self.retries.next_due(),
+            Some(self.sources_deadline).filter(|at| *at > now),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
+    }
+
+    /// What first Ready is still waiting for.
+    fn awaited_proof(&self, now: Moment) -> Option<&'static str> {
+        let Some(agent) = &self.agent else { return Some("the agent") };
+        let Some(entry) = self.repair.entry.as_ref().filter(|entry| entry.shows(agent)) else {
+            return Some("the catalog to show this agent's ID and address");
+        };
+        let out_of_time = now >= self.sources_deadline;
+        let membership = &self.repair.membership;
+        let in_catalog = |w: &Wanted| {
+            self.refused.contains(&w.id)
+                || entry.holdings.services.contains_key(&w.id) && !self.repair.missing.contains(&w.id)
+        };
+        if entry.serf_health().is_none_or(|check| check.status == Health::Critical) {
+            Some("the servers to see the agent in gossip")
+        } else if self.repair.contested {
+            Some("another claimant of this node's name or ID to go")
+        } else if !(membership.is_sound() || membership.cannot_probe() && out_of_time) {
+            Some("gossip to confirm the node's name")
+        } else if self.sources.lacks_permission || self.all_forbidden {
+            Some("a missing permission")
+        } else if out_of_time || self.policy.observe {
+            None
+        } else if !self.sources.complete {
+            Some("the list of this node's pods")
+        } else if !self.applied || !self.sources.wanted.iter().all(in_catalog) {
+            Some("this node's services to reach the catalog")
+        } else {
+            None
+        }
+    }
+
+    pub fn conditions(&self, pods: &Pods, now: Moment) -> Vec<Condition> {
+        let mut conditions = sources::troubles(pods);
+        if pods.own == OwnPod::Deleted {
+            conditions.push(Condition::new(Reason::Leaving, "this pod is being deleted"));
+        } else if self.agent.as_ref().is_some_and(|agent| agent.leaving) {
+            conditions.push(Condition::new(Reason::Leaving, "the agent is leaving the cluster"));
+        }
+        conditions.extend(self.repair.conditions().chain(self.retries.conditions()));
+        conditions.extend(self.sources.conditions.iter().cloned());
+        let awaited = match self.memory.proven {
+            false if self.policy.observe => self.awaited_proof(now),
+            false => self.awaited_proof(now).or(Some("the next look at the catalog")),
+            true => {
+                (pods.by_uid.is_none() && pods.trouble.is_none()).then_some("the list of this node's pods")
+            }
+        };
+        conditions
+            .extend(awaited.map(|what| Condition::new(Reason::Starting, format!("waiting for {what}"))));
+        conditions
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    pub fn agent(&self) -> Option<&Agent> {
+        self.agent.as_ref()
+    }
+
+    pub fn wanted(&self) -> &[Wanted] {
+        &self.sources.wanted
+    }
+
+    /// From the last survey, if that could read it.
+    pub fn entry(&self) -> Option<&Entry> {
+        self.repair.entry.as_ref()
+    }
+}

@@ -1,0 +1,95 @@
+//! The writes that a plan can ask for. None can name another node.
+
+use std::sync::Arc;
+
+use crate::condition::Reason;
+use crate::consul::{Claim, Health, Registration};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Register(Arc<Registration>),
+    Deregister {
+        id: String,
+    },
+    SetHealth {
+        id: String,
+        status: Health,
+        output: String,
+    },
+    /// Renews a TTL check as it is, which the catalog does not see.
+    KeepAlive {
+        id: String,
+    },
+    /// Replaces another node ID under our name.
+    TakeOver(Claim),
+    /// Puts back our own node, its address or its `serfHealth`.
+    RestoreNode(Claim),
+    /// Copies a service and its checks from the agent. The empty ID stands for the node's own checks.
+    CopyToCatalog {
+        id: String,
+    },
+    RemoveFromCatalog {
+        id: String,
+        name: String,
+        index: u64,
+    },
+    Join {
+        address: String,
+    },
+    RestartAgent,
+}
+
+impl Action {
+    /// As shown in `/status` and the metrics.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Register(_) => "register",
+            Self::Deregister { .. } => "deregister",
+            Self::SetHealth { .. } => "set-health",
+            Self::KeepAlive { .. } => "keep-alive",
+            Self::TakeOver(_) => "takeover",
+            Self::RestoreNode(_) => "restore-node",
+            Self::CopyToCatalog { .. } => "copy-to-catalog",
+            Self::RemoveFromCatalog { .. } => "remove-from-catalog",
+            Self::Join { .. } => "join",
+            Self::RestartAgent => "restart-agent",
+        }
+    }
+
+    pub fn target(&self) -> &str {
+        match self {
+            Self::Register(registration) => &registration.id,
+            Self::Deregister { id }
+            | Self::SetHealth { id, .. }
+            | Self::KeepAlive { id }
+            | Self::CopyToCatalog { id }
+            | Self::RemoveFromCatalog { id, .. } => id,
+            Self::Join { address } => address,
+            Self::TakeOver(_) | Self::RestoreNode(_) | Self::RestartAgent => "",
+        }
+    }
+
+    /// Whether the steps after this one assume that it worked.
+    pub fn is_precondition(&self) -> bool {
+        matches!(self, Self::TakeOver(_) | Self::RestoreNode(_))
+    }
+}
+
+/// An action, and why it is taken.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub action: Action,
+    /// The condition that it repairs, if it is a repair.
+    pub reason: Option<Reason>,
+    pub evidence: String,
+}
+
+impl Step {
+    pub fn new(action: Action, evidence: impl Into<String>) -> Self {
+        Self { action, reason: None, evidence: evidence.into() }
+    }
+
+    pub fn repair(action: Action, reason: Reason, evidence: impl Into<String>) -> Self {
+        Self { reason: Some(reason), ..Self::new(action, evidence) }
+    }
+}

@@ -1,0 +1,54 @@
+//! How this node's catalog entry differs from what the agent holds.
+
+use std::collections::BTreeSet;
+
+use crate::consul::{Holdings, Service};
+
+/// The leader registers this on servers, and no agent holds it.
+const SERVERS_OWN: &str = "consul";
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Drift {
+    /// Services that the catalog lacks or has wrong, checks included. The empty ID is the node's own checks.
+    pub missing: BTreeSet<String>,
+    /// Services that only the catalog has.
+    pub stale: BTreeSet<String>,
+}
+
+impl Drift {
+    pub fn between(agent: &Holdings, catalog: &Holdings) -> Self {
+        // Not tags: with EnableTagOverride the catalog's are meant to differ.
+        let same = |a: &Service, b: &Service| {
+            (&a.name, &a.address, a.port, &a.meta) == (&b.name, &b.address, b.port, &b.meta)
+        };
+        let services =
+            agent.services.iter().filter(|(id, a)| !catalog.services.get(*id).is_some_and(|b| same(a, b)));
+        let checks =
+            agent.checks.values().filter(|a| catalog.checks.get(&a.id).is_none_or(|b| b.status != a.status));
+        // The catalog ignores case in IDs, so a removal there would also hit the agent's spelling.
+        let held: BTreeSet<_> = agent.services.keys().map(|id| id.to_lowercase()).collect();
+        Self {
+            missing: services
+                .map(|(id, _)| id)
+                .chain(checks.map(|check| &check.service_id))
+                .cloned()
+                .collect(),
+            stale: catalog
+                .services
+                .keys()
+                .filter(|id| *id != SERVERS_OWN && !held.contains(&id.to_lowercase()))
+                .cloned()
+                .collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.missing.is_empty() && self.stale.is_empty()
+    }
+
+    /// What was already so in `earlier`. Agent and catalog are read one after the other, so a difference
+    /// that is seen once may be a change in flight.
+    pub fn confirmed_by(&self, earlier: &Self) -> Self {
+        Self { missing: &self.missing & &earlier.missing, stale: &self.stale & &earlier.stale }
+    }
+}

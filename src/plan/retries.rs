@@ -1,0 +1,110 @@
+//! Paces steps that are planned again and again, so that one bad item neither stops the rest nor spins.
+
+use std::collections::BTreeMap;
+
+use super::{Action, Step};
+use crate::clock::{Moment, backoff, millis, secs};
+use crate::condition::{Condition, Reason};
+use crate::consul::{Fault, FaultKind};
+
+/// Consul gives 500 both for passing trouble and for what it will never accept.
+const TRIES_BEFORE_REFUSED: u32 = 4;
+
+struct Attempt {
+    action: Action,
+    count: u32,
+    not_before: Moment,
+    fault: Option<Fault>,
+}
+
+impl Attempt {
+    fn is_refused(&self) -> bool {
+        match self.fault.as_ref().map(|fault| fault.kind) {
+            Some(FaultKind::Refused | FaultKind::Forbidden) => true,
+            Some(kind) if kind.is_general() => false,
+            _ => self.count >= TRIES_BEFORE_REFUSED,
+        }
+    }
+}
+
+type Key = (&'static str, String);
+
+fn key(action: &Action) -> Key {
+    (action.name(), action.target().into())
+}
+
+#[derive(Default)]
+pub struct Retries {
+    attempts: BTreeMap<Key, Attempt>,
+    /// After a fault that any step would have met, all of them wait.
+    not_before: Moment,
+}
+
+impl Retries {
+    /// Forgets what is no longer planned, and holds back what is not yet due.
+    pub fn admit(&mut self, mut steps: Vec<Step>, now: Moment) -> Vec<Step> {
+        let mut earlier = std::mem::take(&mut self.attempts);
+        steps.retain(|step| {
+            let key = key(&step.action);
+            let attempt = earlier.remove(&key).filter(|attempt| attempt.action == step.action);
+            let due = attempt.as_ref().is_none_or(|attempt| attempt.not_before <= now);
+            self.attempts.extend(attempt.map(|attempt| (key, attempt)));
+            due && self.not_before <= now
+        });
+        steps
+    }
+
+    /// A success counts too: if the step is planned again at once, it did not hold.
+    pub fn record(&mut self, action: &Action, fault: Option<&Fault>, now: Moment, rng: &mut fastrand::Rng) {
+        let count = self.attempts.get(&key(action)).map_or(0, |attempt| attempt.count).saturating_add(1);
+        let general = fault.is_some_and(|fault| fault.kind.is_general());
+        let not_before = now + backoff(count, millis(100), secs(if general { 5 } else { 30 }), rng);
+        if general {
+            self.not_before = not_before;
+        }
+        self.attempts.insert(
+            key(action),
+            Attempt { action: action.clone(), count, not_before, fault: fault.cloned() },
+        );
+    }
+
+    /// Whether Consul will not have it, so that nothing should wait for it.
+    pub fn is_refused(&self, action: &Action) -> bool {
+        self.attempts
+            .get(&key(action))
+            .is_some_and(|attempt| attempt.action == *action && attempt.is_refused())
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.attempts
+            .values()
+            .any(|a| a.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Forbidden))
+    }
+
+    pub fn next_due(&self) -> Option<Moment> {
+        self.attempts.values().map(|attempt| attempt.not_before.max(self.not_before)).min()
+    }
+
+    pub fn conditions(&self) -> impl Iterator<Item = Condition> {
+        self.attempts.values().filter_map(|attempt| {
+            let (name, target) = (attempt.action.name(), attempt.action.target());
+            let refusal = |detail: &str| {
+                Condition::new(Reason::ServiceRefused, format!("Consul refuses to {name} {target}: {detail}"))
+                    .about(target)
+            };
+            match &attempt.fault {
+                Some(fault) if fault.kind == FaultKind::Forbidden => {
+                    let condition = fault.condition();
+                    Some(Condition {
+                        message: format!("{}; asked for {name} {target}", condition.message),
+                        ..condition
+                    })
+                }
+                Some(fault) if attempt.is_refused() => Some(refusal(&fault.detail)),
+                None if attempt.is_refused() => Some(refusal("it answers 200, and nothing changes")),
+                Some(fault) if attempt.count > 1 => Some(fault.condition()),
+                _ => None,
+            }
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! Tells a second live agent with our name or ID from a predecessor that only looks alive.
+
+use std::time::Duration;
+
+use crate::clock::{Moment, secs};
+use crate::consul::{Agent, Entry, Member, host_and_port};
+use crate::text::excerpt;
+
+/// A crashed predecessor looks alive for about 15 s.
+const CONFIRMED_AFTER: Duration = secs(60);
+/// Two claimants take turns in the catalog, at the pace of their syncs: up to two minutes.
+const FORGOTTEN_AFTER: Duration = secs(180);
+
+pub fn describe(name: &str, id: &str, address: &str) -> String {
+    format!("{} (ID {}) at {}", excerpt(name, 253), excerpt(id, 36), excerpt(address, 64))
+}
+
+/// A live member under another name or spelling that holds our name, our ID, or the ID in our entry.
+pub fn among(members: &[Member], agent: &Agent, entry: &Entry) -> Option<String> {
+    let entry_id = entry.node.as_ref().map(|node| &node.id).filter(|id| !id.is_empty());
+    members
+        .iter()
+        .filter(|member| member.alive && member.name != agent.name)
+        .find(|m| m.name.eq_ignore_ascii_case(&agent.name) || m.id == agent.id || Some(&m.id) == entry_id)
+        .map(|member| describe(&member.name, &member.id, &host_and_port(&member.address, member.port)))
+}
+
+struct Sightings {
+    rival: String,
+    first: Moment,
+    last: Moment,
+    /// The evidence comes and goes, so its absence does not end it.
+    fleeting: bool,
+}
+
+#[derive(Default)]
+pub struct Rival(Option<Sightings>);
+
+impl Rival {
+    /// Evidence that is there for as long as the rival is.
+    pub fn is(&mut self, rival: Option<String>, now: Moment) {
+        match rival {
+            Some(rival) => self.note(rival, now, false),
+            None => self.0 = self.0.take().filter(|seen| seen.fleeting && now < seen.last + FORGOTTEN_AFTER),
+        }
+    }
+
+    pub fn glimpsed(&mut self, rival: String, now: Moment) {
+        self.note(rival, now, true);
+    }
+
+    fn note(&mut self, rival: String, now: Moment, fleeting: bool) {
+        let first =
+            self.0.as_ref().filter(|seen| now < seen.last + FORGOTTEN_AFTER).map_or(now, |seen| seen.first);
+        self.0 = Some(Sightings { rival, first, last: now, fleeting });
+    }
+
+    pub fn confirmed(&self) -> Option<&str> {
+        self.0
+            .as_ref()
+            .filter(|seen| seen.last >= seen.first + CONFIRMED_AFTER)
+            .map(|seen| seen.rival.as_str())
+    }
+
+    /// When another look could confirm or end the suspicion.
+    pub fn next_look(&self, now: Moment) -> Option<Moment> {
+        let seen = self.0.as_ref()?;
+        [seen.first + CONFIRMED_AFTER, seen.last + FORGOTTEN_AFTER].into_iter().find(|moment| *moment > now)
+    }
+}

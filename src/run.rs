@@ -1,0 +1,91 @@
+//! `consul-tender run`: the wiring, the signals, and the order of start and end.
+
+mod apply;
+mod catalog_watch;
+mod pulse;
+mod tender;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use futures_util::StreamExt;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook_tokio::Signals;
+use tokio::sync::{Notify, watch};
+use tokio::task::spawn_local;
+use tracing::{info, warn};
+
+use self::catalog_watch::CatalogWatch;
+use self::tender::{Senses, Tender};
+use crate::board::Board;
+use crate::condition::{Condition, Reason};
+use crate::config::{BadSetting, Config};
+use crate::consul::{Consul, Feed};
+use crate::identity::Identity;
+use crate::kubernetes::{self, Kubernetes};
+use crate::leave::Departure;
+use crate::plan::Planner;
+use crate::state_dir::StateDir;
+use crate::{admin, clock, logging};
+
+pub async fn run(config: Config) -> Result<(), BadSetting> {
+    let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(|error| BadSetting::new("signals", error))?;
+    config.validate()?;
+    let listener = admin::bind(config.listen).await?;
+    let consul = Rc::new(Consul::from_environment()?);
+    let api = Kubernetes::from_environment().await?;
+    logging::init(config.log_format, config.log_level);
+    info!(
+        node = config.node_name,
+        agent = consul.address(),
+        listen = %listener.local_addr().unwrap_or(config.listen),
+        leave = config.leave_summary(),
+        observe = config.observe,
+        "consul-tender {} is starting",
+        env!("CARGO_PKG_VERSION")
+    );
+
+    let board = Rc::new(RefCell::new(Board::new(&config)));
+    let senses = start_senses(&config, &consul, &api);
+    let pods = senses.pods.clone();
+    let state = StateDir::open(config.state_dir.clone());
+    let identity = Identity::new(&config, &state);
+    let planner = Planner::new(config.policy(), state.memory().clone(), clock::now(), fastrand::Rng::new());
+    let mut tender = Tender::new(consul.clone(), board.clone(), senses, planner, state, identity);
+    spawn_local(admin::serve(listener, board.clone()));
+
+    // The tender is never polled again, so no pass can write once the leave has begun.
+    tokio::select! {
+        biased;
+        _ = signals.next() => {}
+        never = tender.run() => match never {},
+    }
+    let stopping = Condition::new(Reason::Leaving, "the sidecar was told to stop");
+    board.borrow_mut().set_conditions(vec![stopping], true);
+    let departure =
+        Departure { config: &config, consul: &consul, api: &api, pods, agent: tender.planner.agent() };
+    tokio::select! {
+        () = departure.see_through() => {}
+        _ = signals.next() => warn!("a second signal ends the wait; the leave, if any, is unconfirmed"),
+    }
+    Ok(())
+}
+
+/// Starts the tasks that only read.
+fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes) -> Senses {
+    let (pods_out, pods) = watch::channel(Default::default());
+    spawn_local(kubernetes::watch_pods(api.clone(), config.node_name.clone(), config.own_pod(), pods_out));
+
+    let (pulse_out, pulse) = watch::channel(Default::default());
+    let suspect_agent = Rc::new(Notify::new());
+    spawn_local(pulse::feel(consul.clone(), suspect_agent.clone(), pulse_out));
+
+    let (watched_node, node) = watch::channel(None);
+    let catalog_changed = Rc::new(Notify::new());
+    let watch =
+        CatalogWatch { consul: consul.clone(), node, changed: catalog_changed.clone(), suspect_agent };
+    for feed in [Feed::Services, Feed::Checks] {
+        spawn_local(watch.clone().run(feed));
+    }
+    Senses { pods, pulse, catalog_changed, watched_node }
+}

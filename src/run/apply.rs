@@ -1,0 +1,81 @@
+//! Carries out one action against Consul.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::clock::millis;
+use crate::consul::{Agent, CheckReport, Consul, Fault, FaultKind};
+use crate::plan::Action;
+
+/// A leave removes the node after 300 ms at the soonest, and a later write would bring it back.
+const RECHECK_AFTER: Duration = millis(200);
+
+pub struct Writer<'a> {
+    consul: &'a Consul,
+    agent: &'a Agent,
+    checked_at: Instant,
+    checks: Option<BTreeMap<String, CheckReport>>,
+}
+
+impl<'a> Writer<'a> {
+    /// `agent` is the one that the plan was made for, as read at `checked_at`.
+    pub fn new(consul: &'a Consul, agent: &'a Agent, checked_at: Instant) -> Self {
+        Self { consul, agent, checked_at, checks: None }
+    }
+
+    /// Whether that agent is still there, and staying.
+    pub async fn may_write(&mut self) -> bool {
+        if self.checked_at.elapsed() < RECHECK_AFTER {
+            return true;
+        }
+        let same = self.consul.agent_self().await.is_ok_and(|now| now.is(self.agent) && !now.leaving);
+        (self.checked_at, self.checks) = (Instant::now(), None);
+        same
+    }
+
+    pub async fn perform(&mut self, action: &Action) -> Result<(), Fault> {
+        let (consul, agent) = (self.consul, self.agent);
+        match action {
+            Action::Register(registration) => consul.register(registration).await,
+            Action::Deregister { id } => consul.deregister(id).await,
+            Action::SetHealth { id, status, output } => consul.update_check(id, *status, output).await,
+            Action::KeepAlive { id } => match self.checks().await?.get(id) {
+                Some(check) => consul.update_check(id, check.status, &check.output).await,
+                None => Ok(()),
+            },
+            Action::TakeOver(claim) | Action::RestoreNode(claim) => consul.claim_node(agent, *claim).await,
+            Action::CopyToCatalog { id } => self.copy_to_catalog(id).await,
+            Action::RemoveFromCatalog { id, name, index } => match consul.agent_service(id).await? {
+                // Asked by ID, a weak token gets 403 where the list was merely empty.
+                None => consul.remove_from_catalog(agent, id, name, *index).await,
+                Some(_) => Ok(()),
+            },
+            Action::Join { address } => consul.join(address).await,
+            Action::RestartAgent => match consul.leave().await {
+                // With its gossip down, the agent exits before it has answered.
+                Err(fault) if fault.kind == FaultKind::Unreachable => Ok(()),
+                left => left,
+            },
+        }
+    }
+
+    async fn copy_to_catalog(&mut self, id: &str) -> Result<(), Fault> {
+        let (consul, agent) = (self.consul, self.agent);
+        let service = if id.is_empty() { None } else { consul.agent_service(id).await? };
+        if service.is_none() && !id.is_empty() {
+            return Ok(());
+        }
+        let checks: Vec<_> = self.checks().await?.values().filter(|check| check.service_id == id).collect();
+        consul.copy_to_catalog(agent, service, &checks).await
+    }
+
+    async fn checks(&mut self) -> Result<&BTreeMap<String, CheckReport>, Fault> {
+        let checks = match self.checks.take() {
+            Some(checks) => checks,
+            None => self.consul.agent_checks().await?,
+        };
+        Ok(self.checks.insert(checks))
+    }
+}

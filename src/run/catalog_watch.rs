@@ -1,0 +1,69 @@
+//! Blocking reads that say when this node's catalog entry has changed. They carry no data.
+
+use std::convert::Infallible;
+use std::hash::{BuildHasher, RandomState};
+use std::rc::Rc;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+
+use crate::clock::{Backoff, millis, secs};
+use crate::consul::{Consul, Feed};
+
+#[derive(Clone)]
+pub struct CatalogWatch {
+    pub consul: Rc<Consul>,
+    /// The node's name, while the catalog can be read. Surveys find out when it can be again.
+    pub node: watch::Receiver<Option<String>>,
+    pub changed: Rc<Notify>,
+    /// A held connection is the first thing to notice that the agent has died.
+    pub suspect_agent: Rc<Notify>,
+}
+
+impl CatalogWatch {
+    pub async fn run(mut self, feed: Feed) -> Infallible {
+        loop {
+            let node = self.node.borrow_and_update().clone();
+            let mut names = self.node.clone();
+            tokio::select! {
+                Ok(()) = names.changed() => {}
+                never = self.follow(feed, node) => match never {},
+            }
+        }
+    }
+
+    async fn follow(&self, feed: Feed, node: Option<String>) -> Infallible {
+        let Some(node) = node else { return std::future::pending().await };
+        // The shorter wait finds within a minute what wakes neither read, and a lost quorum.
+        let wait = match feed {
+            Feed::Services => secs(50),
+            Feed::Checks => secs(300),
+        };
+        let (hasher, mut content, mut index) = (RandomState::new(), None, 0);
+        let mut backoff = Backoff::new(millis(200), secs(55));
+        loop {
+            let began = Instant::now();
+            match self.consul.await_change(feed, &node, index, wait).await {
+                Ok((next, body)) => {
+                    // The index falls when the node is deleted, and 0 would not block.
+                    index = next.max(1);
+                    let hash = Some(hasher.hash_one(body));
+                    if std::mem::replace(&mut content, hash) != hash {
+                        self.changed.notify_one();
+                        backoff.reset();
+                    } else if began.elapsed() >= wait {
+                        backoff.reset();
+                        continue;
+                    }
+                }
+                Err(_) => {
+                    (index, content) = (0, None);
+                    self.suspect_agent.notify_one();
+                    self.changed.notify_one();
+                }
+            }
+            // Other nodes' changes wake a node that has no services, so idle wakes must slow us down.
+            sleep(backoff.next_pause()).await;
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Whether the agent's process answers. It is asked apart from the passes, which can block for seconds.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
+
+use crate::clock::{jitter, millis, secs};
+use crate::consul::{Consul, FaultKind};
+
+/// Long enough for a restart in place, or a pause under CPU throttling, to go unremarked.
+const DOWN_AFTER: Duration = secs(3);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pulse {
+    pub answers: bool,
+    /// How often its port has been found closed. Each time may have been a restart.
+    pub absences: u64,
+    /// The cause, once the silence has lasted.
+    pub down: Option<String>,
+}
+
+/// `suspect` brings the next ping forward.
+pub async fn feel(consul: Rc<Consul>, suspect: Rc<Notify>, out: watch::Sender<Pulse>) -> Infallible {
+    let (mut pulse, mut silent_since, mut closed) = (Pulse::default(), None, false);
+    loop {
+        let asked_at = Instant::now();
+        let pause = match consul.ping().await {
+            Ok(()) => {
+                (pulse.answers, pulse.down, silent_since, closed) = (true, None, None, false);
+                secs(1)
+            }
+            Err(fault) => {
+                let silence = silent_since.get_or_insert(asked_at).elapsed();
+                if fault.kind == FaultKind::Unreachable && !std::mem::replace(&mut closed, true) {
+                    pulse.absences += 1;
+                }
+                pulse.down = (silence >= DOWN_AFTER)
+                    .then(|| format!("no answer from {}: {}", consul.address(), fault.detail));
+                // One slow ping is no reason to abandon a pass.
+                pulse.answers &= !closed && pulse.down.is_none();
+                // A closed port costs nobody anything, and every millisecond after it opens is an outage.
+                let longest = if fault.detail.contains("refused") { silence / 500 } else { silence / 4 };
+                longest.clamp(millis(40), secs(1))
+            }
+        };
+        out.send_if_modified(|published| std::mem::replace(published, pulse.clone()) != pulse);
+        let _ = timeout(jitter(pause, &mut fastrand::Rng::new()), suspect.notified()).await;
+    }
+}

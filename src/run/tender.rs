@@ -1,0 +1,279 @@
+//! The one task that writes to Consul: read the agent, plan, apply, report, wait.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+
+use super::apply::Writer;
+use super::pulse::Pulse;
+use crate::board::{Board, Outcome};
+use crate::clock::{self, Backoff, jitter, millis, secs};
+use crate::condition::{Condition, Reason};
+use crate::consul::{Agent, Consul, Fault, Gossip, Holdings};
+use crate::identity::Identity;
+use crate::kubernetes::{OwnPod, Pods};
+use crate::plan::{Planner, Step, Survey};
+use crate::state_dir::StateDir;
+use crate::status::{self, NodeStatus};
+
+/// Events only make the next pass sooner.
+const PASS_EVERY: Duration = secs(10);
+/// A long run of writes is cut off after this time, and planned again from what is true then.
+const LONGEST_RUN: Duration = secs(5);
+
+/// What wakes the tender, and what it tells the catalog watch.
+pub struct Senses {
+    pub pods: watch::Receiver<Pods>,
+    pub pulse: watch::Receiver<Pulse>,
+    pub catalog_changed: Rc<Notify>,
+    pub watched_node: watch::Sender<Option<String>>,
+}
+
+pub struct Tender {
+    consul: Rc<Consul>,
+    board: Rc<RefCell<Board>>,
+    senses: Senses,
+    pub planner: Planner,
+    state: StateDir,
+    identity: Option<Identity>,
+    /// What the agent held at the last pass, if that could read it.
+    held: Option<Rc<Holdings>>,
+    /// Faults of our own I/O, which the planner does not see.
+    pass_fault: Option<Condition>,
+    start_faults: Vec<String>,
+    /// With `--observe`, the steps that have been reported and are still planned: services', then repairs'.
+    observed: Option<[Vec<Step>; 2]>,
+}
+
+impl Tender {
+    pub fn new(
+        consul: Rc<Consul>,
+        board: Rc<RefCell<Board>>,
+        senses: Senses,
+        planner: Planner,
+        state: StateDir,
+        identity: Option<Identity>,
+    ) -> Self {
+        let observed = board.borrow().status.observe.then(Default::default);
+        let (held, pass_fault, start_faults) = (None, None, Vec::new());
+        let mut tender = Self {
+            consul,
+            board,
+            senses,
+            planner,
+            state,
+            identity,
+            held,
+            pass_fault,
+            start_faults,
+            observed,
+        };
+        tender.report();
+        tender
+    }
+
+    pub async fn run(&mut self) -> Infallible {
+        self.let_the_agent_start().await;
+        let mut backoff = Backoff::new(millis(100), secs(5));
+        let mut absences = 0;
+        loop {
+            let pulse = self.senses.pulse.borrow_and_update().clone();
+            if std::mem::replace(&mut absences, pulse.absences) != pulse.absences {
+                self.planner.agent_restarted();
+            }
+            self.senses.pods.mark_unchanged();
+            let reloaded = self.consul.reload();
+            let mut pulse_now = self.senses.pulse.clone();
+            let began = Instant::now();
+            let passed = tokio::select! {
+                biased;
+                _ = pulse_now.wait_for(|now| !now.answers || now.absences != absences) => None,
+                passed = self.pass() => Some(passed),
+            };
+            let pause = match &passed {
+                Some(Ok(pause)) => {
+                    self.board.borrow().metrics.passes.observe(began.elapsed().as_secs_f64());
+                    backoff.reset();
+                    *pause
+                }
+                _ => {
+                    self.held = None;
+                    backoff.next_pause()
+                }
+            };
+            let pass_fault = passed.and_then(Result::err).map(|fault| fault.condition());
+            self.pass_fault = reloaded
+                .err()
+                .map(|bad| Condition::new(Reason::StorageError, bad.to_string()))
+                .or(pass_fault);
+            self.report();
+            self.wait(pause).await;
+        }
+    }
+
+    /// The gate opens whatever became of the ID: we must never keep the agent from starting.
+    async fn let_the_agent_start(&mut self) {
+        // The pod's token must be on disk before a record names it.
+        let _ = self.state.save(self.planner.memory());
+        if let Some(identity) = &mut self.identity {
+            self.start_faults.extend(identity.prepare(&self.consul, self.state.gate_is_shut()).await.err());
+        }
+        self.start_faults.extend(self.state.open_gate().err());
+    }
+
+    async fn wait(&mut self, pause: Duration) {
+        tokio::select! {
+            () = sleep(pause) => {}
+            Ok(()) = self.senses.pods.changed() => {}
+            Ok(()) = self.senses.pulse.changed() => {}
+            () = self.senses.catalog_changed.notified() => self.planner.catalog_changed(),
+        }
+    }
+
+    /// Returns how long to wait before the next one.
+    async fn pass(&mut self) -> Result<Duration, Fault> {
+        let agent = self.consul.agent_self().await?;
+        let read_at = Instant::now();
+        if let Some(identity) = &mut self.identity {
+            self.start_faults.extend(identity.confirm(&agent.id).err());
+        }
+        let staying = self.planner.saw_agent(&agent, &self.senses.pods.borrow(), clock::now());
+        if !staying {
+            return Ok(secs(1));
+        }
+        self.held = None;
+        let held = Rc::new(self.consul.agent_holdings().await?);
+        self.held = Some(held.clone());
+
+        let pods = self.senses.pods.borrow_and_update().clone();
+        let steps = self.planner.plan_services(&pods, &held, clock::now());
+        drop(pods);
+        let wrote = self.apply(steps, &agent, read_at, false).await;
+
+        // What we have just written makes `held` old, so a survey waits, though not for ever under churn.
+        let now = clock::now();
+        if self.planner.survey_is_due(if wrote { now.saturating_sub(LONGEST_RUN) } else { now }) {
+            let survey = self.survey(&agent).await;
+            let steps = self.planner.plan_repairs(&agent, &held, survey, clock::now());
+            self.report();
+            self.apply(steps, &agent, read_at, true).await;
+        } else if !wrote && self.planner.members_are_due(now) {
+            self.planner.saw_members(&agent, self.consul.members().await, clock::now());
+        }
+        if wrote {
+            return Ok(Duration::ZERO);
+        }
+        if self.keep_checks_alive(&agent, read_at).await {
+            return Ok(Duration::ZERO);
+        }
+        let (now, longest) = (clock::now(), jitter(PASS_EVERY, &mut fastrand::Rng::new()));
+        Ok(self
+            .planner
+            .next_pass(now)
+            .map_or(longest, |at| at.saturating_sub(now).clamp(millis(10), longest)))
+    }
+
+    async fn survey(&self, agent: &Agent) -> Survey {
+        let began = clock::now();
+        let entry = async {
+            if self.planner.entry().is_none() {
+                self.consul.require_leader().await?;
+            }
+            self.consul.catalog_entry(agent).await
+        };
+        let entry = entry.await;
+        let (needs_members, needs_probe) = self.planner.doubts(agent, &entry);
+        let members = if needs_members { Some(self.consul.members().await) } else { None };
+        let gossip = match needs_probe {
+            false => None,
+            // The probe is a PUT, so an observer assumes the best.
+            true if self.observed.is_some() => Some(Ok(Gossip::Running)),
+            // A leaving agent answers as one whose gossip is down does.
+            true => match self.consul.probe_gossip(agent).await {
+                Ok(Gossip::ShutDown) if !self.consul.agent_self().await.is_ok_and(|now| !now.leaving) => None,
+                probed => Some(probed),
+            },
+        };
+        Survey { began, entry, members, gossip }
+    }
+
+    /// Returns whether anything was written.
+    async fn apply(&mut self, steps: Vec<Step>, agent: &Agent, read_at: Instant, repairs: bool) -> bool {
+        if let Some([of_services, of_repairs]) = &mut self.observed {
+            let reported = if repairs { of_repairs } else { of_services };
+            for step in
+                steps.iter().filter(|step| !reported.iter().any(|earlier| earlier.action == step.action))
+            {
+                self.board.borrow_mut().record(step, Outcome::Observed);
+            }
+            *reported = steps;
+            return false;
+        }
+        self.write(&steps, agent, read_at, secs(1)).await
+    }
+
+    /// Gives way at once to a change of pods, or to a survey.
+    async fn keep_checks_alive(&mut self, agent: &Agent, read_at: Instant) -> bool {
+        let steps = self.planner.plan_upkeep(clock::now());
+        !self.planner.survey_is_due(clock::now()) && self.write(&steps, agent, read_at, Duration::ZERO).await
+    }
+
+    /// After `patience`, a change of pods ends the run, so that it is not kept waiting behind the rest.
+    async fn write(&mut self, steps: &[Step], agent: &Agent, read_at: Instant, patience: Duration) -> bool {
+        let (consul, began) = (self.consul.clone(), Instant::now());
+        let mut writer = Writer::new(&consul, agent, read_at);
+        let mut wrote = false;
+        for step in steps {
+            let pods_changed = self.senses.pods.has_changed().unwrap_or(false);
+            let overdue = began.elapsed() >= if pods_changed { patience } else { LONGEST_RUN };
+            if overdue && wrote
+                || !writer.may_write().await
+                || self.senses.pods.borrow().own == OwnPod::Deleted
+            {
+                break;
+            }
+            self.planner.charge(step, clock::now());
+            let _ = self.state.save(self.planner.memory());
+            let fault = writer.perform(&step.action).await.err();
+            self.planner.record(step, fault.as_ref(), clock::now());
+            self.board.borrow_mut().record(step, fault.as_ref().map_or(Outcome::Done, Outcome::Failed));
+            wrote |= fault.is_none();
+            if fault.is_some_and(|fault| fault.kind.is_general() || step.action.is_precondition()) {
+                break;
+            }
+        }
+        wrote
+    }
+
+    fn report(&mut self) {
+        let (agent, entry) = (self.planner.agent(), self.planner.entry());
+        let mut conditions = self.planner.conditions(&self.senses.pods.borrow(), clock::now());
+        let down = self.senses.pulse.borrow().down.clone();
+        conditions.extend(
+            down.map(|cause| Condition::new(Reason::AgentDown, cause))
+                .into_iter()
+                .chain(self.pass_fault.clone()),
+        );
+        let storage_faults =
+            self.start_faults.iter().cloned().chain(self.state.save(self.planner.memory()).err());
+        conditions
+            .extend(storage_faults.map(|fault| Condition::new(Reason::StorageError, &fault).about(fault)));
+
+        let watched = agent.filter(|_| entry.is_some()).map(|agent| agent.name.clone());
+        self.senses.watched_node.send_if_modified(|node| std::mem::replace(node, watched.clone()) != watched);
+
+        let mut board = self.board.borrow_mut();
+        board.status.node =
+            NodeStatus::new(std::mem::take(&mut board.status.node.kubernetes_name), agent, entry);
+        board.set_services(status::services(
+            self.planner.wanted(),
+            self.held.as_deref(),
+            entry.map(|e| &e.holdings),
+        ));
+        board.set_conditions(conditions, self.planner.memory().proven);
+    }
+}

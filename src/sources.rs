@@ -1,0 +1,102 @@
+//! Where services come from. Each source compares what it wants with what the agent holds. Pure.
+
+mod annotated;
+mod annotations;
+#[cfg(test)]
+mod properties;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::allow::Allow;
+use crate::condition::{Condition, Reason};
+use crate::consul::{Health, Holdings, READ_SERVICES, Registration, forbidden};
+use crate::kubernetes::{OwnPod, Pod, PodName, Pods};
+use crate::plan::{Action, Step};
+
+/// What a source plans from.
+struct Inputs<'a> {
+    /// By UID; a full list, though perhaps not a current one.
+    pods: &'a BTreeMap<String, Arc<Pod>>,
+    held: &'a Holdings,
+    allow: &'a Allow,
+    /// Whether the view is complete and current, so that absence proves something.
+    may_delete: bool,
+}
+
+/// A service that should be on the agent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wanted {
+    pub id: String,
+    pub name: String,
+    pub source: &'static str,
+    pub pod: Option<String>,
+    pub address: String,
+    pub port: i64,
+    pub health: Health,
+}
+
+impl Wanted {
+    fn new(registration: &Registration, source: &'static str, pod: Option<&PodName>, health: Health) -> Self {
+        let Registration { id, name, address, port, .. } = registration;
+        let pod = pod.map(PodName::to_string);
+        Self {
+            id: id.clone(),
+            name: name.clone(),
+            source,
+            pod,
+            address: address.clone(),
+            port: *port,
+            health,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct SourcePlan {
+    pub steps: Vec<Step>,
+    pub wanted: Vec<Wanted>,
+    /// TTL checks that are right as they are, and must not lapse.
+    pub keep_alive: Vec<String>,
+    pub conditions: Vec<Condition>,
+    /// Every enabled source has been read in full.
+    pub complete: bool,
+    /// An enabled source lacks a permission, which holds first Ready past its timeout.
+    pub lacks_permission: bool,
+}
+
+/// What is wrong with the sources themselves. It needs no agent, so it is known while that is down.
+pub fn troubles(pods: &Pods) -> Vec<Condition> {
+    let mut conditions: Vec<_> = pods.trouble.iter().map(|trouble| trouble.condition()).collect();
+    if let OwnPod::Missing(own) = &pods.own {
+        let message = format!("the pods of --node-name do not include our own, {own}; that list is not used");
+        conditions.push(Condition::new(Reason::WrongNode, message));
+    }
+    conditions
+}
+
+pub fn plan(pods: &Pods, held: &Holdings, allow: &Allow) -> SourcePlan {
+    let mut plan = SourcePlan {
+        complete: pods.is_complete() && !held.filtered,
+        lacks_permission: pods.trouble.as_ref().is_some_and(|trouble| trouble.is_forbidden()),
+        ..SourcePlan::default()
+    };
+    if held.filtered {
+        plan.conditions.push(forbidden(READ_SERVICES, "ACLs hide some of them, so nothing is removed"));
+    }
+    if let Some(by_uid) = pods.by_uid.as_ref().filter(|_| !matches!(pods.own, OwnPod::Missing(_))) {
+        let inputs = Inputs { pods: by_uid, held, allow, may_delete: plan.complete };
+        annotated::plan(&inputs, &mut plan);
+    }
+    plan.steps.sort_by_key(|step| urgency(&step.action));
+    plan
+}
+
+/// What stops traffic to a dead address goes before what adds an address.
+fn urgency(action: &Action) -> u8 {
+    match action {
+        Action::SetHealth { status: Health::Critical, .. } => 0,
+        Action::Deregister { .. } => 1,
+        _ => 2,
+    }
+}
