@@ -1,0 +1,113 @@
+//! Someone else changes this node's catalog entry.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn without_indexes(mut value: Value) -> Value {
+    if let Some(fields) = value.as_object_mut() {
+        fields.retain(|key, _| !key.ends_with("Index"));
+    }
+    match value {
+        Value::Object(fields) => {
+            fields.into_iter().map(|(key, value)| (key, without_indexes(value))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(without_indexes).collect(),
+        other => other,
+    }
+}
+
+#[test]
+fn what_is_deleted_or_left_in_the_catalog_is_mended() {
+    let world = World::new(3);
+    let web = world.pods.serve("p", "web", "192.0.2.1");
+    let client = world.client(10).with(json!({"node_meta": {"rack": "a"}}));
+    let (proxy, spec) = world.proxy_agent(world.sidecar(&client));
+    let (agent, sidecar) = world.start_pod(&client, &spec.clone().args(&["--no-repair=catalog"]));
+    sidecar.await_state("ready");
+    // Another writer's service with an awkward ID and a proxy, on a node in maintenance.
+    let odd = "a/b c?%";
+    let upstreams = json!([{"DestinationName": "db", "LocalBindPort": 1}]);
+    let proxied = json!({"SidecarService": {"Check": {"TTL": "1h"}, "Proxy": {"Upstreams": upstreams}}});
+    agent.put(
+        "agent/service/register",
+        json!({"ID": odd, "Name": "odd", "Port": 1, "Tags": ["t"], "Connect": proxied}),
+    );
+    agent.put("agent/maintenance?enable=true&reason=drain", json!(null));
+    world.await_catalog(&[&web, odd, &format!("{odd}-sidecar-proxy")]);
+    world.await_health("_node_maintenance", "critical");
+    let whole = without_indexes(world.snapshot());
+
+    world.server().put("catalog/deregister", json!({"Node": world.node, "ServiceID": web}));
+    sidecar.await_condition("CatalogDrift", &web);
+    assert!(sidecar.is_ready() && sidecar.count("copy-to-catalog") == 0);
+    drop(sidecar);
+    let sidecar = spec.start(&world);
+    eventually("the service", || without_indexes(world.snapshot()) == whole);
+
+    let stale = json!({"Node": world.node, "Address": client.ip, "SkipNodeUpdate": true, "Service": {"ID": "stale", "Service": "web"}});
+    for (path, damage, action) in [
+        ("catalog/deregister", json!({"Node": world.node}), "restore-node"),
+        ("catalog/deregister", json!({"Node": world.node, "ServiceID": odd}), "copy-to-catalog"),
+        (
+            "catalog/deregister",
+            json!({"Node": world.node, "CheckID": format!("service:{web}")}),
+            "copy-to-catalog",
+        ),
+        ("catalog/deregister", json!({"Node": world.node, "CheckID": "serfHealth"}), "restore-node"),
+        ("catalog/register", stale, "remove-from-catalog"),
+    ] {
+        // Consul's own sync mends these too, once in a minute or two. Then the damage is done again.
+        let before = sidecar.count(action);
+        eventually(action, || {
+            world.server().put(path, damage.clone());
+            eventually("the entry to be whole", || without_indexes(world.snapshot()) == whole);
+            sidecar.await_state("ready");
+            sidecar.count(action) > before
+        });
+    }
+    assert_eq!(
+        proxy.requests("PUT /v1/agent/service/register").len(),
+        1,
+        "a registration replaces its owner's token"
+    );
+    assert!(
+        proxy
+            .requests("")
+            .iter()
+            .all(|request| !request.contains("force-leave") && !request.contains("prune"))
+    );
+}
+
+#[test]
+fn a_read_that_acls_filtered_removes_nothing() {
+    let world = World::new(1);
+    let web = world.pods.serve("p", "web", "192.0.2.1");
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_agent(world.sidecar(&client));
+    let (agent, sidecar) = world.start_pod(&client, &spec);
+    sidecar.await_state("ready");
+    agent.register("hidden");
+    world.await_catalog(&[&web, "hidden"]);
+
+    // Older agents hide without saying so.
+    proxy.treat(|request| match request {
+        "GET /v1/agent/services" => {
+            Treatment::Rewrite(Box::new(|all| drop(all.as_object_mut().unwrap().remove("hidden"))))
+        }
+        "GET /v1/agent/service/hidden" => Treatment::Reply(403, "Permission denied".into()),
+        _ => Treatment::Pass,
+    });
+    agent.register("wake");
+    sidecar.await_condition("Forbidden", "service:read");
+
+    proxy.treat(|_| Treatment::AddHeader("X-Consul-Results-Filtered-By-ACLs: true"));
+    sidecar.await_condition("Forbidden", "so nothing is removed");
+    world.pods.delete("p");
+    eventually("the sidecar to see it", || sidecar.metric("services", "wanted") == 0.0);
+    assert_eq!(world.catalog(), ["hidden", &web, "wake"]);
+
+    proxy.heal();
+    world.await_catalog(&["hidden", "wake"]);
+    sidecar.await_state("ready");
+}

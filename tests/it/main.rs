@@ -1,0 +1,15 @@
+//! The built binary against real Consul and a real Kubernetes API server. One file for each user's story.
+#![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "a failed test panics")]
+
+mod drift;
+mod duplicates;
+mod endpoints;
+mod identity;
+mod kubernetes_outage;
+mod leave;
+mod newer_consul;
+mod readiness;
+mod repair;
+mod services;
+mod settings;
+mod support;

@@ -1,0 +1,141 @@
+//! Real Consul agents, with Consul's default gossip timers.
+
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+use std::process::Command;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{Process, Site, eventually, http, tool};
+
+/// How to start an agent. Starting the same one again is a restart of its container.
+#[derive(Clone)]
+pub struct AgentSpec {
+    pub ip: String,
+    pub data_dir: PathBuf,
+    pub config: Value,
+}
+
+impl AgentSpec {
+    pub fn with(mut self, more: Value) -> Self {
+        json_merge(&mut self.config, more);
+        self
+    }
+
+    pub fn spawn(&self, site: &Site) -> Agent {
+        let mut config = json!({
+            "bind_addr": self.ip, "client_addr": self.ip, "data_dir": self.data_dir, "retry_interval": "2s",
+            "disable_update_check": true, "ports": {"dns": -1, "serf_wan": -1}, "performance": {"raft_multiplier": 2}});
+        json_merge(&mut config, self.config.clone());
+        let file = site.new_path("agent").with_extension("json");
+        std::fs::write(&file, config.to_string()).unwrap();
+        let log = site.new_path(config["node_name"].as_str().unwrap());
+        let process =
+            Process::start(Command::new(tool("consul")).arg("agent").arg("-config-file").arg(file), &log);
+        let token = config["acl"]["tokens"]["agent"].as_str().unwrap_or_default().into();
+        Agent { process, spec: self.clone(), token, client: http().build().unwrap() }
+    }
+
+    pub fn start(&self, site: &Site) -> Agent {
+        let agent = self.spawn(site);
+        eventually("the agent to answer", || agent.call(Method::GET, "agent/members", &Value::Null).0 != 0);
+        agent
+    }
+}
+
+pub fn json_merge(base: &mut Value, more: Value) {
+    match more {
+        Value::Object(fields) if base.is_object() => {
+            fields.into_iter().for_each(|(key, value)| json_merge(&mut base[key], value))
+        }
+        other => *base = other,
+    }
+}
+
+pub struct Agent {
+    process: Process,
+    pub spec: AgentSpec,
+    pub token: String,
+    client: reqwest::blocking::Client,
+}
+
+impl Agent {
+    pub fn address(&self) -> String {
+        format!("{}:8500", self.spec.ip)
+    }
+
+    /// Status 0 if there was no answer.
+    pub fn call(&self, method: Method, path: &str, body: &Value) -> (u16, String) {
+        let request = self.client.request(method, format!("http://{}/v1/{path}", self.address()));
+        let request = if body.is_null() { request } else { request.json(body) };
+        match request.header("X-Consul-Token", &self.token).send() {
+            Ok(reply) => (reply.status().as_u16(), reply.text().unwrap_or_default()),
+            Err(error) => (0, error.to_string()),
+        }
+    }
+
+    pub fn try_get(&self, path: &str) -> Option<Value> {
+        let (status, body) = self.call(Method::GET, path, &Value::Null);
+        serde_json::from_str(&body).ok().filter(|_| status == 200)
+    }
+
+    /// Waits out an election, so that a failed read is never taken for an empty one.
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        let mut reply = None;
+        eventually(&format!("an answer to {path}"), || {
+            reply = self.try_get(path);
+            reply.is_some()
+        });
+        reply.unwrap()
+    }
+
+    #[track_caller]
+    pub fn put(&self, path: &str, body: Value) -> Value {
+        let (status, text) = self.call(Method::PUT, path, &body);
+        assert_eq!(status, 200, "PUT {path}: {text}");
+        serde_json::from_str(&text).unwrap_or_default()
+    }
+
+    /// As an application does for itself.
+    pub fn register(&self, id: &str) {
+        let check = json!({"TTL": "1h", "Status": "passing"});
+        self.put("agent/service/register", json!({"ID": id, "Name": id, "Port": 80, "Check": check}));
+    }
+
+    pub fn node_id(&self) -> String {
+        self.get("agent/self")["Config"]["NodeID"].as_str().unwrap().into()
+    }
+
+    pub fn services(&self) -> Vec<String> {
+        keys(&self.get("agent/services"))
+    }
+
+    pub fn has_leader(&self) -> bool {
+        self.try_get("catalog/nodes?consistent").is_some()
+    }
+
+    /// Serf's status of a member: 1 alive, 3 left, 4 failed.
+    pub fn member_status(&self, name: &str) -> Option<u64> {
+        self.get("agent/members").as_array()?.iter().find(|member| member["Name"] == name)?["Status"].as_u64()
+    }
+}
+
+pub fn keys(object: &Value) -> Vec<String> {
+    object.as_object().into_iter().flat_map(|fields| fields.keys().cloned()).collect()
+}
+
+impl Deref for Agent {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Agent {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}

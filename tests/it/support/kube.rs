@@ -1,0 +1,218 @@
+//! A real etcd and kube-apiserver with RBAC. There is no kubelet, so tests write pods' status themselves.
+
+use std::process::Command;
+use std::sync::{Arc, Mutex, Weak};
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{Process, Signal, Site, http, json_merge, secs, tool, within};
+
+const ADMIN_TOKEN: &str = "admin-token";
+
+pub struct ControlPlane {
+    api_server: Mutex<Process>,
+    _etcd: Process,
+    site: Site,
+    client: reqwest::blocking::Client,
+}
+
+impl ControlPlane {
+    /// One for all the tests that run at a time. Each has namespaces and a node name of its own.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<ControlPlane>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let plane = shared.upgrade().unwrap_or_else(Self::start);
+        *shared = Arc::downgrade(&plane);
+        plane
+    }
+
+    pub fn start() -> Arc<Self> {
+        let site = Site::new();
+        let (clients, peers) = (format!("http://{}:2379", site.ip(1)), format!("http://{}:2380", site.ip(1)));
+        let mut etcd = Command::new(tool("etcd"));
+        etcd.arg("--data-dir").arg(site.path("etcd"));
+        etcd.args([
+            "--listen-client-urls",
+            &clients,
+            "--advertise-client-urls",
+            &clients,
+            "--listen-peer-urls",
+            &peers,
+        ]);
+        let etcd = Process::start(&mut etcd, &site.path("etcd.log"));
+        site.file("tokens.csv", format!("{ADMIN_TOKEN},admin,admin,system:masters\n"));
+        let key = rcgen::KeyPair::generate().unwrap();
+        site.file("accounts.key", key.serialize_pem() + &key.public_key_pem());
+        let api_server = Mutex::new(Self::spawn_api_server(&site));
+        let plane = Self { api_server, _etcd: etcd, site, client: http().build().unwrap() };
+        plane.await_ready();
+        Arc::new(plane)
+    }
+
+    fn spawn_api_server(site: &Site) -> Process {
+        let mut command = Command::new(tool("kube-apiserver"));
+        command.current_dir(site.path("")).args([
+            &format!("--etcd-servers=http://{}:2379", site.ip(1)),
+            &format!("--bind-address={}", site.ip(1)),
+            &format!("--advertise-address={}", site.ip(1)),
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=198.18.0.0/16",
+            "--cert-dir=certs",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--disable-admission-plugins=ServiceAccount",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+        ]);
+        Process::start(&mut command, &site.new_path("kube-apiserver"))
+    }
+
+    fn await_ready(&self) {
+        within(secs(180), "the API server", || {
+            assert!(self.api_server.lock().unwrap().is_running(), "the API server exited");
+            self.call(Method::GET, "/readyz", &Value::Null).0 == 200
+        });
+    }
+
+    pub fn kill_api_server(&self) {
+        self.api_server.lock().unwrap().stop(Signal::SIGKILL);
+    }
+
+    pub fn restart_api_server(&self) {
+        *self.api_server.lock().unwrap() = Self::spawn_api_server(&self.site);
+        self.await_ready();
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{}:6443", self.site.ip(1))
+    }
+
+    /// The API server's self-made certificate, with its issuer.
+    pub fn ca_file(&self) -> String {
+        self.site.path("certs/apiserver.crt").display().to_string()
+    }
+
+    pub fn call(&self, method: Method, path: &str, body: &Value) -> (u16, Value) {
+        let content_type =
+            if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = self.client.request(method, self.url() + path).bearer_auth(ADMIN_TOKEN);
+        let request =
+            if body.is_null() { request } else { request.header("Content-Type", content_type).json(body) };
+        request
+            .send()
+            .map_or((0, Value::Null), |reply| (reply.status().as_u16(), reply.json().unwrap_or_default()))
+    }
+
+    #[track_caller]
+    pub fn must(&self, method: Method, path: &str, body: Value) -> Value {
+        let (status, reply) = self.call(method, path, &body);
+        assert!((200..300).contains(&status), "{path}: {status} {reply}");
+        reply
+    }
+
+    pub fn namespace(self: &Arc<Self>, name: &str, node: &str) -> Namespace {
+        self.must(Method::POST, "/api/v1/namespaces", json!({"metadata": {"name": name}}));
+        Namespace { plane: self.clone(), name: name.into(), node: node.into() }
+    }
+}
+
+/// A namespace whose pods are all on one node.
+pub struct Namespace {
+    pub plane: Arc<ControlPlane>,
+    pub name: String,
+    pub node: String,
+}
+
+impl Namespace {
+    pub fn path(&self, rest: &str) -> String {
+        format!("/api/v1/namespaces/{}/{rest}", self.name)
+    }
+
+    /// A Ready pod that asks for one service. Returns that service's ID.
+    pub fn serve(&self, pod: &str, service: &str, ip: &str) -> String {
+        self.run(pod, ip, json!({"metadata": {"annotations": {"consul-tender/service": service}}}));
+        self.id(pod, service)
+    }
+
+    pub fn id(&self, pod: &str, service: &str) -> String {
+        format!("{}_{pod}_{service}", self.name)
+    }
+
+    /// A Ready pod, with `more` merged into its manifest. Returns its UID.
+    pub fn run(&self, pod: &str, ip: &str, more: Value) -> String {
+        let uid = self.create(pod, more);
+        self.set_status(pod, ip, true);
+        uid
+    }
+
+    pub fn create(&self, pod: &str, more: Value) -> String {
+        let container =
+            json!({"name": "app", "image": "app", "ports": [{"name": "http", "containerPort": 8080}]});
+        let mut manifest =
+            json!({"metadata": {"name": pod}, "spec": {"nodeName": self.node, "containers": [container]}});
+        json_merge(&mut manifest, more);
+        self.plane.must(Method::POST, &self.path("pods"), manifest)["metadata"]["uid"]
+            .as_str()
+            .unwrap()
+            .into()
+    }
+
+    pub fn set_status(&self, pod: &str, ip: &str, ready: bool) {
+        let conditions = json!([{"type": "Ready", "status": if ready { "True" } else { "False" }}]);
+        self.patch_status(
+            pod,
+            json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "conditions": conditions}),
+        );
+    }
+
+    pub fn patch_status(&self, pod: &str, status: Value) {
+        self.plane.must(Method::PATCH, &self.path(&format!("pods/{pod}/status")), json!({"status": status}));
+    }
+
+    pub fn annotate(&self, pod: &str, annotations: Value) {
+        self.plane.must(
+            Method::PATCH,
+            &self.path(&format!("pods/{pod}")),
+            json!({"metadata": {"annotations": annotations}}),
+        );
+    }
+
+    /// With no kubelet to finish the job, the pod stays terminating.
+    pub fn begin_deleting(&self, pod: &str) {
+        self.plane.must(Method::DELETE, &self.path(&format!("pods/{pod}")), Value::Null);
+    }
+
+    pub fn delete(&self, pod: &str) {
+        self.plane.must(Method::DELETE, &self.path(&format!("pods/{pod}?gracePeriodSeconds=0")), Value::Null);
+    }
+
+    /// Makes the service account `tender`, bound to a role of this namespace's name. Returns its token.
+    pub fn service_account(&self) -> String {
+        let (post, rbac) = (
+            |path: &str, body| self.plane.must(Method::POST, path, body),
+            "/apis/rbac.authorization.k8s.io/v1",
+        );
+        post(&self.path("serviceaccounts"), json!({"metadata": {"name": "tender"}}));
+        post(&format!("{rbac}/clusterroles"), json!({"metadata": {"name": self.name}}));
+        post(
+            &format!("{rbac}/clusterrolebindings"),
+            json!({
+                "metadata": {"name": self.name},
+                "roleRef": {"kind": "ClusterRole", "name": self.name},
+                "subjects": [{"kind": "ServiceAccount", "name": "tender", "namespace": self.name}]}),
+        );
+        let request = post(&self.path("serviceaccounts/tender/token"), json!({"spec": {}}));
+        request["status"]["token"].as_str().unwrap().into()
+    }
+
+    pub fn grant(&self, rules: Value) {
+        let role = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{}", self.name);
+        self.plane.must(Method::PATCH, &role, json!({"rules": rules}));
+    }
+
+    pub fn grant_on_pods(&self, verbs: &[&str]) {
+        self.grant(json!([{"apiGroups": [""], "resources": ["pods"], "verbs": verbs}]));
+    }
+}

@@ -1,0 +1,132 @@
+//! Stands between the sidecar and a real server, to add faults and to count requests.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, Weak};
+
+use serde_json::Value;
+
+use super::http;
+
+pub enum Treatment {
+    Pass,
+    Reply(u16, String),
+    Hang,
+    Close,
+    AddHeader(&'static str),
+    Rewrite(Box<dyn FnOnce(&mut Value)>),
+}
+
+/// Gets a request as `GET /path?query`.
+type Rule = dyn Fn(&str) -> Treatment + Send + Sync;
+
+struct Shared {
+    upstream: String,
+    client: reqwest::blocking::Client,
+    rule: Mutex<Arc<Rule>>,
+    requests: Mutex<Vec<String>>,
+    open: Mutex<Vec<Weak<TcpStream>>>,
+}
+
+pub struct Proxy {
+    pub address: String,
+    shared: Arc<Shared>,
+}
+
+impl Proxy {
+    pub fn start(ip: &str, upstream: &str) -> Self {
+        let listener = TcpListener::bind((ip, 0)).unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let shared = Arc::new(Shared {
+            upstream: upstream.into(),
+            client: http().timeout(None).pool_max_idle_per_host(0).build().unwrap(),
+            rule: Mutex::new(Arc::new(|_| Treatment::Pass)),
+            requests: Mutex::default(),
+            open: Mutex::default(),
+        });
+        let weak = Arc::downgrade(&shared);
+        std::thread::spawn(move || {
+            while let (Ok((stream, _)), Some(shared)) = (listener.accept(), weak.upgrade()) {
+                let stream = Arc::new(stream);
+                shared.open.lock().unwrap().push(Arc::downgrade(&stream));
+                std::thread::spawn(move || shared.relay(&stream));
+            }
+        });
+        Self { address, shared }
+    }
+
+    /// For requests from now on.
+    pub fn treat(&self, rule: impl Fn(&str) -> Treatment + Send + Sync + 'static) {
+        *self.shared.rule.lock().unwrap() = Arc::new(rule);
+    }
+
+    pub fn heal(&self) {
+        self.treat(|_| Treatment::Pass);
+    }
+
+    /// Ends the requests that are open, watches among them.
+    pub fn cut(&self) {
+        for stream in self.shared.open.lock().unwrap().drain(..).filter_map(|stream| stream.upgrade()) {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    pub fn requests(&self, prefix: &str) -> Vec<String> {
+        self.shared
+            .requests
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|request| request.starts_with(prefix))
+            .cloned()
+            .collect()
+    }
+}
+
+impl Shared {
+    fn relay(&self, mut stream: &TcpStream) -> io::Result<()> {
+        let mut reader = BufReader::new(stream);
+        let head: Vec<_> =
+            (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let Some((request, _)) = head.first().and_then(|line| line.rsplit_once(' ')) else { return Ok(()) };
+        let headers = || head.iter().skip(1).filter_map(|line| line.split_once(": "));
+        let length =
+            headers().find(|(name, _)| *name == "content-length").map_or(0, |(_, n)| n.parse().unwrap());
+        let mut body = vec![0; length];
+        reader.read_exact(&mut body)?;
+        self.requests.lock().unwrap().push(request.into());
+
+        let rule = self.rule.lock().unwrap().clone();
+        let (mut extra, mut rewrite) = (String::new(), None);
+        match rule(request) {
+            Treatment::Pass => {}
+            Treatment::Reply(status, body) => {
+                return write!(stream, "HTTP/1.1 {status} -\r\nConnection: close\r\n\r\n{body}");
+            }
+            Treatment::Hang => return reader.read_to_end(&mut body).map(drop),
+            Treatment::Close => return Ok(()),
+            Treatment::AddHeader(header) => extra = format!("{header}\r\n"),
+            Treatment::Rewrite(edit) => rewrite = Some(edit),
+        }
+        let (method, path) = request.split_once(' ').unwrap();
+        let forward =
+            self.client.request(method.parse().unwrap(), format!("{}{path}", self.upstream)).body(body);
+        let forward = headers()
+            .filter(|(name, _)| *name != "host")
+            .fold(forward, |to, (name, value)| to.header(name, value));
+        let mut reply = forward.send().map_err(io::Error::other)?;
+        for (name, value) in reply.headers().iter().filter(|(name, _)| name.as_str().starts_with("x-consul"))
+        {
+            extra += &format!("{name}: {}\r\n", value.to_str().unwrap());
+        }
+        stream.write_all(
+            format!("HTTP/1.1 {} -\r\nConnection: close\r\n{extra}\r\n", reply.status().as_u16()).as_bytes(),
+        )?;
+        if let Some(edit) = rewrite.filter(|_| reply.status().is_success()) {
+            let mut json = reply.json().map_err(io::Error::other)?;
+            edit(&mut json);
+            return stream.write_all(json.to_string().as_bytes());
+        }
+        io::copy(&mut reply, &mut stream).map(drop)
+    }
+}

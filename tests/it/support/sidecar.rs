@@ -1,0 +1,141 @@
+//! The built binary, seen as an operator sees it.
+
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{Process, Site, eventually, http, secs};
+
+pub fn binary() -> Command {
+    let built = std::env::var("CONSUL_TENDER_BIN").unwrap_or(env!("CARGO_BIN_EXE_consul-tender").into());
+    let mut command = Command::new(built);
+    command.env_clear();
+    command
+}
+
+/// How to start the sidecar. Starting the same one again is a restart of its container.
+#[derive(Clone)]
+pub struct SidecarSpec {
+    pub listen: String,
+    pub state_dir: PathBuf,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+impl SidecarSpec {
+    pub fn args(mut self, args: &[&str]) -> Self {
+        self.args.extend(args.iter().map(|arg| arg.to_string()));
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.env.insert(name.into(), value.to_string());
+        self
+    }
+
+    pub fn without(mut self, name: &str) -> Self {
+        self.env.remove(name);
+        self
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = binary();
+        command.arg("run").args(&self.args).env("TENDER_LISTEN", &self.listen);
+        command.env("TENDER_STATE_DIR", &self.state_dir).envs(&self.env);
+        command
+    }
+
+    pub fn start(&self, site: &Site) -> Sidecar {
+        let process = Process::start(&mut self.command(), &site.new_path("sidecar"));
+        // Shorter than any stall of Consul's, so an endpoint that waited for Consul would fail its test.
+        let client = http().timeout(secs(5)).build().unwrap();
+        let mut sidecar = Sidecar { process, spec: self.clone(), client };
+        eventually("the sidecar's port", || {
+            assert!(sidecar.is_running(), "the sidecar exited");
+            sidecar.client.get(format!("http://{}/livez", self.listen)).send().is_ok()
+        });
+        sidecar
+    }
+}
+
+pub struct Sidecar {
+    process: Process,
+    pub spec: SidecarSpec,
+    client: reqwest::blocking::Client,
+}
+
+impl Sidecar {
+    #[track_caller]
+    pub fn get(&self, path: &str) -> (u16, String) {
+        let reply = self.client.get(format!("http://{}{path}", self.spec.listen)).send().unwrap();
+        (reply.status().as_u16(), reply.text().unwrap())
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.get("/status").1).unwrap()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.get("/readyz").0 == 200
+    }
+
+    #[track_caller]
+    pub fn await_state(&self, state: &str) {
+        eventually(&format!("the state {state}"), || self.status()["state"] == state);
+    }
+
+    #[track_caller]
+    pub fn await_gate(&self) {
+        eventually("the gate to open", || self.spec.state_dir.join("go").exists());
+    }
+
+    /// The messages of the conditions with this reason, a line each.
+    pub fn condition(&self, reason: &str) -> String {
+        let status = self.status();
+        let conditions = status["conditions"].as_array().unwrap().iter().filter(|c| c["reason"] == reason);
+        conditions.map(|condition| format!("{}\n", condition["message"].as_str().unwrap())).collect()
+    }
+
+    #[track_caller]
+    pub fn await_condition(&self, reason: &str, saying: &str) {
+        eventually(&format!("{reason} saying {saying:?}"), || {
+            let messages = self.condition(reason);
+            !messages.is_empty() && messages.contains(saying)
+        });
+    }
+
+    /// The sum of a metric's samples whose line has `label`.
+    pub fn metric(&self, name: &str, label: &str) -> f64 {
+        let (text, name) = (self.get("/metrics").1, format!("consul_tender_{name}"));
+        let samples = text.lines().filter(|line| line.starts_with(&name) && line.contains(label));
+        samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    /// How often an action has been tried, with any result.
+    pub fn count(&self, action: &str) -> u64 {
+        self.metric("actions_total", &format!("action=\"{action}\"")) as u64
+    }
+
+    /// Waits until a pass has begun and ended after this call.
+    pub fn await_fresh_pass(&self) {
+        let before = self.metric("pass_duration_seconds_count", "");
+        eventually("two more passes", || self.metric("pass_duration_seconds_count", "") >= before + 2.0);
+    }
+}
+
+impl Deref for Sidecar {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Sidecar {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}

@@ -1,0 +1,172 @@
+//! One test's Consul servers and Kubernetes node.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{
+    Agent, AgentSpec, ControlPlane, Namespace, Proxy, Sidecar, SidecarSpec, Signal, Site, eventually, keys,
+};
+
+/// The sidecar's own pod.
+pub const OWN_POD: &str = "consul-client";
+
+pub struct World {
+    pub servers: Vec<Agent>,
+    pub pods: Namespace,
+    /// The name of the node, in Kubernetes and in Consul.
+    pub node: String,
+    pub token: String,
+    site: Site,
+}
+
+impl World {
+    pub fn new(servers: u8) -> Self {
+        Self::on(&ControlPlane::shared(), servers, json!({}))
+    }
+
+    pub fn on(plane: &Arc<ControlPlane>, servers: u8, server_config: Value) -> Self {
+        let (site, id) = (Site::new(), format!("{:08x}", fastrand::u32(..)));
+        let node = format!("node-{id}");
+        let addresses: Vec<_> = (1..=servers).map(|n| site.ip(n)).collect();
+        let spawn = |(n, ip): (usize, &String)| {
+            let name = format!("server-{n}");
+            let config = json!({"node_name": name, "server": true, "bootstrap_expect": servers, "retry_join": addresses});
+            AgentSpec { ip: ip.clone(), data_dir: site.path(&name), config }
+                .with(server_config.clone())
+                .spawn(&site)
+        };
+        let servers: Vec<_> = addresses.iter().enumerate().map(spawn).collect();
+        let pods = plane.namespace(&format!("ns-{id}"), &node);
+        let token = pods.service_account();
+        pods.grant_on_pods(&["list", "watch"]);
+        pods.run(OWN_POD, "192.0.2.250", json!({}));
+        eventually("a leader", || servers.iter().all(Agent::has_leader));
+        Self { servers, pods, node, token, site }
+    }
+
+    /// A client on host number `host` with an empty data directory, as in a new pod.
+    pub fn client(&self, host: u8) -> AgentSpec {
+        let join: Vec<_> = self.servers.iter().map(|server| &server.spec.ip).collect();
+        let config = json!({"node_name": self.node, "retry_join": join});
+        AgentSpec { ip: self.ip(host), data_dir: self.new_path("data"), config }
+    }
+
+    /// The sidecar for that client, with an empty state directory.
+    pub fn sidecar(&self, agent: &AgentSpec) -> SidecarSpec {
+        let spec = SidecarSpec {
+            listen: format!("{}:8590", agent.ip),
+            state_dir: self.new_path("state"),
+            args: Vec::new(),
+            env: Default::default(),
+        };
+        spec.env("CONSUL_HTTP_ADDR", format!("{}:8500", agent.ip))
+            .env("KUBECONFIG", self.kubeconfig(&self.pods.plane.url()))
+            .env("TENDER_NODE_NAME", &self.node)
+            .env("TENDER_POD_NAME", OWN_POD)
+            .env("TENDER_POD_NAMESPACE", &self.pods.name)
+            .env("TENDER_HOST_IP", "192.0.2.10")
+            .env("TENDER_DATA_DIR", agent.data_dir.display())
+    }
+
+    pub fn kubeconfig(&self, server: &str) -> String {
+        let config = json!({
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority": self.pods.plane.ca_file()}}],
+            "users": [{"name": "test", "user": {"token": self.token}}]});
+        self.file(&format!("kubeconfig-{:x}", fastrand::u32(..)), config.to_string())
+    }
+
+    /// Starts a client pod as the shipped manifests do: the agent waits for the gate.
+    pub fn start_pod(&self, agent: &AgentSpec, sidecar: &SidecarSpec) -> (Agent, Sidecar) {
+        let sidecar = sidecar.start(self);
+        sidecar.await_gate();
+        (agent.start(self), sidecar)
+    }
+
+    /// A client pod with default settings, once it is Ready.
+    pub fn ready_pod(&self, agent: &AgentSpec) -> (Agent, Sidecar) {
+        let (agent, sidecar) = self.start_pod(agent, &self.sidecar(agent));
+        sidecar.await_state("ready");
+        (agent, sidecar)
+    }
+
+    /// Puts a proxy between a sidecar and its agent.
+    pub fn proxy_agent(&self, sidecar: SidecarSpec) -> (Proxy, SidecarSpec) {
+        let proxy = Proxy::start(&self.ip(200), &format!("http://{}", sidecar.env["CONSUL_HTTP_ADDR"]));
+        let sidecar = sidecar.env("CONSUL_HTTP_ADDR", &proxy.address);
+        (proxy, sidecar)
+    }
+
+    pub fn proxy_api(&self, sidecar: SidecarSpec) -> (Proxy, SidecarSpec) {
+        let proxy = Proxy::start(&self.ip(200), &self.pods.plane.url());
+        let sidecar = sidecar.env("KUBECONFIG", self.kubeconfig(&format!("http://{}", proxy.address)));
+        (proxy, sidecar)
+    }
+
+    /// The server that tests read through, and never stop unless they stop all.
+    pub fn server(&self) -> &Agent {
+        &self.servers[0]
+    }
+
+    /// Kills two of the three servers.
+    pub fn lose_quorum(&mut self) {
+        for server in &mut self.servers[1..] {
+            server.stop(Signal::SIGKILL);
+        }
+        eventually("the leader to be gone", || self.server().try_get("status/leader") == Some(json!("")));
+    }
+
+    pub fn regain_quorum(&mut self) {
+        for server in &mut self.servers[1..] {
+            *server = server.spec.spawn(&self.site);
+        }
+        eventually("a leader", || self.server().has_leader());
+    }
+
+    pub fn entry(&self) -> Value {
+        self.server().get(&format!("catalog/node/{}?consistent", self.node))
+    }
+
+    pub fn catalog(&self) -> Vec<String> {
+        keys(&self.entry()["Services"])
+    }
+
+    #[track_caller]
+    pub fn await_catalog(&self, ids: &[&str]) {
+        let mut ids = ids.to_vec();
+        ids.sort_unstable();
+        eventually(&format!("the catalog to hold {ids:?}"), || self.catalog() == ids);
+    }
+
+    pub fn checks(&self) -> Vec<Value> {
+        self.server().get(&format!("health/node/{}?consistent", self.node)).as_array().unwrap().clone()
+    }
+
+    /// The status of a check, or of a service's check, in the catalog. Empty if there is none.
+    pub fn health(&self, id: &str) -> String {
+        let check =
+            self.checks().into_iter().find(|check| check["CheckID"] == id || check["ServiceID"] == id);
+        check.map(|check| check["Status"].as_str().unwrap().into()).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn await_health(&self, id: &str, status: &str) {
+        eventually(&format!("{id} to be {status}"), || self.health(id) == status);
+    }
+
+    /// Everything in the catalog about the node, with its indexes: equal only if nothing was written.
+    pub fn snapshot(&self) -> Value {
+        json!([self.entry(), self.checks()])
+    }
+}
+
+impl Deref for World {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
