@@ -1,6 +1,6 @@
-# Stands in for the official image, with the entrypoint's path, a shell and curl, which is
+# Stands in for the official image, with its user, its entrypoint, a shell and curl, which is
 # all that the Helm chart relies on. The tests' applications run from it too.
 FROM scratch
-COPY . /
+COPY --chown=100:1000 . /
 ENV PATH=/usr/local/bin:/bin
 ENTRYPOINT ["docker-entrypoint.sh"]

@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# What the scenarios do to the cluster.
+
+delete_client() { kube delete pod "$(client_name "$1")" "${@:2}" >/dev/null; } # NODE [KUBECTL_ARGUMENT...]
+
+node_shell() { kube exec "$(pod_name app=node-shell "$1")" -- sh -ec "$2"; } # NODE SCRIPT
+
+container_pids() { # NODE SELECTOR CONTAINER: each such container's first process, as the node sees it
+  local ids
+  ids=$(pods "$2" "$1" | jq -r --arg name "$3" \
+    '[.[].status.containerStatuses[] | select(.name == $name).containerID | sub(".*//"; "")] | join("|")')
+  [[ -n $ids ]] || die "$1 has no container $3 in a pod with $2"
+  node_shell "$1" "for file in \$(grep -Els '$ids' /proc/[0-9]*/cgroup); do
+    awk '\$1 == \"NSpid:\" && \$NF == 1 { print \$2 }' \${file%/*}/status 2>/dev/null || true
+  done" | xargs | grep .
+}
+
+# As an application that uses a Consul client library does, once, when it starts.
+register_by_hand() { # NODE ID
+  # shellcheck disable=SC2016 # expanded in the pod
+  kube exec "$(pod_name app=web "$1")" -- sh -c 'curl -fsS -X PUT "http://$HOST_IP:8500/v1/agent/service/register" \
+    -d "{\"Name\": \"by-hand\", \"ID\": \"$0\", \"Address\": \"$POD_IP\", \"Port\": 8080}"' "$2"
+}
+
+in_catalog() { server "catalog/node/$1" | jq -e --arg id "$2" '.Services[$id]' >/dev/null; } # NODE ID
+
+scale_servers() { kube scale statefulset consul-server --replicas "$1" >/dev/null; }
+
+# One server stays, so that a new agent can join the gossip pool before there is a leader.
+lose_leader() {
+  scale_servers 1
+  wait_for 120 "two servers to stop" not api "namespaces/$NAMESPACE/pods/consul-server-1"
+  wait_for 120 "two servers to stop" not api "namespaces/$NAMESPACE/pods/consul-server-2"
+  wait_for 60 "the last server to lose its leader" has_no_leader
+}
+
+restore_servers() {
+  scale_servers 3
+  await_rollout statefulset/consul-server
+  wait_for 120 "a leader" has_leader
+}
+
+await_rollout() { kube rollout status "$1" --timeout 300s >/dev/null; } # KIND/NAME

@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# Installing Consul and the sidecar as docs/install.md does: from the official chart if
+# CONSUL_CHART is set, else from manifests/daemonset. Every object has the same name in both.
+
+if [[ -n ${CONSUL_CHART:-} ]]; then FLAVOUR=chart; else FLAVOUR=daemonset; fi
+SIDECAR_IMAGE=localhost/consul-tender:lab
+
+deploy_stock() { "${FLAVOUR}_stock"; }
+deploy_sidecar() { "${FLAVOUR}_sidecar" "$@"; } # IMAGE [SIDECAR_FLAG...]
+remove_permissions() { "${FLAVOUR}_remove_permissions"; }
+
+set_up() {
+  mapfile -t NODES < <(api nodes | jq -r '.items[] | select(.spec.taints | not).metadata.name')
+  ((${#NODES[@]} == 3)) || die "the scenarios need three schedulable nodes, not ${#NODES[@]}"
+  kubectl create namespace "$NAMESPACE" >/dev/null
+  # All on one node, so that another can die without an election.
+  kubectl label node "${NODES[0]}" --overwrite consul-tender-test/servers=here >/dev/null
+  kube apply --filename "$HERE/manifests/apps.yaml" >/dev/null
+  deploy_stock
+  restore_servers
+  await_rollout daemonset/web
+  await_rollout daemonset/node-shell
+  wait_for 180 "the clients to register" on_every_node node_registered
+}
+
+lab_helm() { helm --namespace "$NAMESPACE" "$@" >/dev/null; }
+
+chart_stock() { # [HELM_ARGUMENT...]
+  lab_helm upgrade --install consul "$CONSUL_CHART" --values "$HERE/manifests/chart-values.yaml" "$@"
+}
+
+chart_sidecar() {
+  "$WORK/images/consul-tender" values --values "$HERE/manifests/chart-values.yaml" --image "$1" -- "${@:2}" \
+    >"$WORK/tender.yaml"
+  lab_helm upgrade --install consul-tender "$ROOT/manifests/chart" --values "$WORK/tender.yaml"
+  chart_stock --values "$WORK/tender.yaml"
+}
+
+chart_remove_permissions() { lab_helm uninstall consul-tender; }
+
+kustomize() { # RESOURCE SIDECAR_IMAGE [JSON_PATCH_OPERATION...]
+  local folder=$WORK/kustomize operation
+  mkdir -p "$folder"
+  # The agent's CPU limit goes for the same reason as in chart-values.yaml.
+  cat >"$folder/kustomization.yaml" <<END
+namespace: $NAMESPACE
+resources: [../../../manifests/$1]
+images:
+  - {name: hashicorp/consul, newName: localhost/consul, newTag: lab}
+  - {name: consul-tender, newName: ${2%:*}, newTag: ${2##*:}}
+patches:
+  - target: {kind: DaemonSet}
+    patch: |
+      - {op: remove, path: /spec/template/spec/containers/0/resources}
+END
+  for operation in "${@:3}"; do echo "      - $operation"; done >>"$folder/kustomization.yaml"
+  kubectl kustomize --load-restrictor LoadRestrictionsNone "$folder" | kubectl apply --filename - >/dev/null
+}
+
+daemonset_stock() {
+  kube apply --filename "$HERE/manifests/servers.yaml" >/dev/null
+  kustomize daemonset/agent.yaml "$SIDECAR_IMAGE"
+}
+
+daemonset_sidecar() {
+  local flag operations=()
+  for flag in "${@:2}"; do
+    operations+=("{op: add, path: /spec/template/spec/containers/1/args/-, value: '$flag'}")
+  done
+  kustomize daemonset "$1" "${operations[@]}"
+}
+
+daemonset_remove_permissions() { kubectl delete --filename "$ROOT/manifests/daemonset/rbac.yaml" >/dev/null; }
+
+sidecar_roles() { # KINDS
+  kubectl get "$1" --selector app.kubernetes.io/name=consul-tender --output name
+}

@@ -1,0 +1,20 @@
+# The tests' own values for the official chart.
+global:
+  name: consul
+  image: localhost/consul:lab
+  imageK8S: localhost/consul:lab
+client:
+  enabled: true
+  resources: null # the default CPU limit slows each start by seconds
+server:
+  replicas: 3
+  storage: 1Gi
+  resources: null
+  affinity: null
+  nodeSelector: "consul-tender-test/servers: here"
+  # The default before chart 1.0. Servers that leave shrink the quorum, and keep their leader.
+  extraConfig: '{"leave_on_terminate": false}'
+connectInject:
+  enabled: false # needs the real consul-k8s-control-plane
+ui:
+  enabled: false # Consul 1.7 does not know ui_config

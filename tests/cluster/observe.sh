@@ -1,0 +1,124 @@
+# shellcheck shell=bash
+# Reading Kubernetes, the agents and the catalog, all through the API server's proxy.
+
+NAMESPACE=consul-tender-test
+kube() { kubectl --namespace "$NAMESPACE" "$@"; }
+
+# One `kubectl proxy` makes each look a cheap curl, and passes on HTTP status codes.
+start_observing() {
+  SOCKET=$(mktemp -d)/api
+  kubectl proxy --unix-socket "$SOCKET" >/dev/null 2>&1 &
+  PROXY=$!
+  wait_for 60 "the API server" api ""
+}
+
+stop_observing() {
+  kill "$PROXY"
+  rm -rf "${SOCKET%/*}"
+}
+
+api() { # PATH [CURL_ARGUMENT...]
+  curl --silent --show-error --fail-with-body --max-time 10 --noproxy '*' --unix-socket "$SOCKET" \
+    "${@:2}" "http://localhost/api/v1/$1"
+}
+
+pods() { # SELECTOR [NODE]: a JSON list, without the pods that are being deleted
+  api "namespaces/$NAMESPACE/pods?labelSelector=$1${2:+&fieldSelector=spec.nodeName=$2}" |
+    jq -c '[.items[] | select(.metadata.deletionTimestamp | not)
+      | .ready = any(.status.conditions[]?; .type == "Ready" and .status == "True")]'
+}
+
+client() { pods component=client "$1" | jq -er "first // empty | $2"; } # NODE FILTER
+pod_name() { pods "$1" "$2" | jq -er 'first.metadata.name'; }           # SELECTOR NODE
+client_name() { pod_name component=client "$1"; }                       # NODE
+client_ready() { client "$1" .ready >/dev/null; }                       # NODE
+
+restarts() { # NODE CONTAINER
+  client "$1" ".status.containerStatuses[] | select(.name == \"$2\").restartCount"
+}
+
+# Changes when any client pod is replaced or any of its containers restarts.
+client_containers() {
+  pods component=client | jq -r '.[] | "\(.metadata.name) \([.status.containerStatuses[]?.restartCount])"'
+}
+
+pod_http() { api "namespaces/$NAMESPACE/pods/$1/proxy/$2" "${@:3}"; } # POD:PORT PATH
+agent() { pod_http "$(client_name "$1"):8500" "v1/$2"; }              # NODE PATH
+sidecar() { pod_http "$(client_name "$1"):8590" "$2"; }               # NODE PATH
+server() { pod_http consul-server-0:8500 "v1/$1"; }                   # PATH
+
+agent_id() { agent "$1" agent/self | jq -er .Config.NodeID; } # NODE
+catalog_id() { server "catalog/node/$1" | jq -er .Node.ID; }  # NODE
+agent_log() { kube logs "$(client_name "$1")" -c consul; }    # NODE
+agent_logged() { [[ $(agent_log "$1") == *"$2"* ]]; }         # NODE TEXT
+never_refused() { agent_logged "$1" "agent running" && ! agent_logged "$1" "is reserved by node"; }
+has_leader() { [[ $(server status/leader) == *:8300* ]]; }
+has_no_leader() { [[ $(server status/leader) == '""' ]]; }
+
+gossip_health() { # NODE
+  server "health/node/$1" | jq -r '.[] | select(.CheckID == "serfHealth").Status'
+}
+
+reports() { # NODE REASON [TEXT]: the sidecar has this condition
+  sidecar "$1" status | jq -e --arg reason "$2" --arg text "${3:-}" \
+    'any(.conditions[]; .reason == $reason and (.message | contains($text)))' >/dev/null
+}
+
+sidecar_unready() { # NODE
+  [[ $(pod_http "$(client_name "$1"):8590" readyz --output /dev/null --write-out '%{http_code}' 2>/dev/null) == 503 ]] &&
+    sidecar "$1" livez >/dev/null # so the 503 was the sidecar's, not the proxy's
+}
+
+is() { # EXPECTED COMMAND...
+  local actual
+  actual=$("${@:2}") || return
+  [[ $actual == "$1" ]] || { say "${*:2} gave '$actual', not '$1'"; return 1; }
+}
+
+not() { ! "$@"; }
+
+on_every_node() { # FUNCTION [ARGUMENT...]
+  local node
+  for node in "${NODES[@]}"; do "$1" "$node" "${@:2}" || { say "on $node"; return 1; }; done
+}
+
+catalog_services() { # NODE: a line for each instance, with its address and health
+  { server "catalog/node/$1" && server "health/node/$1"; } | jq -rs '.[1] as $checks
+    | [.[0].Services[]? | .ID as $id | "\($id) \(.Address) \([$checks[] | select(.ServiceID == $id).Status] | join(","))"]
+    | sort[]'
+}
+
+annotated_services() { # NODE: the same lines, worked out from the pods
+  pods "" "$1" | jq -r '[.[] | . as $pod | .metadata.annotations["consul-tender/service"] // empty | split(",")[]
+    | "\($pod.metadata.namespace)_\($pod.metadata.name)_\(.) \($pod.status.podIP) passing"] | sort[]'
+}
+
+# None missing, and no ghost.
+services_match_pods() { # NODE
+  local wanted
+  wanted=$(annotated_services "$1") && [[ -n $wanted ]] && is "$wanted" catalog_services "$1"
+}
+
+node_registered() { # NODE: the client is Ready, and the catalog has this very agent, alive
+  local id address
+  client_ready "$1" || { say "the client pod is not Ready"; return 1; }
+  id=$(agent_id "$1") && address=$(client "$1" .status.podIP) &&
+    is "$id $address" catalog_identity "$1" && is passing gossip_health "$1"
+}
+catalog_identity() { server "catalog/node/$1" | jq -r '"\(.Node.ID) \(.Node.Address)"'; }
+
+in_step() { node_registered "$1" && services_match_pods "$1"; } # NODE
+wait_until_in_step() { wait_for 240 "pods, agents and catalog to agree" on_every_node in_step; }
+
+save_evidence() {
+  local folder=$WORK/evidence pod
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  kube get pods --output wide >&2
+  kube get events --sort-by .lastTimestamp >"$folder/events"
+  for pod in $(pods app=consul | jq -r '.[].metadata.name'); do
+    kube logs "$pod" --all-containers --prefix --timestamps --request-timeout 5s >"$folder/$pod.log" 2>&1 || true
+  done
+  grep -r '/consul-tender\]' "$folder" --no-filename | sort -k2 | tail -n 40 >&2
+  say "events and logs are in $folder"
+}

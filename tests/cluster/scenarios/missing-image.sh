@@ -1,0 +1,20 @@
+# shellcheck shell=bash
+# A rollout names a sidecar image that cannot be pulled.
+
+broken_node() { pods component=client | jq -er '.[] | select(.spec.containers[1].image | test("absent")).spec.nodeName'; }
+agent_registered() { local id && id=$(agent_id "$1") && is "$id" catalog_id "$1"; }
+
+with_sidecar() {
+  local node
+  deploy_sidecar localhost/absent:lab
+  wait_for 120 "the rollout to begin" broken_node
+  node=$(broken_node)
+  wait_for 120 "the agent to start without the sidecar" agent_registered "$node"
+  check "the gate says so" is passed kube exec "$(client_name "$node")" -c consul -- cat /consul/data/tender-gate
+  check "the pod is unready" not client_ready "$node"
+  check "the rollout has stopped at one node" is "$node" broken_node
+
+  deploy_sidecar "$SIDECAR_IMAGE"
+  await_rollout daemonset/consul-client
+  wait_until_in_step
+}
