@@ -8,6 +8,7 @@ use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::config::{Config, variable};
 use crate::run;
 use crate::text::inert;
+use crate::values;
 
 /// The same code that clap gives for a bad flag.
 const BAD_INPUT: u8 = 2;
@@ -23,6 +24,8 @@ struct Cli {
 enum Command {
     /// Attend this node's Consul agent: the sidecar itself
     Run(Box<Config>),
+    /// Print the Helm values that add the sidecar to the official Consul chart
+    Values(values::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -31,6 +34,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     let result = match cli.command {
         Command::Run(config) => on_one_thread(run::run(*config)),
+        Command::Values(args) => values::run(&args).map(|()| ExitCode::SUCCESS).map_err(|e| e.to_string()),
     };
     result.unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {}", inert(&error));

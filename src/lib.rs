@@ -33,5 +33,6 @@ mod sources;
 mod state_dir;
 mod status;
 mod text;
+mod values;
 
 pub use cli::main;

@@ -1,0 +1,287 @@
+//! The few values of the official chart that the overlay depends on, and what the chart makes of them.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer, Unexpected, Visitor};
+use serde_json::{Map, Value};
+
+/// An entry of a list that the overlay must repeat unchanged.
+pub type Item = Map<String, Value>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Values {
+    fullname_override: Option<String>,
+    name_override: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    global: Global,
+    #[serde(deserialize_with = "or_default")]
+    pub client: Client,
+    #[serde(deserialize_with = "or_default")]
+    server: Server,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Global {
+    enabled: Switch,
+    name: Option<String>,
+    #[serde(rename = "enablePodSecurityPolicies")]
+    pod_security_policies: Switch,
+    #[serde(deserialize_with = "or_default")]
+    tls: Tls,
+    #[serde(deserialize_with = "or_default")]
+    acls: Acls,
+    #[serde(deserialize_with = "or_default")]
+    openshift: Openshift,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Tls {
+    enabled: Switch,
+    https_only: Switch,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Acls {
+    #[serde(rename = "manageSystemACLs")]
+    managed: Switch,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Openshift {
+    enabled: Switch,
+}
+
+#[derive(Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Client {
+    enabled: Switch,
+    #[serde(deserialize_with = "or_default")]
+    join: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub extra_containers: Vec<Item>,
+    #[serde(deserialize_with = "or_default")]
+    pub extra_volumes: Vec<Item>,
+    /// Left out, it has the chart's default; a null removes that default.
+    security_context: Option<PodUser>,
+    #[serde(deserialize_with = "or_default")]
+    container_security_context: Containers,
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self {
+            enabled: Switch::default(),
+            join: Vec::new(),
+            extra_containers: Vec::new(),
+            extra_volumes: Vec::new(),
+            security_context: Some(PodUser::default()),
+            container_security_context: Containers::default(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodUser {
+    run_as_user: Option<Number>,
+    run_as_group: Option<Number>,
+}
+
+impl Default for PodUser {
+    fn default() -> Self {
+        Self { run_as_user: Some(Number(100)), run_as_group: Some(Number(1000)) }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Containers {
+    #[serde(deserialize_with = "or_default")]
+    client: ContainerUser,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerUser {
+    run_as_user: Option<Number>,
+    run_as_group: Option<Number>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Server {
+    enabled: Switch,
+    #[serde(deserialize_with = "or_default")]
+    ports: ServerPorts,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ServerPorts {
+    #[serde(deserialize_with = "or_default")]
+    serflan: Port,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Port {
+    port: Option<Number>,
+}
+
+/// Where the agents find their servers.
+pub enum Servers<'a> {
+    /// The chart's own, behind a headless Service; with their gossip port if it was changed.
+    InChart { port: Option<u32> },
+    /// Whatever `client.join` holds.
+    Joined(&'a [String]),
+}
+
+impl Values {
+    /// The prefix of every object's name: the chart's `consul.fullname` template.
+    pub fn full_name(&self, release: &str) -> String {
+        let given = |name: &Option<String>| name.clone().filter(|name| !name.is_empty());
+        let name = given(&self.fullname_override).or_else(|| given(&self.global.name)).unwrap_or_else(|| {
+            format!("{release}-{}", given(&self.name_override).as_deref().unwrap_or("consul"))
+        });
+        let name: String = name.chars().take(63).collect();
+        name.strip_suffix('-').unwrap_or(&name).to_owned()
+    }
+
+    /// True if left out, although chart 1.0 changed that default: we cannot know the version.
+    pub fn has_clients(&self) -> bool {
+        self.client.enabled.or(self.global.enabled.or(true))
+    }
+
+    pub fn https_only(&self) -> bool {
+        self.global.tls.enabled.or(false) && self.global.tls.https_only.or(true)
+    }
+
+    pub fn manages_acls(&self) -> bool {
+        self.global.acls.managed.or(false)
+    }
+
+    pub fn allows_seccomp(&self) -> bool {
+        !self.global.openshift.enabled.or(false) && !self.global.pod_security_policies.or(false)
+    }
+
+    pub fn servers(&self) -> Servers<'_> {
+        if self.client.join.is_empty() && self.server.enabled.or(self.global.enabled.or(true)) {
+            Servers::InChart { port: self.server.ports.serflan.port.map(|port| port.0) }
+        } else {
+            Servers::Joined(&self.client.join)
+        }
+    }
+
+    /// The agent's UID and GID, each unless the platform or the image chooses it.
+    pub fn agent_user(&self) -> (Option<u32>, Option<u32>) {
+        if self.global.openshift.enabled.or(false) {
+            return (None, None);
+        }
+        let pod = self.client.security_context.as_ref();
+        let container = &self.client.container_security_context.client;
+        let user = container.run_as_user.or(pod.and_then(|pod| pod.run_as_user));
+        let group = container.run_as_group.or(pod.and_then(|pod| pod.run_as_group));
+        (user.map(|id| id.0), group.map(|id| id.0))
+    }
+
+    /// The keys set to `"false"` in quotes. We read what was meant, but a template takes any text as true.
+    pub fn quoted_falses(&self) -> impl Iterator<Item = &'static str> {
+        [
+            ("global.enabled", self.global.enabled),
+            ("global.enablePodSecurityPolicies", self.global.pod_security_policies),
+            ("global.tls.enabled", self.global.tls.enabled),
+            ("global.tls.httpsOnly", self.global.tls.https_only),
+            ("global.acls.manageSystemACLs", self.global.acls.managed),
+            ("global.openshift.enabled", self.global.openshift.enabled),
+            ("server.enabled", self.server.enabled),
+        ]
+        .into_iter()
+        .filter_map(|(key, switch)| (switch == Switch::QuotedOff).then_some(key))
+    }
+}
+
+/// A section with nothing under it is a null.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+/// A boolean, or `"-"` for "as the wider setting".
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Switch {
+    #[default]
+    Inherit,
+    On,
+    Off,
+    QuotedOff,
+}
+
+impl Switch {
+    fn or(self, inherited: bool) -> bool {
+        self == Self::On || (self == Self::Inherit && inherited)
+    }
+}
+
+impl<'de> Deserialize<'de> for Switch {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct Spelling;
+        impl Visitor<'_> for Spelling {
+            type Value = Switch;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(r#"true, false or "-""#)
+            }
+
+            fn visit_bool<E>(self, on: bool) -> Result<Switch, E> {
+                Ok(if on { Switch::On } else { Switch::Off })
+            }
+
+            // A null removes the chart's default, and a template takes a missing value as false.
+            fn visit_unit<E>(self) -> Result<Switch, E> {
+                Ok(Switch::Off)
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Switch, E> {
+                match text.trim().to_ascii_lowercase().as_str() {
+                    "-" => Ok(Switch::Inherit),
+                    "" => Ok(Switch::Off),
+                    "true" | "yes" | "on" => Ok(Switch::On),
+                    "false" | "no" | "off" => Ok(Switch::QuotedOff),
+                    _ => Err(E::invalid_value(Unexpected::Str(text), &self)),
+                }
+            }
+        }
+        from.deserialize_any(Spelling)
+    }
+}
+
+/// An ID or a port, quoted or not.
+#[derive(Clone, Copy)]
+struct Number(u32);
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct Spelling;
+        impl Visitor<'_> for Spelling {
+            type Value = u32;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a whole number")
+            }
+
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<u32, E> {
+                number.try_into().map_err(|_| E::invalid_value(Unexpected::Unsigned(number), &self))
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<u32, E> {
+                text.trim().parse().map_err(|_| E::invalid_value(Unexpected::Str(text), &self))
+            }
+        }
+        from.deserialize_any(Spelling).map(Self)
+    }
+}

@@ -1,0 +1,230 @@
+//! `consul-tender values`, on values as people keep them.
+
+use std::fs;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::{Value, json};
+
+const THEIRS: &str = "\
+global:
+  name: mesh
+client:
+  enabled: true
+  extraVolumes:
+    - {type: secret, name: licence, load: true}
+  extraContainers:
+    - name: logs
+      image: fluent-bit:3
+";
+
+/// The first file arrives on standard input.
+fn values(files: &[&[u8]], arguments: &[&str]) -> Output {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_consul-tender"));
+    command.current_dir(&folder).arg("values").stdin(Stdio::null());
+    for (index, content) in files.iter().enumerate() {
+        let name = format!("{index}.yaml");
+        fs::write(folder.path().join(&name), content).unwrap();
+        if index == 0 {
+            command.args(["-f", "-"]).stdin(fs::File::open(folder.path().join(&name)).unwrap());
+        } else {
+            command.args(["-f", &name]);
+        }
+    }
+    command.args(arguments).output().unwrap()
+}
+
+pub fn printed(files: &[&str], arguments: &[&str]) -> String {
+    let output = values(&files.iter().map(|file| file.as_bytes()).collect::<Vec<_>>(), arguments);
+    assert!(output.status.success(), "{files:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn overlay(files: &[&str], arguments: &[&str]) -> Value {
+    serde_saphyr::from_str(&printed(files, arguments)).unwrap()
+}
+
+pub fn sidecar(file: &str, arguments: &[&str]) -> Value {
+    overlay(&[file], arguments)["client"]["extraContainers"].as_array().unwrap().last().unwrap().clone()
+}
+
+fn variable(file: &str, name: &str) -> Value {
+    let sidecar = sidecar(file, &[]);
+    let entry = sidecar["env"].as_array().unwrap().iter().find(|entry| entry["name"] == name);
+    entry.map_or(Value::Null, |entry| entry["value"].clone())
+}
+
+fn warnings(file: &str, arguments: &[&str]) -> String {
+    let output = values(&[file.as_bytes()], &[&["--image", "mine:1"], arguments].concat());
+    assert!(output.status.success());
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[track_caller]
+fn assert_refused(file: &str, arguments: &[&str], expected: &[&str]) {
+    let output = values(&[b"", file.as_bytes()], arguments);
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(2), "{message}");
+    assert!(output.stdout.is_empty(), "half an overlay is worse than none");
+    for text in expected {
+        assert!(message.contains(text), "no {text:?} in: {message}");
+    }
+}
+
+#[test]
+fn the_shipped_overlay_is_the_output_for_default_values() {
+    let shipped = include_str!("../../manifests/values/tender.yaml");
+    assert_eq!(printed(&[], &[]), shipped, "run: cargo run -- values >manifests/values/tender.yaml");
+    for nothing in ["", "\n", "# none\n", "---\n", "{}", "client:\n", "USER-SUPPLIED VALUES:\nnull\n"] {
+        assert_eq!(printed(&[nothing], &[]), shipped, "{nothing:?}");
+    }
+}
+
+#[test]
+fn their_containers_and_volumes_come_first_and_unchanged() {
+    let client = &overlay(&[THEIRS], &[])["client"];
+    assert_eq!(
+        client["extraVolumes"],
+        json!([{"type": "secret", "name": "licence", "load": true}, {"type": "emptyDir", "name": "consul-tender"}])
+    );
+    assert_eq!(client["extraContainers"][0], json!({"name": "logs", "image": "fluent-bit:3"}));
+    assert_eq!(client["extraContainers"][1]["name"], "consul-tender");
+}
+
+#[test]
+fn every_way_of_saving_them_gives_the_same_overlay() {
+    let clean = printed(&[THEIRS], &[]);
+    let as_json = serde_saphyr::from_str::<Value>(THEIRS).unwrap();
+    let with_anchor = THEIRS.replace("    - name: logs\n", "    - <<: *logs\n");
+    for form in [
+        THEIRS.replace('\n', "\r\n"),
+        format!("\u{feff}{THEIRS}"),
+        format!("USER-SUPPLIED VALUES:\n{THEIRS}"),
+        format!("\u{feff}COMPUTED VALUES:\r\n{THEIRS}"),
+        format!("x-logs: &logs {{name: logs}}\n{with_anchor}"),
+        format!("---\n{}", THEIRS.replace("client:", "---\nclient:")),
+        format!("global: {{name: overridden}}\n{THEIRS}"),
+        THEIRS.replace("enabled: true", "enabled: \"-\""),
+        THEIRS.replace("enabled: true", "enabled: 'True'"),
+        THEIRS.replace("enabled: true", "enabled: yes"),
+        THEIRS.replace("name: mesh", "name: mesh\n  tls: {enabled: \"false\"}"),
+        as_json.to_string(),
+        format!("{as_json:#}").replace("  ", "\t"),
+    ] {
+        assert_eq!(printed(&[&form], &[]), clean, "{form}");
+    }
+
+    // What `>` writes in Windows PowerShell.
+    let utf16: Vec<u8> = format!("\u{feff}{THEIRS}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(values(&[&utf16], &[]).stdout, clean.as_bytes());
+}
+
+#[test]
+fn later_files_merge_maps_and_replace_lists() {
+    let merged = overlay(&[THEIRS, "client: {extraContainers: [{name: other}]}", "# nothing"], &[]);
+    assert_eq!(merged["tender"]["serviceAccount"], "mesh-client");
+    assert_eq!(merged["client"]["extraVolumes"][0]["name"], "licence");
+    assert_eq!(merged["client"]["extraContainers"][0]["name"], "other");
+    assert_eq!(merged["client"]["extraContainers"].as_array().unwrap().len(), 2);
+
+    let cleared = overlay(&[THEIRS, "global: {name: null}"], &[]);
+    assert_eq!(cleared["tender"]["serviceAccount"], "consul-consul-client");
+}
+
+#[test]
+fn an_earlier_overlay_is_replaced_and_its_lost_flags_are_named() {
+    let installed = printed(&[THEIRS], &["--", "--observe"]);
+    assert_eq!(printed(&[THEIRS, &installed], &[]), printed(&[THEIRS], &[]));
+    assert!(warnings(&installed, &[]).contains("--observe"));
+    assert_eq!(warnings(&installed, &["--", "--observe"]), "");
+}
+
+#[test]
+fn names_follow_the_chart() {
+    let long = format!("fullnameOverride: {}-b", "a".repeat(62));
+    for (file, name) in [
+        ("", "prod-consul"),
+        ("nameOverride: mesh", "prod-mesh"),
+        ("{nameOverride: mesh, global: {name: hub}, fullnameOverride: ''}", "hub"),
+        ("{global: {name: hub}, fullnameOverride: whole}", "whole"),
+        (&long, &"a".repeat(62)),
+    ] {
+        let overlay = overlay(&[file], &["--release", " prod "]);
+        assert_eq!(overlay["tender"]["serviceAccount"], format!("{name}-client"));
+    }
+}
+
+#[test]
+fn the_sidecar_rejoins_the_servers_that_the_agent_joins() {
+    let servers = |file| variable(file, "TENDER_CONSUL_SERVERS");
+    assert_eq!(servers(THEIRS), "mesh-server.$(TENDER_POD_NAMESPACE).svc");
+    assert_eq!(servers("client: {join: [a.example, 192.0.2.1]}"), "a.example,192.0.2.1");
+    assert_eq!(servers("{global: {enabled: false}, client: {enabled: true}}"), Value::Null);
+
+    let cloud = "client: {join: ['provider=aws tag_key=consul']}";
+    assert_eq!(servers(cloud), Value::Null);
+    assert!(warnings(cloud, &[]).contains("--consul-servers"));
+    assert_eq!(warnings(cloud, &["--", "--consul-servers=a.example"]), "");
+
+    let moved = "server: {ports: {serflan: {port: '9301'}}}";
+    assert_eq!(variable(moved, "TENDER_CONSUL_SERVERS_GOSSIP_PORT"), "9301");
+}
+
+#[test]
+fn the_sidecar_runs_as_the_agent() {
+    for (file, expected) in [
+        ("", json!([100, 1000, true])),
+        ("client: {securityContext: {runAsUser: 2000}}", json!([2000, 1000, true])),
+        ("client: {containerSecurityContext: {client: {runAsUser: 7, runAsGroup: 8}}}", json!([7, 8, true])),
+        ("client: {securityContext: {runAsUser: 0, runAsNonRoot: false}}", json!([0, 1000, false])),
+        ("client: {securityContext: null}", json!([null, null, true])),
+        ("global: {openshift: {enabled: true}}", json!([null, null, true])),
+    ] {
+        let context = &sidecar(file, &[])["securityContext"];
+        assert_eq!(
+            json!([context["runAsUser"], context["runAsGroup"], context["runAsNonRoot"]]),
+            expected,
+            "{file}"
+        );
+    }
+}
+
+#[test]
+fn flags_reach_the_container() {
+    let sidecar = sidecar("", &["--image", "example.com/tender:2", "--host-port", "--", "--allow", "shop=*"]);
+    assert_eq!(sidecar["image"], "example.com/tender:2");
+    assert_eq!(sidecar["ports"][0]["hostPort"], 8590);
+    assert_eq!(sidecar["args"], json!(["run", "--allow", "shop=*"]));
+}
+
+#[test]
+fn an_empty_file_and_a_quoted_false_are_pointed_out() {
+    assert!(warnings("", &[]).contains("standard input holds no values"));
+    assert!(warnings("global: {tls: {enabled: 'false'}}", &[]).contains("global.tls.enabled"));
+}
+
+#[test]
+fn a_bad_file_is_refused_with_its_name_and_line() {
+    assert_refused("client:\n  join: [a\n  b: c: d\n", &[], &["1.yaml", "line 3"]);
+    assert_refused("USER-SUPPLIED VALUES:\nclient:\n  enabled: maybe\n", &[], &["line 3", "maybe"]);
+    assert_refused("client:\n  extraContainers: |\n    - name: a\n", &[], &["1.yaml", "line "]);
+    assert_refused("client:\n  securityContext:\n    runAsUser: -1\n", &[], &["line 3", "whole number"]);
+    assert_refused("a: 1\nclient: *gone\n", &[], &["line 2"]);
+    assert_refused("Error: release: not found\n", &[], &["line 1"]);
+    assert_refused("apiVersion: v2\nkind: HelmRelease\n", &[], &["HelmRelease"]);
+    assert_refused("consul: {client: {enabled: true}}", &[], &["parent chart"]);
+    assert_refused("", &["-f", "absent.yaml"], &["absent.yaml", "No such file"]);
+    assert_refused("", &["-f", "/dev/zero"], &["larger than 2 MiB"]);
+}
+
+#[test]
+fn values_under_which_the_sidecar_cannot_work_are_refused() {
+    assert_refused("client: {enabled: false}", &[], &["client.enabled"]);
+    assert_refused("{global: {enabled: false}, client: {enabled: '-'}}", &[], &["client.enabled"]);
+    assert_refused("global: {tls: {enabled: true}}", &[], &["httpsOnly"]);
+    assert_refused("global: {acls: {manageSystemACLs: true}}", &[], &["manageSystemACLs"]);
+    assert_refused("global: {name: My Mesh}", &[], &["My Mesh", "global.name"]);
+    assert_refused("", &["--", "--listen=:9000"], &["--listen"]);
+    assert_refused("", &["--", "--obsreve"], &["--obsreve"]);
+    assert_refused("", &["--", "--leave", "sometimes"], &["sometimes"]);
+}
