@@ -7,9 +7,17 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
 
-/// The agent may run under another UID.
-pub const PUBLIC: u32 = 0o644;
-pub const PRIVATE: u32 = 0o600;
+#[derive(Clone, Copy)]
+pub struct Keeping {
+    mode: u32,
+    /// Waiting for a busy disk can take seconds, so only what must survive a power cut does.
+    durable: bool,
+}
+
+/// For the data directory. The agent may run under another UID.
+pub const DURABLE: Keeping = Keeping { mode: 0o644, durable: true };
+pub const PUBLIC: Keeping = Keeping { mode: 0o644, durable: false };
+pub const PRIVATE: Keeping = Keeping { mode: 0o600, durable: false };
 
 /// Reads a regular file of at most `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
@@ -27,13 +35,13 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 }
 
 /// Creates or replaces `path`.
-pub fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
-    publish(path, content, mode, |draft| fs::rename(draft, path))
+pub fn replace(path: &Path, content: &[u8], keeping: Keeping) -> io::Result<()> {
+    publish(path, content, keeping, |draft| fs::rename(draft, path))
 }
 
 /// Creates `path`, or fails with `AlreadyExists` if someone else was first.
-pub fn create(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
-    publish(path, content, mode, |draft| fs::hard_link(draft, path))
+pub fn create(path: &Path, content: &[u8], keeping: Keeping) -> io::Result<()> {
+    publish(path, content, keeping, |draft| fs::hard_link(draft, path))
 }
 
 /// `path` with `suffix` added to its name.
@@ -46,20 +54,23 @@ pub fn sibling(path: &Path, suffix: &str) -> PathBuf {
 fn publish(
     path: &Path,
     content: &[u8],
-    mode: u32,
+    keeping: Keeping,
     place: impl Fn(&Path) -> io::Result<()>,
 ) -> io::Result<()> {
+    let Keeping { mode, durable } = keeping;
     let draft = sibling(path, ".draft");
     let _ = fs::remove_file(&draft);
     let placed = File::options().write(true).create_new(true).mode(mode).open(&draft).and_then(|mut file| {
         file.set_permissions(Permissions::from_mode(mode))?; // whatever the umask
         file.write_all(content)?;
-        file.sync_all()?;
+        if durable {
+            file.sync_all()?;
+        }
         place(&draft)
     });
     let _ = fs::remove_file(&draft);
     placed?;
-    path.parent().map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+    path.parent().filter(|_| durable).map_or(Ok(()), |directory| File::open(directory)?.sync_all())
 }
 
 #[cfg(test)]

@@ -20,7 +20,7 @@ use crate::state_dir::StateDir;
 const LARGEST_FILE: u64 = 4 << 10;
 
 /// Kept beside `node-id`.
-#[derive(Serialize, Deserialize, PartialEq)]
+#[derive(Clone, Serialize, Deserialize, PartialEq)]
 struct Record {
     version: u32,
     node_id: Uuid,
@@ -28,6 +28,7 @@ struct Record {
     owner: Owner,
 }
 
+#[derive(Clone)]
 pub struct Identity {
     id_path: PathBuf,
     mode: NodeIdMode,
@@ -56,7 +57,11 @@ impl Identity {
 
     pub async fn prepare(&mut self, consul: &Consul, first_start: bool) -> Result<(), String> {
         let agent = self.find_agent(consul, first_start).await;
-        self.settle(agent).map_err(|error| self.describe(&error))
+        // On another thread, so that a slow disk does not stall the probes.
+        let mut identity = self.clone();
+        let settled = tokio::task::spawn_blocking(move || identity.settle(agent).map(|()| identity)).await;
+        *self = settled.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.describe(&error))?;
+        Ok(())
     }
 
     /// An agent that no gate held may have read the file just before we replaced it. Then its ID goes
@@ -71,7 +76,7 @@ impl Identity {
         }
         warn!("the agent started with node ID {running} before ours was in place; keeping that one");
         let owner = replaced.filter(|old| old.node_id == running).map_or(self.us.clone(), |old| old.owner);
-        files::replace(&self.id_path, running.to_string().as_bytes(), files::PUBLIC)
+        files::replace(&self.id_path, running.to_string().as_bytes(), files::DURABLE)
             .and_then(|()| self.record(running, owner))
             .map_err(|error| self.describe(&error))
     }
@@ -106,7 +111,7 @@ impl Identity {
             }
             Decision::Write { id, why } => {
                 match self.write_id(id, file) {
-                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists && self.id_path.exists() => {
                         info!("the agent has just made its own node ID; keeping that one");
                         return Ok(());
                     }
@@ -141,7 +146,7 @@ impl Identity {
             warn!("set the damaged {} aside", self.id_path.display());
         }
         let write = if matches!(found, IdFile::Valid(_)) { files::replace } else { files::create };
-        write(&self.id_path, id.to_string().as_bytes(), files::PUBLIC)
+        write(&self.id_path, id.to_string().as_bytes(), files::DURABLE)
     }
 
     fn record_path(&self) -> PathBuf {
@@ -157,7 +162,7 @@ impl Identity {
         if self.read_record().as_ref() == Some(&record) {
             return Ok(());
         }
-        files::replace(&self.record_path(), &serde_json::to_vec(&record)?, files::PUBLIC)
+        files::replace(&self.record_path(), &serde_json::to_vec(&record)?, files::DURABLE)
     }
 
     fn describe(&self, error: &io::Error) -> String {

@@ -121,7 +121,7 @@ impl Kubernetes {
     ) -> Result<T, Trouble> {
         let mut body = self.open(access, request).await?.take(LARGEST_REPLY);
         let mut json = Vec::new();
-        within_deadline(access, body.read_to_end(&mut json))
+        within_deadline(access, futures_util::io::copy_buf(&mut body, &mut json))
             .await?
             .map_err(|error| Trouble::new(access, root_cause(&error)))?;
         if body.limit() == 0 {

@@ -29,6 +29,8 @@ mod metrics;
 mod model;
 mod plan;
 mod run;
+#[cfg(test)]
+mod simulation;
 mod sources;
 mod state_dir;
 mod status;

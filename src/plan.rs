@@ -141,10 +141,9 @@ impl Planner {
         self.repair.survey_soon();
     }
 
-    /// Whether the survey needs the members and, if the agent has joined, a probe of its gossip.
-    pub fn doubts(&self, agent: &Agent, entry: &Result<Entry, Fault>) -> (bool, bool) {
-        let in_doubt = self.repair.is_in_doubt(agent, entry);
-        (in_doubt, in_doubt && self.repair.membership.has_joined())
+    /// Whether the survey that began at `began` needs the members, and a probe of the agent's gossip.
+    pub fn doubts(&self, agent: &Agent, entry: &Result<Entry, Fault>, began: Moment) -> (bool, bool) {
+        (self.repair.is_in_doubt(agent, entry), self.repair.membership.needs_probe(agent, entry, began))
     }
 
     pub fn members_are_due(&self, now: Moment) -> bool {
@@ -162,8 +161,16 @@ impl Planner {
     }
 
     pub fn plan_repairs(&mut self, agent: &Agent, held: &Holdings, survey: Survey, now: Moment) -> Vec<Step> {
+        // A service that we may not register is still alive, so its old entry must outlast the missing rule.
+        let relies_on_entry = |entry: &Entry| {
+            self.refused
+                .iter()
+                .any(|id| entry.holdings.services.contains_key(id) && !held.services.contains_key(id))
+        };
+        let applied = self.applied
+            && !(self.retries.is_forbidden() && survey.entry.as_ref().is_ok_and(relies_on_entry));
         let cx = &mut Context { now, policy: &self.policy, memory: &self.memory, rng: &mut self.rng };
-        let steps = self.repair.plan(cx, agent, held, self.applied, survey);
+        let steps = self.repair.plan(cx, agent, held, applied, survey);
         // An observer has registered nothing, so what it sees proves nothing for a later, real run.
         if !self.memory.proven && !self.policy.observe && self.awaited_proof(now).is_none() {
             self.memory.proven = true;

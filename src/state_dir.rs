@@ -85,9 +85,9 @@ impl StateDir {
         Ok(())
     }
 
-    fn write(&self, name: &str, content: &[u8], mode: u32) -> Result<(), String> {
+    fn write(&self, name: &str, content: &[u8], keeping: files::Keeping) -> Result<(), String> {
         let Some(path) = self.directory.as_ref().map(|directory| directory.join(name)) else { return Ok(()) };
-        files::replace(&path, content, mode)
+        files::replace(&path, content, keeping)
             .map_err(|error| format!("cannot write {}: {error}", path.display()))
     }
 }

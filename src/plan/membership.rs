@@ -8,7 +8,7 @@ use super::{Action, Context, Findings, Remedy, Step};
 use crate::clock::{Moment, backoff, jitter, millis, secs};
 use crate::condition::{Condition, Reason};
 use crate::consul::{
-    Agent, Fault, FaultKind, Gossip, Health, Member, Members, READ_MEMBERS, forbidden, host_and_port,
+    Agent, Entry, Fault, FaultKind, Gossip, Health, Member, Members, READ_MEMBERS, forbidden, host_and_port,
 };
 use crate::text::some_of;
 
@@ -67,13 +67,24 @@ impl Membership {
         self.probe_fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Forbidden)
     }
 
+    /// Each probe is announced to every member, so none is made that could not change a decision.
+    pub fn needs_probe(&self, agent: &Agent, entry: &Result<Entry, Fault>, now: Moment) -> bool {
+        let Some(vote_ends) = self.vote_ends else { return false };
+        match entry {
+            _ if now >= vote_ends && !self.is_sound() => true,
+            Ok(entry) if now >= vote_ends => !entry.is_sound(agent),
+            Ok(entry) => entry.node.as_ref().is_some_and(|node| node.id != agent.id),
+            Err(_) => false,
+        }
+    }
+
     /// `asked_at` is from before the probe was sent. Returns whether it found gossip running.
-    pub fn probed(&mut self, result: Result<Gossip, Fault>, asked_at: Moment) -> bool {
-        if let Ok(gossip) = result {
+    pub fn probed(&mut self, result: Option<Result<Gossip, Fault>>, asked_at: Moment) -> bool {
+        if let Some(Ok(gossip)) = result {
             self.gossip = Some((gossip, self.vote_ends.is_some_and(|end| asked_at >= end)));
         }
-        let running = result == Ok(Gossip::Running);
-        self.probe_fault = result.err();
+        let running = result == Some(Ok(Gossip::Running));
+        self.probe_fault = result.and_then(Result::err);
         running
     }
 
@@ -133,8 +144,8 @@ impl Membership {
         self.join_fault = fault.cloned();
         // The only sign that a newcomer gets. Each try makes the leader rename the owner, so make few.
         if let Some(fault) = fault.filter(|fault| fault.detail.contains("conflicting node ID")) {
-            let named = fault.detail.rsplit("with member ").next().unwrap_or_default();
-            rival.glimpsed(format!("member {named}, which has the same ID"), now);
+            let said = fault.detail.find("Member ").and_then(|start| fault.detail.get(start..));
+            rival.glimpsed(format!("the one that a join met ({})", said.unwrap_or(&fault.detail)), now);
             self.next_join = now + secs(60);
         }
     }
@@ -151,7 +162,10 @@ impl Membership {
         }
         let serverless = self.members.is_some() && self.servers().next().is_none();
         self.serverless_since = serverless.then(|| self.serverless_since.unwrap_or(now));
-        found.look_again(self.vote_ends.filter(|_| !self.is_sound()), now);
+        if self.gossip.is_none_or(|(_, after_vote)| !after_vote) && self.probe_fault.is_none() {
+            // The vote may have ended while this survey was being read.
+            found.look_again(self.vote_ends.map(|end| end.max(now + millis(1))), now);
+        }
 
         if self.is_shut_down() {
             self.plan_restart(cx, serf_health.is_some(), found);

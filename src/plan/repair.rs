@@ -10,7 +10,7 @@ use crate::clock::{Moment, jitter, millis, secs};
 use crate::condition::{Condition, Reason};
 use crate::consul::{Agent, Entry, Fault, FaultKind, Gossip, Health, Holdings, Members};
 
-/// One look beyond the agent's own services. The later parts are read only when [`Repair::is_in_doubt`].
+/// One look beyond the agent's own services. Members and gossip are asked only where there is doubt.
 pub struct Survey {
     pub began: Moment,
     pub entry: Result<Entry, Fault>,
@@ -28,7 +28,7 @@ pub struct Repair {
     pub entry: Option<Entry>,
     /// Services that it lacked.
     pub missing: std::collections::BTreeSet<String>,
-    /// Somebody else claimed our name or ID in it.
+    /// Somebody else has lately claimed our name or ID.
     pub contested: bool,
     /// The catalog has shown this run of the agent, so another address there is news.
     was_shown: bool,
@@ -85,7 +85,7 @@ impl Repair {
                 survey.entry.as_ref().ok().and_then(|entry| entry.node.as_ref()).map(|node| &*node.id);
             self.membership.saw_members(members, agent, entry_id, cx.now);
         }
-        let gossip_runs = survey.gossip.is_some_and(|probe| self.membership.probed(probe, survey.began));
+        let gossip_runs = self.membership.probed(survey.gossip, survey.began);
         let sees_members = self.membership.members().is_some();
         // A token that cannot see the node is told that there is none.
         let known = survey.entry.as_ref().ok().filter(|entry| sees_members || entry.node.is_some());
@@ -97,7 +97,7 @@ impl Repair {
 
         if let Some(entry) = known {
             let rival = self.look_for_rival(agent, entry, cx.now);
-            self.contested = rival.is_some();
+            self.contested = rival.is_some() || self.rival.is_suspected();
             let evidence = Evidence {
                 agent,
                 held,
@@ -196,8 +196,9 @@ impl Repair {
         self.unsettled_since = (!settled).then(|| self.unsettled_since.unwrap_or(cx.now));
         if let Some(since) = self.unsettled_since {
             // While the catalog can be read, its changes wake us as well.
-            let longest = secs(if self.entry.is_some() { 30 } else { 5 });
-            let pause = jitter(((cx.now - since) / 10).clamp(millis(500), longest), cx.rng);
+            let (shortest, longest) =
+                if self.entry.is_some() { (secs(2), secs(30)) } else { (millis(500), secs(5)) };
+            let pause = jitter(((cx.now - since) / 10).clamp(shortest, longest), cx.rng);
             found.look_again(Some(cx.now + pause), cx.now);
         }
         self.next_survey = found.next_look;

@@ -55,6 +55,10 @@ impl Rival {
         self.0 = Some(Sightings { rival, first, last: now, fleeting });
     }
 
+    pub fn is_suspected(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub fn confirmed(&self) -> Option<&str> {
         self.0
             .as_ref()

@@ -33,7 +33,9 @@ pub async fn feel(consul: Rc<Consul>, suspect: Rc<Notify>, out: watch::Sender<Pu
                 secs(1)
             }
             Err(fault) => {
-                let silence = silent_since.get_or_insert(asked_at).elapsed();
+                // The first failure confirms nothing, however long it took: we may have been the one paused.
+                let silence = silent_since.map_or(Duration::ZERO, |since: Instant| since.elapsed());
+                silent_since.get_or_insert(asked_at);
                 if fault.kind == FaultKind::Unreachable && !std::mem::replace(&mut closed, true) {
                     pulse.absences += 1;
                 }

@@ -186,7 +186,7 @@ impl Tender {
             self.consul.catalog_entry(agent).await
         };
         let entry = entry.await;
-        let (needs_members, needs_probe) = self.planner.doubts(agent, &entry);
+        let (needs_members, needs_probe) = self.planner.doubts(agent, &entry, began);
         let members = if needs_members { Some(self.consul.members().await) } else { None };
         let gossip = match needs_probe {
             false => None,

@@ -6,7 +6,8 @@ use crate::support::*;
 
 fn without_indexes(mut value: Value) -> Value {
     if let Some(fields) = value.as_object_mut() {
-        fields.retain(|key, _| !key.ends_with("Index"));
+        // Consul gives an empty map as `null` or `{}`, by the way that it came.
+        fields.retain(|key, value| !key.ends_with("Index") && !value.is_null() && *value != json!({}));
     }
     match value {
         Value::Object(fields) => {
@@ -102,7 +103,7 @@ fn a_read_that_acls_filtered_removes_nothing() {
     sidecar.await_condition("Forbidden", "service:read");
 
     proxy.treat(|_| Treatment::AddHeader("X-Consul-Results-Filtered-By-ACLs: true"));
-    sidecar.await_condition("Forbidden", "so nothing is removed");
+    sidecar.await_condition("Forbidden", "ACLs hide");
     world.pods.delete("p");
     eventually("the sidecar to see it", || sidecar.metric("services", "wanted") == 0.0);
     assert_eq!(world.catalog(), ["hidden", &web, "wake"]);

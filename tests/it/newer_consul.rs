@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn add_fields(value: &mut Value, depth: usize) {
+fn add_fields(value: &mut Value) {
     let is_record = ["ID", "CheckID", "Name", "Config", "NodeID"].iter().any(|key| value.get(key).is_some());
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| add_fields(item, depth + 1)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| add_fields(field, depth + 1)),
+        Value::Array(items) => items.iter_mut().for_each(add_fields),
+        Value::Object(fields) => fields.values_mut().for_each(add_fields),
         _ => {}
     }
     if is_record {
@@ -35,7 +35,7 @@ fn added_fields_and_404_for_an_unknown_service_change_nothing() {
             racer.upgrade().unwrap().put(&format!("agent/service/deregister/{id}"), json!(null));
             Treatment::Reply(404, format!("Unknown service ID {id:?}"))
         }
-        None if request.starts_with("GET /v1/") => Treatment::Rewrite(Box::new(|reply| add_fields(reply, 0))),
+        None if request.starts_with("GET /v1/") => Treatment::Rewrite(Box::new(add_fields)),
         None => Treatment::Pass,
     });
     let sidecar = spec.start(&world);

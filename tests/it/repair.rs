@@ -22,8 +22,10 @@ fn stuck_after(world: &mut World, replace: impl FnOnce(&mut World, Agent) -> Age
 }
 
 fn crash(world: &mut World, mut old: Agent) -> Agent {
-    old.stop(Signal::SIGKILL);
-    world.client(10).start(world)
+    world.at_once(|| {
+        old.stop(Signal::SIGKILL);
+        world.client(10).start(world)
+    })
 }
 
 /// The leave is only gossip, and the successor joins before any leader has acted on it.
@@ -88,8 +90,10 @@ fn a_cleared_id_replaces_the_old_entry() {
     let world = World::new(3);
     let live = world.pods.serve("live", "web", "192.0.2.1");
     let (mut old, _) = world.ready_pod(&world.client(10));
-    old.stop(Signal::SIGKILL);
-    let (agent, sidecar) = world.start_pod(&old.spec, &world.sidecar(&old.spec).args(&["--node-id=clear"]));
+    let (agent, sidecar) = world.at_once(|| {
+        old.stop(Signal::SIGKILL);
+        world.start_pod(&old.spec, &world.sidecar(&old.spec).args(&["--node-id=clear"]))
+    });
     assert_healed(&world, &agent, &sidecar, &live);
     assert!(sidecar.count("takeover") > 0);
 }
@@ -122,8 +126,10 @@ fn an_agent_that_shut_down_its_gossip_is_restarted_once() {
     let live = world.pods.serve("live", "web", "192.0.2.1");
     let (mut old, _) = world.ready_pod(&world.client(10));
     let moved = world.client(11).with(json!({"node_id": old.node_id()}));
-    old.stop(Signal::SIGKILL);
-    let mut agent = moved.start(&world);
+    let mut agent = world.at_once(|| {
+        old.stop(Signal::SIGKILL);
+        moved.start(&world)
+    });
     eventually("the fault", || agent.log().contains("minority in name conflict resolution"));
     assert!(agent.has_leader() && agent.member_status(&world.node) == Some(1), "it no longer looks healthy");
 
@@ -172,7 +178,12 @@ fn the_agent_finds_servers_that_all_came_back_elsewhere() {
     sidecar.await_state("ready");
 
     let specs: Vec<_> = world.servers.drain(..).map(|server| server.spec.clone()).collect();
+    eventually("the agent to give up on all three", || {
+        (0..3).all(|n| agent.member_status(&format!("server-{n}")) == Some(4))
+    });
     for (mut spec, host) in specs.into_iter().zip(21..) {
+        // With its list of old members a server would find the agent by itself.
+        std::fs::remove_dir_all(spec.data_dir.join("serf")).unwrap();
         spec.ip = world.ip(host);
         spec = spec.with(json!({"retry_join": [format!("127.0.0.1:{}", ports["serf_lan"])]}));
         if host == 21 {
@@ -181,9 +192,7 @@ fn the_agent_finds_servers_that_all_came_back_elsewhere() {
         world.servers.push(spec.spawn(&world));
     }
     eventually("a leader", || world.server().has_leader());
-    eventually("the agent to give up on all three", || {
-        (0..3).all(|n| agent.member_status(&format!("server-{n}")) == Some(4))
-    });
+
     sidecar.await_condition("NoServers", "");
     assert!(sidecar.is_ready() && !agent.has_leader());
 

@@ -111,6 +111,14 @@ impl World {
         &self.servers[0]
     }
 
+    /// Replaces an agent faster than gossip can notice, however busy the machine is.
+    pub fn at_once<T>(&self, replace: impl FnOnce() -> T) -> T {
+        self.servers.iter().for_each(|server| server.signal(Signal::SIGSTOP));
+        let replacement = replace();
+        self.servers.iter().for_each(|server| server.signal(Signal::SIGCONT));
+        replacement
+    }
+
     /// Kills two of the three servers.
     pub fn lose_quorum(&mut self) {
         for server in &mut self.servers[1..] {
