@@ -227,7 +227,7 @@ impl Planner {
         };
         if entry.serf_health().is_none_or(|check| check.status == Health::Critical) {
             Some("the servers to see the agent in gossip")
-        } else if self.repair.contested {
+        } else if self.repair.is_contested() {
             Some("another claimant of this node's name or ID to go")
         } else if !(membership.is_sound() || membership.cannot_probe() && out_of_time) {
             Some("gossip to confirm the node's name")

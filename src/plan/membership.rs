@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::rivals::Rival;
+use super::rivals::{Rival, Sign};
 use super::{Action, Context, Findings, Remedy, Step};
 use crate::clock::{Moment, backoff, jitter, millis, secs};
 use crate::condition::{Condition, Reason};
@@ -123,6 +123,10 @@ impl Membership {
         self.members = members.ok();
     }
 
+    pub fn knows_a_server(&self) -> bool {
+        self.servers().next().is_some()
+    }
+
     fn servers(&self) -> impl Iterator<Item = (&Member, &String)> {
         self.members.iter().flatten().filter_map(|member| Some((member, member.server_version.as_ref()?)))
     }
@@ -145,7 +149,11 @@ impl Membership {
         // The only sign that a newcomer gets. Each try makes the leader rename the owner, so make few.
         if let Some(fault) = fault.filter(|fault| fault.detail.contains("conflicting node ID")) {
             let said = fault.detail.find("Member ").and_then(|start| fault.detail.get(start..));
-            rival.glimpsed(format!("the one that a join met ({})", said.unwrap_or(&fault.detail)), now);
+            rival.seen(
+                format!("the one that a join met ({})", said.unwrap_or(&fault.detail)),
+                Sign::HoldsOurId,
+                now,
+            );
             self.next_join = now + secs(60);
         }
     }
@@ -160,7 +168,7 @@ impl Membership {
             };
             self.unwelcome_since = unwelcome.then(|| self.unwelcome_since.unwrap_or(now));
         }
-        let serverless = self.members.is_some() && self.servers().next().is_none();
+        let serverless = self.members.is_some() && !self.knows_a_server();
         self.serverless_since = serverless.then(|| self.serverless_since.unwrap_or(now));
         if self.gossip.is_none_or(|(_, after_vote)| !after_vote) && self.probe_fault.is_none() {
             // The vote may have ended while this survey was being read.

@@ -4,7 +4,7 @@ use super::drift::Drift;
 use super::entry::{EntryRepair, Evidence};
 use super::membership::Membership;
 use super::retries::Retries;
-use super::rivals::{self, Rival};
+use super::rivals::{self, Rival, Sign};
 use super::{Action, Context, Findings, Step};
 use crate::clock::{Moment, jitter, millis, secs};
 use crate::condition::{Condition, Reason};
@@ -28,8 +28,6 @@ pub struct Repair {
     pub entry: Option<Entry>,
     /// Services that it lacked.
     pub missing: std::collections::BTreeSet<String>,
-    /// Somebody else has lately claimed our name or ID.
-    pub contested: bool,
     /// The catalog has shown this run of the agent, so another address there is news.
     was_shown: bool,
     /// Of two claimants, we are the one that must yield.
@@ -60,10 +58,15 @@ impl Repair {
         self.next_survey = Some(self.next_survey.map_or(soonest, |next| next.min(soonest)));
     }
 
+    /// Somebody else has lately claimed our name or ID.
+    pub fn is_contested(&self) -> bool {
+        self.rival.is_suspected()
+    }
+
     pub fn is_in_doubt(&self, agent: &Agent, entry: &Result<Entry, Fault>) -> bool {
         !self.membership.is_sound()
-            || self.membership.members().is_none()
-            || self.contested
+            || !self.membership.knows_a_server()
+            || self.is_contested()
             || !entry.as_ref().is_ok_and(|entry| entry.is_sound(agent))
     }
 
@@ -96,8 +99,7 @@ impl Repair {
         );
 
         if let Some(entry) = known {
-            let rival = self.look_for_rival(agent, entry, cx.now);
-            self.contested = rival.is_some() || self.rival.is_suspected();
+            self.look_for_rival(agent, entry, cx.now);
             let evidence = Evidence {
                 agent,
                 held,
@@ -106,7 +108,7 @@ impl Repair {
                 sees_members,
                 gossip_runs,
                 gossip_is_sound: self.membership.is_sound(),
-                rival: rival.as_deref(),
+                rival: self.rival.in_the_way(),
             };
             let drift = Drift::between(held, &entry.holdings);
             self.missing.clone_from(&drift.missing);
@@ -142,8 +144,7 @@ impl Repair {
         admitted
     }
 
-    /// Returns a claimant that forbids any repair of the entry.
-    fn look_for_rival(&mut self, agent: &Agent, entry: &Entry, now: Moment) -> Option<String> {
+    fn look_for_rival(&mut self, agent: &Agent, entry: &Entry, now: Moment) {
         let alive = entry.serf_health().is_some_and(|check| check.status == Health::Passing);
         let elsewhere = entry.node.as_ref().filter(|_| alive && !entry.shows(agent));
         let elsewhere = elsewhere.map(|node| rivals::describe(&node.name, &node.id, &node.address));
@@ -156,17 +157,18 @@ impl Repair {
         } else {
             self.membership.members().and_then(|members| rivals::among(members, agent, entry))
         };
-        self.rival.is(in_gossip.clone(), now);
 
         // Gossip hides a member that has our ID, or our name and ID both. Only the catalog shows it.
         let id_holder =
             entry.id_holder.as_ref().map(|node| rivals::describe(&node.name, &node.id, &node.address));
         let overwriter = elsewhere.filter(|_| self.was_shown && self.membership.is_sound());
-        if let Some(rival) = id_holder.clone().or(overwriter) {
-            self.rival.glimpsed(rival, now);
+        let signs =
+            [(in_gossip, Sign::Member), (id_holder, Sign::HoldsOurId), (overwriter, Sign::Overwrites)];
+        match signs.into_iter().find_map(|(rival, sign)| Some((rival?, sign))) {
+            Some((rival, sign)) => self.rival.seen(rival, sign, now),
+            None => self.rival.not_seen(now),
         }
         self.was_shown |= entry.shows(agent);
-        in_gossip.or(id_holder)
     }
 
     fn judge_rival(&mut self, cx: &Context, agent: &Agent, found: &mut Findings) {

@@ -25,34 +25,42 @@ pub fn among(members: &[Member], agent: &Agent, entry: &Entry) -> Option<String>
         .map(|member| describe(&member.name, &member.id, &host_and_port(&member.address, member.port)))
 }
 
+/// How a rival shows itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sign {
+    /// In gossip, for as long as it lives.
+    Member,
+    /// Now and then, as the node that has our ID. Writing our entry would delete its own.
+    HoldsOurId,
+    /// Now and then, by writing its address into our entry.
+    Overwrites,
+}
+
 struct Sightings {
     rival: String,
     first: Moment,
     last: Moment,
-    /// The evidence comes and goes, so its absence does not end it.
-    fleeting: bool,
+    sign: Sign,
 }
 
 #[derive(Default)]
 pub struct Rival(Option<Sightings>);
 
 impl Rival {
-    /// Evidence that is there for as long as the rival is.
-    pub fn is(&mut self, rival: Option<String>, now: Moment) {
-        match rival {
-            Some(rival) => self.note(rival, now, false),
-            None => self.0 = self.0.take().filter(|seen| seen.fleeting && now < seen.last + FORGOTTEN_AFTER),
-        }
-    }
-
-    pub fn glimpsed(&mut self, rival: String, now: Moment) {
-        self.note(rival, now, true);
-    }
-
-    fn note(&mut self, rival: String, now: Moment, fleeting: bool) {
+    pub fn seen(&mut self, rival: String, sign: Sign, now: Moment) {
         let first =
             self.0.as_ref().filter(|seen| now < seen.last + FORGOTTEN_AFTER).map_or(now, |seen| seen.first);
-        self.0 = Some(Sightings { rival, first, last: now, fleeting });
+        self.0 = Some(Sightings { rival, first, last: now, sign });
+    }
+
+    /// That ends a suspicion only if the sign would have lasted, or has been absent for long.
+    pub fn not_seen(&mut self, now: Moment) {
+        self.0.take_if(|seen| seen.sign == Sign::Member || now >= seen.last + FORGOTTEN_AFTER);
+    }
+
+    /// A claimant that a repair of our entry could harm.
+    pub fn in_the_way(&self) -> Option<&str> {
+        self.0.as_ref().filter(|seen| seen.sign != Sign::Overwrites).map(|seen| seen.rival.as_str())
     }
 
     pub fn is_suspected(&self) -> bool {
