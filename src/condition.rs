@@ -39,8 +39,11 @@ reasons! {
     CatalogDrift: "Wait: it is mended. If it returns, find what else writes to this node's catalog entry.",
     VersionSkew: "Finish or roll back the servers' upgrade.",
     StorageError: "Make the directory writable for the sidecar's user.",
+    JournalError: "Mend what the message names. To start a node's journal afresh, delete its Secret.",
     ServiceRefused: "Change the service as the message says.",
     InvalidPod: "Correct the pod's annotations.",
+    Ghost: "Deregister it, or set --prune-ghosts.",
+    Withheld: "None if its pod has gone. Otherwise have the application register again, or change --allow.",
     Starting: "Wait. The message says for what.",
 }
 

@@ -99,6 +99,16 @@ pub struct Config {
     #[arg(long, env = "TENDER_ALLOW", value_name = "NAMESPACE=SERVICE", value_parser = Rules::parse)]
     allow: Vec<Rules>,
 
+    /// Remember what applications register by themselves, in a Secret in this namespace, and restore it
+    #[arg(long, env = "TENDER_JOURNAL_NAMESPACE", value_name = "NAME", value_parser = parse::name)]
+    #[arg(requires = "data_dir")]
+    pub journal_namespace: Option<String>,
+
+    /// Deregister what an application has left behind, once its pod is gone
+    #[arg(long, env = "TENDER_PRUNE_GHOSTS", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub prune_ghosts: bool,
+
     /// Host names of the Consul servers, to join again when all have changed address
     #[arg(long, env = "TENDER_CONSUL_SERVERS", value_name = "HOST,...", value_parser = parse::hosts)]
     consul_servers: Vec<parse::Hosts>,
@@ -159,6 +169,10 @@ impl Config {
         if self.data_dir.is_some() && self.node_id == NodeIdMode::Reuse && self.host_ip.is_none() {
             let cause = "is needed to derive the node ID (set it from status.hostIP, or pass --node-id off)";
             return Err(BadSetting::new("--host-ip", cause));
+        }
+        if self.prune_ghosts && self.journal_namespace.is_none() {
+            let cause = "needs --journal-namespace, since the journal is what ties a service to its pod";
+            return Err(BadSetting::new("--prune-ghosts", cause));
         }
         for (setting, directory) in [("--data-dir", &self.data_dir), ("--state-dir", &self.state_dir)] {
             if let Some(directory) = directory {

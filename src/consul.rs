@@ -2,6 +2,7 @@
 
 mod agent;
 mod catalog;
+mod definition;
 mod fault;
 mod model;
 mod settings;
@@ -10,6 +11,7 @@ mod transport;
 
 pub use self::agent::{CheckReport, READ_MEMBERS, READ_SERVICES};
 pub use self::catalog::{Claim, Feed, READ_CATALOG, SerfHealth};
+pub use self::definition::{Definition, maintained_by, maintenance_check};
 pub use self::fault::{Fault, FaultKind, Purpose, forbidden};
 pub use self::model::*;
 use self::settings::Settings;

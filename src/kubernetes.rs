@@ -2,6 +2,7 @@
 
 mod pod;
 mod pods;
+mod secret;
 mod watch;
 
 use futures_util::{AsyncBufRead, AsyncReadExt};
@@ -11,6 +12,8 @@ use serde::de::DeserializeOwned;
 
 pub use self::pod::{Pod, PodName};
 pub use self::pods::{OwnPod, Pods, is_being_deleted, watch_pods};
+pub use self::secret::{Secret, SecretHead, SecretName};
+pub use self::watch::Change;
 use crate::clock::secs;
 use crate::condition::{Condition, Reason};
 use crate::config::{BadSetting, variable};

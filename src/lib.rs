@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! kubernetes (watch) --> sources --+
-//!                                  +--> plan (pure) --> run (apply) --> board --> admin
+//! journal -----------------^       +--> plan (pure) --> run (apply) --> board --> admin
 //! consul (agent, catalog) ---------+
 //!
 //! before the agent starts: identity          on SIGTERM: leave
@@ -21,6 +21,7 @@ mod config;
 mod consul;
 mod files;
 mod identity;
+mod journal;
 mod kubernetes;
 mod leave;
 mod logging;

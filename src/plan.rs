@@ -24,7 +24,7 @@ use crate::clock::{Moment, secs};
 use crate::condition::{Condition, Reason};
 use crate::consul::{Agent, Entry, Fault, FaultKind, Health, Holdings, Members};
 use crate::kubernetes::{OwnPod, Pods};
-use crate::sources::{self, SourcePlan, Wanted};
+use crate::sources::{self, Optional, SourcePlan, Wanted};
 
 /// A third of the checks' TTL.
 const KEEP_ALIVE_EVERY: Duration = secs(4 * 3600);
@@ -60,6 +60,8 @@ pub struct Planner {
     rng: fastrand::Rng,
     sources_deadline: Moment,
     agent: Option<Agent>,
+    /// Brought up to date before each plan.
+    pub optional: Optional,
     /// The last plan of the sources, without its steps.
     sources: SourcePlan,
     /// Nothing is left to do for them but what Consul refuses.
@@ -80,6 +82,7 @@ impl Planner {
             memory,
             rng,
             agent: None,
+            optional: Optional::default(),
             sources: SourcePlan::default(),
             applied: false,
             refused: BTreeSet::new(),
@@ -108,11 +111,12 @@ impl Planner {
     }
 
     pub fn plan_services(&mut self, pods: &Pods, held: &Holdings, now: Moment) -> Vec<Step> {
-        self.sources = sources::plan(pods, held, &self.policy.allow);
+        self.sources = sources::plan(pods, held, &self.policy.allow, &self.optional);
         let steps = std::mem::take(&mut self.sources.steps);
         let refused = steps.iter().filter(|step| self.retries.is_refused(&step.action));
         self.refused = refused.map(|step| step.action.target().into()).collect();
-        let applied = self.sources.complete && (self.policy.observe || self.refused.len() == steps.len());
+        let applied = self.sources.complete
+            && (self.policy.observe || steps.iter().all(|step| self.retries.is_refused(&step.action)));
         if applied != std::mem::replace(&mut self.applied, applied) {
             self.repair.survey_soon();
         }
@@ -222,7 +226,8 @@ impl Planner {
         let out_of_time = now >= self.sources_deadline;
         let membership = &self.repair.membership;
         let in_catalog = |w: &Wanted| {
-            self.refused.contains(&w.id)
+            !w.awaited
+                || self.refused.contains(&w.id)
                 || entry.holdings.services.contains_key(&w.id) && !self.repair.missing.contains(&w.id)
         };
         if entry.serf_health().is_none_or(|check| check.status == Health::Critical) {
@@ -236,7 +241,7 @@ impl Planner {
         } else if out_of_time || self.policy.observe {
             None
         } else if !self.sources.complete {
-            Some("the list of this node's pods")
+            Some(self.optional.awaited().unwrap_or("the list of this node's pods"))
         } else if !self.applied || !self.sources.wanted.iter().all(in_catalog) {
             Some("this node's services to reach the catalog")
         } else {

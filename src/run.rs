@@ -22,7 +22,8 @@ use crate::condition::{Condition, Reason};
 use crate::config::{BadSetting, Config};
 use crate::consul::{Consul, Feed};
 use crate::identity::Identity;
-use crate::kubernetes::{self, Kubernetes};
+use crate::journal::Journal;
+use crate::kubernetes::{self, Kubernetes, SecretName};
 use crate::leave::Departure;
 use crate::plan::Planner;
 use crate::state_dir::StateDir;
@@ -47,10 +48,12 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
 
     let board = Rc::new(RefCell::new(Board::new(&config)));
     let senses = start_senses(&config, &consul, &api);
-    let pods = senses.pods.clone();
+    let (pods, journal) = (senses.pods.clone(), senses.journal.clone());
     let state = StateDir::open(config.state_dir.clone());
     let identity = Identity::new(&config, &state);
-    let planner = Planner::new(config.policy(), state.memory().clone(), clock::now(), fastrand::Rng::new());
+    let mut planner =
+        Planner::new(config.policy(), state.memory().clone(), clock::now(), fastrand::Rng::new());
+    planner.optional.prune_ghosts = config.prune_ghosts;
     let mut tender = Tender::new(consul.clone(), board.clone(), senses, planner, state, identity);
     spawn_local(admin::serve(listener, board.clone()));
 
@@ -64,14 +67,23 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
     board.borrow_mut().set_conditions(vec![stopping], true);
     let departure =
         Departure { config: &config, consul: &consul, api: &api, pods, agent: tender.planner.agent() };
+    let end = async {
+        let deadline = clock::now() + config.leave_timeout.saturating_sub(clock::millis(200));
+        // The journal goes on saving meanwhile: applications can deregister until the agent exits.
+        journal.iter().for_each(|journal| journal.depart());
+        departure.see_through().await;
+        if let Some(journal) = &journal {
+            journal.save_last(deadline.saturating_sub(clock::now())).await;
+        }
+    };
     tokio::select! {
-        () = departure.see_through() => {}
+        () = end => {}
         _ = signals.next() => warn!("a second signal ends the wait; the leave, if any, is unconfirmed"),
     }
     Ok(())
 }
 
-/// Starts the tasks that only read.
+/// Starts the tasks that write nothing to Consul.
 fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes) -> Senses {
     let (pods_out, pods) = watch::channel(Default::default());
     spawn_local(kubernetes::watch_pods(api.clone(), config.node_name.clone(), config.own_pod(), pods_out));
@@ -87,5 +99,22 @@ fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes) -> Sense
     for feed in [Feed::Services, Feed::Checks] {
         spawn_local(watch.clone().run(feed));
     }
-    Senses { pods, pulse, catalog_changed, watched_node }
+
+    let sources_changed = Rc::new(Notify::new());
+    let journal =
+        config.journal_namespace.clone().zip(config.data_dir.as_ref()).map(|(namespace, data_dir)| {
+            let (secret, allow) =
+                (SecretName { namespace, name: config.node_name.clone() }, config.policy().allow);
+            let journal = Rc::new(Journal::new(
+                api.clone(),
+                secret,
+                data_dir,
+                allow,
+                pods.clone(),
+                sources_changed.clone(),
+            ));
+            spawn_local(journal.clone().run());
+            journal
+        });
+    Senses { pods, journal, sources_changed, pulse, catalog_changed, watched_node }
 }

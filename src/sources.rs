@@ -2,17 +2,33 @@
 
 mod annotated;
 mod annotations;
+mod journaled;
 #[cfg(test)]
 mod properties;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::journaled::{Drain, Kept, Owed, Recall};
 use crate::allow::Allow;
 use crate::condition::{Condition, Reason};
 use crate::consul::{Health, Holdings, READ_SERVICES, Registration, forbidden};
 use crate::kubernetes::{OwnPod, Pod, PodName, Pods};
 use crate::plan::{Action, Step};
+
+/// The sources that are off by default, as last seen.
+#[derive(Default)]
+pub struct Optional {
+    pub journal: Option<Recall>,
+    pub prune_ghosts: bool,
+}
+
+impl Optional {
+    /// One that has not been read in full.
+    pub fn awaited(&self) -> Option<&'static str> {
+        self.journal.as_ref().is_some_and(|recall| !recall.complete).then_some("this node's pods and journal")
+    }
+}
 
 /// What a source plans from.
 struct Inputs<'a> {
@@ -20,7 +36,7 @@ struct Inputs<'a> {
     pods: &'a BTreeMap<String, Arc<Pod>>,
     held: &'a Holdings,
     allow: &'a Allow,
-    /// Whether the view is complete and current, so that absence proves something.
+    /// Whether pods and agent are seen in full and as they are now, so that absence proves something.
     may_delete: bool,
 }
 
@@ -34,6 +50,8 @@ pub struct Wanted {
     pub address: String,
     pub port: i64,
     pub health: Health,
+    /// Whether first Ready waits for it. Another writer's entry never holds that back.
+    pub awaited: bool,
 }
 
 impl Wanted {
@@ -48,6 +66,7 @@ impl Wanted {
             address: address.clone(),
             port: *port,
             health,
+            awaited: true,
         }
     }
 }
@@ -75,7 +94,7 @@ pub fn troubles(pods: &Pods) -> Vec<Condition> {
     conditions
 }
 
-pub fn plan(pods: &Pods, held: &Holdings, allow: &Allow) -> SourcePlan {
+pub fn plan(pods: &Pods, held: &Holdings, allow: &Allow, optional: &Optional) -> SourcePlan {
     let mut plan = SourcePlan {
         complete: pods.is_complete() && !held.filtered,
         lacks_permission: pods.trouble.as_ref().is_some_and(|trouble| trouble.is_forbidden()),
@@ -84,9 +103,16 @@ pub fn plan(pods: &Pods, held: &Holdings, allow: &Allow) -> SourcePlan {
     if held.filtered {
         plan.conditions.push(forbidden(READ_SERVICES, "ACLs hide some of them, so nothing is removed"));
     }
-    if let Some(by_uid) = pods.by_uid.as_ref().filter(|_| !matches!(pods.own, OwnPod::Missing(_))) {
+    if let Some(by_uid) = pods.by_uid.as_ref().filter(|_| pods.is_this_nodes()) {
         let inputs = Inputs { pods: by_uid, held, allow, may_delete: plan.complete };
         annotated::plan(&inputs, &mut plan);
+        if let Some(recall) = &optional.journal {
+            journaled::plan(recall, optional.prune_ghosts, &inputs, &mut plan);
+        }
+    }
+    if let Some(recall) = &optional.journal {
+        plan.complete &= recall.complete;
+        plan.lacks_permission |= recall.lacks_permission;
     }
     plan.steps.sort_by_key(|step| urgency(&step.action));
     plan

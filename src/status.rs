@@ -124,7 +124,7 @@ pub fn services(
     catalog: Option<&Holdings>,
 ) -> Vec<ServiceStatus> {
     let mut rows = BTreeMap::new();
-    for Wanted { id, name, source, pod, address, port, health } in wanted.iter().cloned() {
+    for Wanted { id, name, source, pod, address, port, health, .. } in wanted.iter().cloned() {
         let (source, health) = (Some(source.into()), Some(health));
         rows.insert(
             id,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -30,6 +31,13 @@ pub struct Pod {
     /// Declared ports with their names, in the containers' order.
     pub ports: Vec<(String, u16)>,
     pub ip: Option<String>,
+    /// The other family's, on a dual-stack cluster.
+    pub second_ip: Option<String>,
+    /// Only if it sets `hostname` or `subdomain`. With the latter: `HOST.SUBDOMAIN.NAMESPACE.svc`.
+    pub host_name: Option<String>,
+    pub host_network: bool,
+    /// In whole seconds, and by this node's clock once the kubelet has reported it.
+    pub started: Timestamp,
     pub ready: bool,
     pub terminating: bool,
     /// Succeeded or Failed: its address may already be another pod's.
@@ -39,6 +47,15 @@ pub struct Pod {
 impl Pod {
     pub fn serves(&self) -> bool {
         self.ready && !self.terminating && !self.finished
+    }
+
+    /// Whether `address` is one of its IPs, or its host name with any part of its domain.
+    pub fn answers_to(&self, address: &str) -> bool {
+        let host = self.host_name.as_ref().unwrap_or(&self.name.name);
+        let extends = |long: &str, short| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('.'));
+        [&self.ip, &self.second_ip].into_iter().flatten().chain([host]).any(|own| own == address)
+            || self.host_name.is_some() && extends(host, address)
+            || host.ends_with(".svc") && extends(address, host)
     }
 }
 
@@ -56,6 +73,7 @@ struct Metadata {
     namespace: String,
     uid: String,
     annotations: Option<BTreeMap<String, String>>,
+    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
 }
 
@@ -64,6 +82,9 @@ struct Metadata {
 struct Spec {
     containers: Option<Vec<Container>>,
     init_containers: Option<Vec<Container>>,
+    hostname: Option<String>,
+    subdomain: Option<String>,
+    host_network: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,7 +107,17 @@ struct Status {
     phase: String,
     #[serde(rename = "podIP")]
     pod_ip: Option<String>,
+    #[serde(rename = "podIPs")]
+    pod_ips: Option<Vec<PodIp>>,
+    #[serde(rename = "startTime")]
+    start_time: Option<Timestamp>,
     conditions: Option<Vec<PodCondition>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodIp {
+    ip: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -103,6 +134,14 @@ impl From<Wire> for Pod {
             spec.init_containers.into_iter().flatten().filter(|c| c.restart_policy.is_some());
         let containers = spec.containers.into_iter().flatten().chain(native_sidecars);
         let kept = |key: &str| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
+        let host_name = match (spec.hostname, spec.subdomain) {
+            (host, Some(domain)) => Some(format!(
+                "{}.{domain}.{}.svc",
+                host.as_ref().unwrap_or(&metadata.name),
+                metadata.namespace
+            )),
+            (host, None) => host,
+        };
         Self {
             name: PodName { namespace: metadata.namespace, name: metadata.name },
             uid: metadata.uid,
@@ -112,6 +151,10 @@ impl From<Wire> for Pod {
                 .filter_map(|port| Some((port.name, port.container_port.try_into().ok()?)))
                 .collect(),
             ip: status.pod_ip.filter(|ip| !ip.is_empty()),
+            second_ip: status.pod_ips.into_iter().flatten().nth(1).map(|second| second.ip),
+            host_name,
+            host_network: spec.host_network,
+            started: status.start_time.or(metadata.creation_timestamp).unwrap_or_default(),
             ready: status.conditions.iter().flatten().any(|c| c.r#type == "Ready" && c.status == "True"),
             terminating: metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
@@ -124,6 +167,23 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_pod_answers_to_its_addresses_and_names() {
+        let pod = |spec| -> Pod {
+            let status =
+                json!({"podIP": "192.0.2.1", "podIPs": [{"ip": "192.0.2.1"}, {"ip": "2001:db8::1"}]});
+            let metadata = json!({"name": "db", "namespace": "shop"});
+            serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap()
+        };
+        let (plain, member) = (pod(json!({})), pod(json!({"hostname": "db-0", "subdomain": "db"})));
+        assert!(["192.0.2.1", "2001:db8::1", "db"].iter().all(|address| plain.answers_to(address)));
+        assert!(!["192.0.2.10", "db.example.com", ""].iter().any(|address| plain.answers_to(address)));
+        assert!(
+            ["db-0", "db-0.db", "db-0.db.shop.svc.cluster.local"].iter().all(|name| member.answers_to(name))
+        );
+        assert!(!["db", "db-0.db.bank.svc"].iter().any(|name| member.answers_to(name)));
+    }
 
     #[test]
     fn an_odd_pod_still_decodes() {

@@ -35,7 +35,18 @@ pub struct Pods {
 impl Pods {
     /// Whether a pod's absence from the list proves that it is gone.
     pub fn is_complete(&self) -> bool {
-        self.by_uid.is_some() && self.watching && !matches!(self.own, OwnPod::Missing(_))
+        self.is_this_nodes() && self.watching
+    }
+
+    /// Whether there is a full list, though perhaps not a current one.
+    pub fn is_this_nodes(&self) -> bool {
+        self.by_uid.is_some() && !matches!(self.own, OwnPod::Missing(_))
+    }
+
+    /// This node's pods that have not finished.
+    pub fn live(&self) -> impl Iterator<Item = &Pod> {
+        let pods = self.by_uid.iter().filter(|_| self.is_this_nodes()).flat_map(|pods| pods.values());
+        pods.map(Arc::as_ref).filter(|pod| !pod.finished)
     }
 
     /// Returns whether anything changed.
@@ -101,9 +112,7 @@ pub async fn is_being_deleted(api: &Kubernetes, own: &PodName, known: &Pods) -> 
     if known.own == OwnPod::Deleted {
         return Some(true);
     }
-    // A list by name, so that no `get` permission is needed.
-    let fields = Some(format!("metadata.name={}", own.name));
-    let selection = Selection { resource: "pods", namespace: Some(own.namespace.clone()), fields };
+    let selection = Selection::named("pods", &own.namespace, &own.name);
     match api.list::<Pod>(&selection).await.ok()?.0.first() {
         Some(pod) => Some(is_or_replaces_a_deleted(pod, known.own_uid.as_deref())),
         // A pod that never was there has not vanished: its name is wrong.

@@ -29,7 +29,12 @@ pub struct Selection {
 }
 
 impl Selection {
-    fn request(&self) -> kube::core::Request {
+    /// One object. A list by name needs no `get` permission.
+    pub fn named(resource: &'static str, namespace: &str, name: &str) -> Self {
+        Self { resource, namespace: Some(namespace.into()), fields: Some(format!("metadata.name={name}")) }
+    }
+
+    pub(super) fn request(&self) -> kube::core::Request {
         let scope = self.namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
         kube::core::Request::new(format!("/api/v1{scope}/{}", self.resource))
     }

@@ -3,11 +3,18 @@
 use std::sync::Arc;
 
 use crate::condition::Reason;
-use crate::consul::{Claim, Health, Registration};
+use crate::consul::{Claim, Definition, Health, Registration};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Register(Arc<Registration>),
+    /// Brings a service back from the journal, unless the agent has it by then.
+    Restore(Arc<Definition>),
+    /// The empty ID stands for the node.
+    EnterMaintenance {
+        id: String,
+        reason: String,
+    },
     Deregister {
         id: String,
     },
@@ -44,6 +51,8 @@ impl Action {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Register(_) => "register",
+            Self::Restore(_) => "restore",
+            Self::EnterMaintenance { .. } => "enter-maintenance",
             Self::Deregister { .. } => "deregister",
             Self::SetHealth { .. } => "set-health",
             Self::KeepAlive { .. } => "keep-alive",
@@ -59,7 +68,9 @@ impl Action {
     pub fn target(&self) -> &str {
         match self {
             Self::Register(registration) => &registration.id,
+            Self::Restore(definition) => &definition.id,
             Self::Deregister { id }
+            | Self::EnterMaintenance { id, .. }
             | Self::SetHealth { id, .. }
             | Self::KeepAlive { id }
             | Self::CopyToCatalog { id }
@@ -67,6 +78,10 @@ impl Action {
             Self::Join { address } => address,
             Self::TakeOver(_) | Self::RestoreNode(_) | Self::RestartAgent => "",
         }
+    }
+
+    pub fn registers(&self, service: &str) -> bool {
+        matches!(self, Self::Register(_) | Self::Restore(_)) && self.target() == service
     }
 
     /// Whether the steps after this one assume that it worked.

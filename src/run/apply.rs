@@ -39,6 +39,8 @@ impl<'a> Writer<'a> {
         let (consul, agent) = (self.consul, self.agent);
         match action {
             Action::Register(registration) => consul.register(registration).await,
+            Action::Restore(definition) => consul.register_if_absent(definition).await,
+            Action::EnterMaintenance { id, reason } => consul.enter_maintenance(id, reason).await,
             Action::Deregister { id } => consul.deregister(id).await,
             Action::SetHealth { id, status, output } => consul.update_check(id, *status, output).await,
             Action::KeepAlive { id } => match self.checks().await?.get(id) {

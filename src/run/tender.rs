@@ -15,6 +15,7 @@ use crate::clock::{self, Backoff, jitter, millis, secs};
 use crate::condition::{Condition, Reason};
 use crate::consul::{Agent, Consul, Fault, Gossip, Holdings};
 use crate::identity::Identity;
+use crate::journal::Journal;
 use crate::kubernetes::{OwnPod, Pods};
 use crate::plan::{Planner, Step, Survey};
 use crate::state_dir::StateDir;
@@ -28,6 +29,8 @@ const LONGEST_RUN: Duration = secs(5);
 /// What wakes the tender, and what it tells the catalog watch.
 pub struct Senses {
     pub pods: watch::Receiver<Pods>,
+    pub journal: Option<Rc<Journal>>,
+    pub sources_changed: Rc<Notify>,
     pub pulse: watch::Receiver<Pulse>,
     pub catalog_changed: Rc<Notify>,
     pub watched_node: watch::Sender<Option<String>>,
@@ -129,6 +132,7 @@ impl Tender {
         tokio::select! {
             () = sleep(pause) => {}
             Ok(()) = self.senses.pods.changed() => {}
+            () = self.senses.sources_changed.notified() => {}
             Ok(()) = self.senses.pulse.changed() => {}
             () = self.senses.catalog_changed.notified() => self.planner.catalog_changed(),
         }
@@ -150,6 +154,7 @@ impl Tender {
         self.held = Some(held.clone());
 
         let pods = self.senses.pods.borrow_and_update().clone();
+        self.planner.optional.journal = self.senses.journal.as_ref().map(|journal| journal.recall(&held));
         let steps = self.planner.plan_services(&pods, &held, clock::now());
         drop(pods);
         let wrote = self.apply(steps, &agent, read_at, false).await;
@@ -258,6 +263,8 @@ impl Tender {
                 .into_iter()
                 .chain(self.pass_fault.clone()),
         );
+        conditions
+            .extend(self.senses.journal.iter().flat_map(|journal| journal.conditions(self.held.is_some())));
         let storage_faults =
             self.start_faults.iter().cloned().chain(self.state.save(self.planner.memory()).err());
         conditions

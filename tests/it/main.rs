@@ -5,6 +5,7 @@ mod drift;
 mod duplicates;
 mod endpoints;
 mod identity;
+mod journal;
 mod kubernetes_outage;
 mod leave;
 mod manifests;

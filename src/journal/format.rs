@@ -1,0 +1,181 @@
+//! The journal as it is stored. docs/journal.md describes it, and every later release must read version 1.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::consul::Health;
+use crate::text::json_fault;
+
+const VERSION: u64 = 1;
+/// A Secret holds 1 MiB.
+pub const LARGEST_JOURNAL: usize = 900 << 10;
+pub const LARGEST_ENTRY: usize = 64 << 10;
+
+pub type Fields = Map<String, Value>;
+
+/// JSON kept as text, which is a tenth the size of a tree. It may hold a check's headers, so it never prints.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Json(Box<RawValue>);
+
+impl Json {
+    pub fn of(fields: &Fields) -> Self {
+        Self(serde_json::value::to_raw_value(fields).unwrap_or_default())
+    }
+
+    /// `None` unless it is an object.
+    pub fn fields(&self) -> Option<Fields> {
+        serde_json::from_str(self.0.get()).ok()
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.get().len()
+    }
+}
+
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+impl fmt::Debug for Json {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes>", self.size())
+    }
+}
+
+/// The pod that an entry belongs to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl fmt::Display for Binding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// Either a service with its checks, or one maintenance mode under the ID of Consul's check for it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Binding>,
+    /// Only while it has no pod: one that started later cannot be its owner.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub registered: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<Json>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Json>,
+    /// The checks that were not critical.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub health: BTreeMap<String, Health>,
+    /// The operator's reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<String>,
+}
+
+impl Entry {
+    pub fn size(&self) -> usize {
+        serde_json::to_vec(self).map_or(usize::MAX, |json| json.len())
+    }
+
+    fn equals_but_for_health(&self, other: &Self) -> bool {
+        (&self.id, &self.pod, &self.service, &self.checks, &self.maintenance)
+            == (&other.id, &other.pod, &other.service, &other.checks, &other.maintenance)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Document {
+    pub entries: BTreeMap<String, Arc<Entry>>,
+    /// Entries that make no sense to us, with the ID if there is one. They are written back as they are.
+    pub unreadable: Vec<(Option<String>, Json)>,
+}
+
+impl Document {
+    /// The error completes "the journal ...".
+    pub fn decode(json: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Head {
+            version: u64,
+        }
+        #[derive(Deserialize)]
+        struct Body {
+            entries: Vec<Json>,
+        }
+        if json.len() > LARGEST_JOURNAL {
+            return Err(format!("is larger than {} KiB", LARGEST_JOURNAL >> 10));
+        }
+        let unreadable = |error| format!("is unreadable: {}", json_fault(&error));
+        let Head { version } = serde_json::from_slice(json).map_err(unreadable)?;
+        if version != VERSION {
+            return Err(format!("has format version {version}, and this release reads only {VERSION}"));
+        }
+        let mut document = Self::default();
+        for raw in serde_json::from_slice::<Body>(json).map_err(unreadable)?.entries {
+            match serde_json::from_str::<Entry>(raw.0.get()) {
+                Ok(entry)
+                    if !entry.id.is_empty() && entry.service.is_some() != entry.maintenance.is_some() =>
+                {
+                    document.entries.insert(entry.id.clone(), Arc::new(entry));
+                }
+                _ => {
+                    let id = raw.fields().and_then(|fields| Some(fields.get("id")?.as_str()?.to_owned()));
+                    document.unreadable.push((id, raw));
+                }
+            }
+        }
+        Ok(document)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let entries = self.entries.values().filter_map(|entry| serde_json::to_string(entry).ok());
+        let all: Vec<_> = entries.chain(self.unreadable.iter().map(|(_, raw)| raw.0.get().into())).collect();
+        format!(r#"{{"version":{VERSION},"entries":[{}]}}"#, all.join(",")).into_bytes()
+    }
+
+    pub fn equals_but_for_health(&self, other: &Self) -> bool {
+        self.entries.len() == other.entries.len()
+            && self.entries.values().zip(other.entries.values()).all(|(a, b)| a.equals_but_for_health(b))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_entry_spoils_no_other_and_is_written_back() {
+        let json =
+            r#"{"version":1,"entries":[{"id":"a","maintenance":"x"},{"id":"b","checks":7},3,{"id":"c"}]}"#;
+        let document = Document::decode(json.as_bytes()).unwrap();
+        assert_eq!(document.entries.keys().collect::<Vec<_>>(), ["a"]);
+        let ids: Vec<_> = document.unreadable.iter().map(|(id, _)| id.as_deref()).collect();
+        assert_eq!(ids, [Some("b"), None, Some("c")]);
+        assert_eq!(document.encode(), json.as_bytes());
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_named_and_not_quoted() {
+        for (json, cause) in [
+            (r#"{"version":2,"entries":{}}"#, "format version 2"),
+            (r#"{"version":1,"entries":"hunter2"}"#, "unexpected JSON"),
+            ("hunter2", "malformed JSON"),
+            (&" ".repeat(LARGEST_JOURNAL + 1), "larger than 900 KiB"),
+        ] {
+            let error = Document::decode(json.as_bytes()).unwrap_err();
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

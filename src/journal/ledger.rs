@@ -1,0 +1,94 @@
+//! What this data directory has held, and for which pod. Pure.
+//!
+//! The ledger is a file in that directory, so it lasts exactly as long as the agent's own memory. An entry of
+//! the journal that the agent lacks was deregistered on purpose if it is in here, and was lost if it is not.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::data_dir::{Contents, FolderId};
+use super::format::{Binding, Document};
+use crate::kubernetes::{Pod, Pods};
+
+/// The pod list can be older than a registration: the kubelet publishes an address only after the postStart
+/// hook, and a dead watch goes unnoticed for 90 s. Until then a binding may be corrected.
+const SETTLES_AFTER: SignedDuration = SignedDuration::from_mins(2);
+/// A predecessor's last save may put back what has been deregistered here.
+const REMEMBERED_FOR: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sighting {
+    file: String,
+    modified: Timestamp,
+    pub pod: Option<Binding>,
+    pub settled: bool,
+    /// When its file was found gone.
+    removed: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    folders: [Option<FolderId>; 2],
+    sightings: BTreeMap<String, Sighting>,
+}
+
+impl Ledger {
+    pub fn sighting(&self, id: &str) -> Option<&Sighting> {
+        self.sightings.get(id)
+    }
+
+    pub fn was_deregistered(&self, id: &str) -> bool {
+        self.sighting(id).is_some_and(|sighting| sighting.removed.is_some())
+    }
+
+    /// `stored` is the journal as it is saved, if that is known.
+    pub fn after(&self, disk: &Contents, pods: &Pods, stored: Option<&Document>, now: Timestamp) -> Self {
+        let wiped = self.folders.iter().zip(&disk.folders).any(|(was, is)| was.is_some() && was != is);
+        let mut sightings = if wiped { BTreeMap::new() } else { self.sightings.clone() };
+        sightings.retain(|id, sighting| {
+            if disk.found.contains_key(id) || disk.damaged.contains(&sighting.file) {
+                return true;
+            }
+            now.duration_since(*sighting.removed.get_or_insert(now)) < REMEMBERED_FOR
+                || stored.is_none_or(|stored| stored.entries.contains_key(id))
+        });
+        for (id, found) in &disk.found {
+            // Whoever registers an ID again may be another pod.
+            let earlier = sightings.remove(id).filter(|sighting| sighting.modified == found.modified);
+            let Sighting { mut pod, mut settled, .. } = earlier.unwrap_or_default();
+            if pod.is_none() || !settled {
+                pod = owner(&found.address, found.modified, pods).map(bind).or(pod);
+                settled = pod.is_some()
+                    && pods.is_complete()
+                    && now.duration_since(found.modified) >= SETTLES_AFTER;
+            }
+            let (file, modified) = (found.file.clone(), found.modified);
+            sightings.insert(id.clone(), Sighting { file, modified, pod, settled, removed: None });
+        }
+        Self { folders: disk.folders, sightings }
+    }
+}
+
+pub fn bind(pod: &Pod) -> Binding {
+    Binding { namespace: pod.name.namespace.clone(), name: pod.name.name.clone(), uid: pod.uid.clone() }
+}
+
+/// The one pod that has this address and had started when it was registered.
+pub fn owner<'a>(address: &str, registered: Timestamp, pods: &'a Pods) -> Option<&'a Pod> {
+    let mut candidates = holders(address, pods).filter(|pod| pod.started <= registered);
+    candidates.next().filter(|_| candidates.next().is_none())
+}
+
+/// The live pods that have this address as IP or host name. The node's own address is no pod's.
+pub fn holders<'a>(address: &str, pods: &'a Pods) -> impl Iterator<Item = &'a Pod> + use<'a> {
+    let address = match address.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(ip) => ip.to_canonical().to_string(),
+        Err(_) => address.trim_end_matches('.').to_ascii_lowercase(),
+    };
+    pods.live().filter(move |pod| !pod.host_network && pod.answers_to(&address))
+}

@@ -1,0 +1,161 @@
+//! Puts journal, data directory and pods side by side: what to save, to restore and to report. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::data_dir::Contents;
+use super::definition::nest;
+use super::format::{Document, Entry, Fields, LARGEST_ENTRY, LARGEST_JOURNAL};
+use super::judge::{self, Approved};
+use super::ledger::Ledger;
+use super::merge::{Merged, merge};
+use crate::allow::Allow;
+use crate::clock::{Moment, secs};
+use crate::condition::{Condition, Reason};
+use crate::consul::{Definition, Health, maintained_by, maintenance_check};
+use crate::kubernetes::Pods;
+use crate::sources::{Drain, Kept, Owed, Recall, Wanted};
+use crate::text::{excerpt, some_of};
+
+/// Time for the pod list to catch up, and for the application to deregister by itself.
+const GHOST_AFTER: Duration = secs(5);
+/// How long an entry that cannot come back is reported before it is dropped.
+const WITHHELD_FOR: Duration = secs(600);
+
+pub struct Facts<'a> {
+    pub stored: &'a Document,
+    pub disk: &'a Contents,
+    pub ledger: &'a Ledger,
+    pub health: &'a BTreeMap<String, Health>,
+    pub pods: &'a Pods,
+    pub allow: &'a Allow,
+}
+
+#[derive(Default)]
+pub struct Review {
+    pub to_save: Document,
+    pub recall: Recall,
+    pub conditions: Vec<Condition>,
+    /// When a ghost's grace ends.
+    pub next_look: Option<Moment>,
+    /// Since when each entry has looked dead.
+    dead_since: BTreeMap<String, Moment>,
+    /// What we have had to bring back, as opposed to what was there.
+    restored: BTreeSet<String>,
+}
+
+impl Review {
+    pub fn next(&self, facts: &Facts, now: Moment) -> Self {
+        let Merged { document, left_out } = merge(facts.stored, facts.disk, facts.ledger, facts.health);
+        let mut next = Self { conditions: faults(&document, facts.disk, &left_out), ..Self::default() };
+        next.restored =
+            self.restored.iter().filter(|id| document.entries.contains_key(*id)).cloned().collect();
+        let owed: Vec<_> =
+            document.entries.values().filter(|e| !facts.disk.found.contains_key(&e.id)).cloned().collect();
+        next.to_save = document;
+        next.recall.complete = facts.pods.is_complete();
+        if next.recall.complete {
+            next.judge_owed(&owed, self, facts, now);
+        }
+        next.judge_held(self, facts, now);
+        next
+    }
+
+    /// Starts or continues an entry's clock, and returns when it started.
+    fn looks_dead(&mut self, id: &str, earlier: &Self, now: Moment) -> Moment {
+        *self.dead_since.entry(id.into()).or_insert(earlier.dead_since.get(id).copied().unwrap_or(now))
+    }
+
+    fn judge_owed(&mut self, owed: &[Arc<Entry>], earlier: &Self, facts: &Facts, now: Moment) {
+        let mut approved = BTreeMap::new();
+        for entry in owed {
+            let worth_keeping = match (&entry.maintenance, maintained_by(&entry.id)) {
+                (Some(reason), Some(service)) => {
+                    let pod = entry.pod.as_ref().map(|pod| judge::live_pod(pod, facts.pods).is_ok());
+                    if pod != Some(false) {
+                        self.recall.drains.push(Drain { service: service.into(), reason: reason.clone() });
+                    }
+                    pod.unwrap_or(service.is_empty() || facts.stored.entries.contains_key(service))
+                }
+                _ => match judge::may_restore(entry, facts.pods, facts.allow) {
+                    Ok(verdict) => approved.insert(entry.id.as_str(), (entry.as_ref(), verdict)).is_none(),
+                    Err(withheld) => {
+                        self.recall.withheld.push((entry.id.clone(), withheld.why));
+                        withheld.worth_keeping
+                    }
+                },
+            };
+            if !worth_keeping && now >= self.looks_dead(&entry.id, earlier, now) + WITHHELD_FOR {
+                self.to_save.entries.remove(&entry.id);
+            }
+        }
+        for (id, (entry, verdict)) in &approved {
+            let mut body = self.body(entry, verdict);
+            let proxy = approved.get(format!("{id}-sidecar-proxy").as_str());
+            if let Some((entry, proxy)) = proxy.filter(|(_, proxy)| proxy.replay.parent() == Some(id))
+                && !body.contains_key("Connect")
+            {
+                nest(&mut body, self.body(entry, proxy));
+            }
+            let replay = &verdict.replay;
+            let wanted = Wanted {
+                id: entry.id.clone(),
+                name: replay.text("Name").into(),
+                source: Recall::SOURCE,
+                pod: verdict.pod.as_ref().map(ToString::to_string),
+                address: replay.text("Address").into(),
+                port: replay.port(),
+                health: Health::Critical,
+                awaited: true,
+            };
+            let (definition, checks) =
+                (Definition::new(id, &body).into(), replay.check_ids().map(Into::into).collect());
+            self.recall.owed.push(Owed { wanted, definition, checks });
+            self.restored.insert(entry.id.clone());
+        }
+    }
+
+    fn body(&self, entry: &Entry, verdict: &Approved) -> Fields {
+        // Maintenance mode takes a second call, and until then nothing may be routed to it.
+        let drained = [entry.id.as_str(), ""]
+            .iter()
+            .any(|id| self.to_save.entries.contains_key(&maintenance_check(id)));
+        let last = |check: &str| entry.health.get(check).copied().filter(|_| verdict.serves && !drained);
+        verdict.replay.body(|check| last(check).unwrap_or(Health::Critical))
+    }
+
+    fn judge_held(&mut self, earlier: &Self, facts: &Facts, now: Moment) {
+        for (id, found) in facts.disk.found.iter().filter(|(_, found)| found.service.is_some()) {
+            let Some(sighting) = facts.ledger.sighting(id) else { continue };
+            if let Some(why) =
+                facts.pods.is_complete().then(|| judge::haunts(found, sighting, facts.pods)).flatten()
+            {
+                match self.looks_dead(id, earlier, now) + GHOST_AFTER {
+                    due if due <= now => self.recall.ghosts.push((id.clone(), why)),
+                    due => self.next_look = Some(self.next_look.map_or(due, |next| next.min(due))),
+                }
+            } else if facts.stored.entries.contains_key(id) {
+                let pod = sighting.pod.as_ref().map(ToString::to_string);
+                self.recall.kept.push(Kept { id: id.clone(), pod, restored: self.restored.contains(id) });
+            }
+        }
+    }
+}
+
+fn faults(document: &Document, disk: &Contents, left_out: &[String]) -> Vec<Condition> {
+    let unreadable = document.unreadable.iter().map(|(id, _)| id.as_deref().unwrap_or("(no ID)"));
+    let limits = format!("{} KiB for an entry, {} KiB in all", LARGEST_ENTRY >> 10, LARGEST_JOURNAL >> 10);
+    [
+        ("the journal has unreadable entries, which are left as they are", some_of(unreadable)),
+        (&format!("not saved, being over the journal's limits ({limits})"), some_of(left_out)),
+        ("damaged files in the agent's data directory", some_of(&disk.damaged)),
+        ("not saved, being in a Consul Enterprise namespace", some_of(&disk.namespaced)),
+    ]
+    .into_iter()
+    .filter(|(_, items)| !items.is_empty())
+    .map(|(what, items)| {
+        Condition::new(Reason::JournalError, format!("{what}: {}", excerpt(&items, 700))).about(what)
+    })
+    .collect()
+}

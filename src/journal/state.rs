@@ -1,0 +1,235 @@
+//! The journal's local side: reads the data directory, keeps the ledger, and says when a save is due.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tracing::warn;
+
+use super::data_dir::{Contents, DataDir};
+use super::format::Document;
+use super::ledger::Ledger;
+use super::review::{Facts, Review};
+use crate::allow::Allow;
+use crate::clock::{self, Backoff, Moment, millis, secs};
+use crate::condition::{Condition, Reason};
+use crate::consul::{Health, Holdings};
+use crate::files;
+use crate::kubernetes::{OwnPod, Pods, Secret, SecretHead, Trouble};
+use crate::sources::Recall;
+
+const LEDGER: &str = "consul-tender.ledger";
+const LARGEST_LEDGER: u64 = 16 << 20;
+/// A flapping check must not become a stream of writes to the API server.
+const HEALTH_SAVED_EVERY: Duration = secs(10);
+
+/// The Secret as last read or written.
+struct Stored {
+    /// `None` if there is no Secret.
+    head: Option<SecretHead>,
+    document: Result<Document, String>,
+}
+
+pub struct State {
+    /// "namespace/name", for messages.
+    secret: String,
+    allow: Allow,
+    data_dir: DataDir,
+    disk: Result<Contents, String>,
+    ledger: Ledger,
+    ledger_file: PathBuf,
+    ledger_fault: Option<String>,
+    health: BTreeMap<String, Health>,
+    stored: Option<Stored>,
+    /// `None` while journal, data directory or pods are unknown.
+    review: Option<Review>,
+    /// Something has changed on this node that may not be saved yet.
+    has_news: bool,
+    pub departing: bool,
+    health_saved_at: Option<Moment>,
+    /// Paces failed saves, and those that only undo another writer's.
+    backoff: Backoff,
+    not_before: Moment,
+    pub read_trouble: Option<Trouble>,
+    pub save_trouble: Option<Trouble>,
+    pub owner_trouble: Option<Trouble>,
+}
+
+impl State {
+    pub fn new(secret: String, data_dir: &Path, allow: Allow) -> Self {
+        let ledger_file = data_dir.join(LEDGER);
+        let read =
+            files::read(&ledger_file, LARGEST_LEDGER).and_then(|json| Ok(serde_json::from_slice(&json)?));
+        let ledger = read.unwrap_or_else(|error| {
+            if error.kind() != io::ErrorKind::NotFound {
+                warn!("starting without {}: {error}", ledger_file.display());
+            }
+            Ledger::default()
+        });
+        Self {
+            secret,
+            allow,
+            data_dir: DataDir::new(data_dir.into()),
+            disk: Err(String::new()),
+            ledger,
+            ledger_file,
+            ledger_fault: None,
+            health: BTreeMap::new(),
+            stored: None,
+            review: None,
+            has_news: true,
+            departing: false,
+            health_saved_at: None,
+            backoff: Backoff::new(millis(250), secs(30)),
+            not_before: Moment::ZERO,
+            read_trouble: None,
+            save_trouble: None,
+            owner_trouble: None,
+        }
+    }
+
+    pub fn saw_secret(&mut self, secret: Option<Secret>) {
+        let (head, document) = match secret {
+            None => (None, Ok(Document::default())),
+            Some(Secret { head, content: Some(json) }) => (Some(head), Document::decode(&json)),
+            Some(Secret { head, content: None }) => (Some(head), Err("is some other Secret".into())),
+        };
+        self.stored = Some(Stored { head, document });
+    }
+
+    /// Returns whether anything has changed.
+    pub fn read_disk(&mut self) -> bool {
+        let Some(disk) = self.data_dir.read(clock::now()).transpose() else { return false };
+        let changed = disk != self.disk;
+        self.disk = disk;
+        self.has_news |= changed;
+        changed
+    }
+
+    pub fn saw_health(&mut self, held: &Holdings) {
+        let checks =
+            self.disk.iter().flat_map(|disk| disk.found.values()).flat_map(|found| found.checks.keys());
+        let health = checks.filter_map(|id| Some((id.clone(), held.checks.get(id)?.status))).collect();
+        self.has_news |= health != self.health;
+        self.health = health;
+    }
+
+    pub fn review_is_due(&self) -> bool {
+        self.review.as_ref().and_then(|review| review.next_look).is_some_and(|due| due <= clock::now())
+    }
+
+    pub fn review(&mut self, pods: &Pods) {
+        self.departing |= pods.own == OwnPod::Deleted;
+        let earlier = self.review.take().unwrap_or_default();
+        let Ok(disk) = &self.disk else { return };
+        let stored = self.stored.as_ref().and_then(|stored| stored.document.as_ref().ok());
+        let ledger = self.ledger.after(disk, pods, stored, Timestamp::now());
+        if ledger != self.ledger || self.ledger_fault.is_some() {
+            let json = serde_json::to_vec(&ledger).unwrap_or_default();
+            let fault = files::replace(&self.ledger_file, &json, files::PRIVATE).err();
+            self.ledger_fault =
+                fault.map(|error| format!("cannot write {}: {error}", self.ledger_file.display()));
+            self.has_news |= ledger != self.ledger;
+            self.ledger = ledger;
+        }
+        // Under a wrong node name the Secret is another node's.
+        let Some(stored) = stored.filter(|_| pods.is_this_nodes()) else { return };
+        let facts =
+            Facts { stored, disk, ledger: &self.ledger, health: &self.health, pods, allow: &self.allow };
+        let review = earlier.next(&facts, clock::now());
+        if review.to_save == *stored && self.head().is_some() {
+            (self.has_news, self.save_trouble) = (false, None);
+        }
+        self.review = Some(review);
+    }
+
+    pub fn head(&self) -> Option<&SecretHead> {
+        self.stored.as_ref()?.head.as_ref()
+    }
+
+    pub fn is_unsaved(&self) -> bool {
+        self.review.as_ref().is_some_and(|review| Some(&review.to_save) != self.document())
+    }
+
+    fn document(&self) -> Option<&Document> {
+        self.stored.as_ref()?.document.as_ref().ok()
+    }
+
+    /// What to write, if anything. `last` ignores every pause.
+    pub fn due(&self, last: bool) -> Option<&Document> {
+        let (document, stored) = (&self.review.as_ref()?.to_save, self.document()?);
+        let now = clock::now();
+        let rested = self.health_saved_at.is_none_or(|at| now >= at + HEALTH_SAVED_EVERY);
+        let needed = self.head().is_none()
+            || self.owner_trouble.is_some() && !self.departing
+            || document != stored && (rested || last || !document.equals_but_for_health(stored));
+        let paused = now < self.not_before && (!self.has_news || self.save_trouble.is_some());
+        // One that is going adds only its own news, so that it never argues with its successor.
+        (needed && (last || !paused) && (self.has_news || !self.departing)).then_some(document)
+    }
+
+    /// Call before the save, so that what changes meanwhile is still news afterwards.
+    pub fn begin_save(&mut self) -> bool {
+        let (review, stored) = (self.review.as_ref(), self.document());
+        if review.zip(stored).is_some_and(|(review, stored)| review.to_save.equals_but_for_health(stored)) {
+            self.health_saved_at = self.head().is_some().then(clock::now);
+        }
+        std::mem::take(&mut self.has_news)
+    }
+
+    pub fn retry_save(&mut self, had_news: bool) {
+        (self.has_news, self.health_saved_at) = (self.has_news || had_news, None);
+    }
+
+    pub fn end_save(&mut self, had_news: bool, saved: bool) {
+        if saved && had_news {
+            self.backoff.reset();
+        }
+        if !saved {
+            self.retry_save(had_news);
+        }
+        self.not_before = clock::now() + self.backoff.next_pause();
+    }
+
+    pub fn recall(&self) -> Recall {
+        let mut recall = self.review.as_ref().map(|review| review.recall.clone()).unwrap_or_default();
+        // With nothing in the journal, nothing can be missing.
+        recall.complete |= self.document() == Some(&Document::default());
+        recall.lacks_permission =
+            self.read_trouble.iter().chain(&self.save_trouble).any(Trouble::is_forbidden);
+        recall
+    }
+
+    /// A data directory is empty until its agent has started, which is no fault.
+    pub fn conditions(&self, agent_answers: bool) -> Vec<Condition> {
+        let troubles = [&self.read_trouble, &self.save_trouble, &self.owner_trouble];
+        let mut conditions: Vec<_> =
+            troubles.into_iter().flatten().map(|trouble| self.describe(trouble)).collect();
+        if let Some(Err(cause)) = self.stored.as_ref().map(|stored| &stored.document) {
+            let message =
+                format!("the journal {} {cause}; nothing is restored, and nothing saved", self.secret);
+            conditions.push(Condition::new(Reason::JournalError, message));
+        }
+        if let Some(fault) = self.disk.as_ref().err().filter(|fault| agent_answers && !fault.is_empty()) {
+            conditions.push(Condition::new(Reason::JournalError, fault).about("data directory"));
+        }
+        conditions.extend(
+            self.ledger_fault.iter().map(|fault| Condition::new(Reason::StorageError, fault).about(LEDGER)),
+        );
+        conditions.extend(self.review.iter().flat_map(|review| review.conditions.iter().cloned()));
+        conditions
+    }
+
+    fn describe(&self, trouble: &Trouble) -> Condition {
+        match trouble.code {
+            // The server was reached, and objects: the namespace or the Node is missing, say.
+            Some(400 | 404 | 409 | 413 | 422) => {
+                let message = format!("the journal {}: {}", self.secret, trouble.condition().message);
+                Condition::new(Reason::JournalError, message).about(trouble.access.verb)
+            }
+            _ => trouble.condition(),
+        }
+    }
+}

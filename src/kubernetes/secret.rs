@@ -1,0 +1,126 @@
+//! The Secret that holds a node's journal, and the Node that owns it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use k8s_openapi::ByteString;
+use kube::api::{GetParams, PostParams};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::watch::Selection;
+use super::{Access, Kubernetes, Trouble};
+
+const TYPE: &str = "consul-tender/journal";
+const KEY: &str = "journal.json";
+
+const CREATE: Access = Access { verb: "create", resource: "secrets" };
+const UPDATE: Access = Access { verb: "update", resource: "secrets" };
+const GET_NODE: Access = Access { verb: "get", resource: "nodes" };
+
+pub struct SecretName {
+    pub namespace: String,
+    /// The node's.
+    pub name: String,
+}
+
+impl SecretName {
+    pub fn selection(&self) -> Selection {
+        Selection::named("secrets", &self.namespace, &self.name)
+    }
+
+    pub fn new_head(&self) -> SecretHead {
+        let labels = [("app.kubernetes.io/managed-by".into(), "consul-tender".into())].into();
+        SecretHead { name: self.name.clone(), labels, ..SecretHead::default() }
+    }
+}
+
+impl fmt::Display for SecretName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The metadata that an update must carry over.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SecretHead {
+    name: String,
+    uid: String,
+    resource_version: String,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    finalizers: Vec<String>,
+    owner_references: Vec<Value>,
+}
+
+impl SecretHead {
+    pub fn has_owner(&self) -> bool {
+        !self.owner_references.is_empty()
+    }
+
+    pub fn set_owner(&mut self, node: &str, uid: &str) {
+        self.owner_references = vec![json!({"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid})];
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(from = "Wire")]
+pub struct Secret {
+    pub head: SecretHead,
+    /// `None` if this Secret is not a journal.
+    pub content: Option<Vec<u8>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Wire {
+    metadata: SecretHead,
+    #[serde(default)]
+    r#type: String,
+    #[serde(default)]
+    data: BTreeMap<String, ByteString>,
+}
+
+impl From<Wire> for Secret {
+    fn from(mut wire: Wire) -> Self {
+        let content = wire.data.remove(KEY).filter(|_| wire.r#type == TYPE).map(|bytes| bytes.0);
+        Self { head: wire.metadata, content }
+    }
+}
+
+impl Kubernetes {
+    pub async fn read_secret(&self, name: &SecretName) -> Result<Option<Secret>, Trouble> {
+        Ok(self.list(&name.selection()).await?.0.pop())
+    }
+
+    /// Fails with 409 unless the Secret is still as `head` was read, or still absent.
+    pub async fn write_secret(
+        &self,
+        name: &SecretName,
+        head: SecretHead,
+        json: Vec<u8>,
+    ) -> Result<Secret, Trouble> {
+        let access = if head.resource_version.is_empty() { CREATE } else { UPDATE };
+        let wire =
+            Wire { metadata: head, r#type: TYPE.into(), data: [(KEY.into(), ByteString(json))].into() };
+        let body = serde_json::to_vec(&wire).unwrap_or_default();
+        let (secrets, params) = (name.selection().request(), PostParams::default());
+        let request = if access == CREATE {
+            secrets.create(&params, body)
+        } else {
+            secrets.replace(&name.name, &params, body)
+        };
+        self.call(access, request.map_err(|error| Trouble::new(access, error.to_string()))?).await
+    }
+
+    /// Read afresh for each new Secret: one whose owner has another UID is deleted at once.
+    pub async fn node_uid(&self, name: &str) -> Result<String, Trouble> {
+        #[derive(Deserialize)]
+        struct Node {
+            metadata: SecretHead,
+        }
+        let request = kube::core::Request::new("/api/v1/nodes").get_metadata(name, &GetParams::default());
+        let request = request.map_err(|error| Trouble::new(GET_NODE, error.to_string()))?;
+        Ok(self.call::<Node>(GET_NODE, request).await?.metadata.uid)
+    }
+}
