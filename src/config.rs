@@ -61,6 +61,24 @@ pub enum ReadinessMode {
     Advisory,
 }
 
+// How to call a server directly. Not a doc comment, which clap would show as the command's help.
+#[derive(Debug, clap::Args)]
+pub struct ServerApi {
+    /// The servers' HTTPS port, for auto-encrypt's roots and for logging out
+    #[arg(long, env = "TENDER_CONSUL_SERVERS_HTTPS_PORT", value_name = "PORT", value_parser = parse::port)]
+    #[arg(default_value = "8501")]
+    pub consul_servers_https_port: u16,
+
+    /// The servers' HTTP port, for logging out where there is no TLS
+    #[arg(long, env = "TENDER_CONSUL_SERVERS_HTTP_PORT", value_name = "PORT", value_parser = parse::port)]
+    #[arg(default_value = "8500")]
+    pub consul_servers_http_port: u16,
+
+    /// The name in the servers' certificates, such as server.dc1.consul [default: the host name]
+    #[arg(long, env = "TENDER_CONSUL_SERVERS_TLS_NAME", value_name = "NAME", value_parser = parse::name)]
+    pub consul_servers_tls_name: Option<String>,
+}
+
 #[derive(Debug, clap::Args)]
 #[command(after_help = "The agent is found through Consul's own variables (CONSUL_HTTP_ADDR, \
     CONSUL_HTTP_TOKEN_FILE, CONSUL_CACERT...), and Kubernetes through KUBECONFIG or else in-cluster.")]
@@ -117,6 +135,23 @@ pub struct Config {
     #[arg(long, env = "TENDER_CONSUL_SERVERS_GOSSIP_PORT", value_name = "PORT", value_parser = parse::port)]
     #[arg(default_value = "8301")]
     consul_servers_gossip_port: u16,
+
+    #[command(flatten)]
+    pub server_api: ServerApi,
+
+    /// Log in through this Kubernetes auth method of Consul's, in place of CONSUL_HTTP_TOKEN
+    #[arg(long, env = "TENDER_LOGIN_AUTH_METHOD", value_name = "NAME", value_parser = parse::word)]
+    #[arg(requires = "state_dir")]
+    pub login_auth_method: Option<String>,
+
+    /// The service account token to log in with
+    #[arg(long, env = "TENDER_LOGIN_TOKEN_FILE", value_name = "FILE", value_parser = parse::path)]
+    #[arg(default_value = "/var/run/secrets/kubernetes.io/serviceaccount/token")]
+    pub login_token_file: PathBuf,
+
+    /// The agent's own ACL token. It is only looked up, to report it when it is dead
+    #[arg(long, env = "TENDER_AGENT_TOKEN_FILE", value_name = "FILE", value_parser = parse::path)]
+    pub agent_token_file: Option<PathBuf>,
 
     /// What to do about the agent's node ID
     #[arg(long, env = "TENDER_NODE_ID", value_name = "MODE", value_parser = parse::choice::<NodeIdMode>())]

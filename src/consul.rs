@@ -1,22 +1,38 @@
-//! The Consul edge: a client for the few calls that we make, all through the local agent.
+//! The Consul edge: a client for the few calls that we make, all but two through the local agent.
 
+mod acl;
 mod agent;
 mod catalog;
 mod definition;
 mod fault;
 mod model;
+mod secret;
 mod settings;
 mod tls;
 mod transport;
+mod verifier;
+
+use std::sync::atomic::Ordering;
 
 pub use self::agent::{CheckReport, READ_MEMBERS, READ_SERVICES};
 pub use self::catalog::{Claim, Feed, READ_CATALOG, SerfHealth};
 pub use self::definition::{Definition, maintained_by, maintenance_check};
 pub use self::fault::{Fault, FaultKind, Purpose, forbidden};
 pub use self::model::*;
+pub use self::secret::Secret;
 use self::settings::Settings;
-use self::transport::Transport;
-use crate::config::{BadSetting, variable};
+use self::transport::{Doubts, Transport};
+use crate::config::{BadSetting, ServerApi, variable};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tls {
+    #[default]
+    Off,
+    Verified,
+    /// `CONSUL_HTTP_SSL_VERIFY` is false.
+    Unverified,
+}
 
 pub struct Consul {
     transport: Transport,
@@ -33,8 +49,46 @@ impl Consul {
         self.transport.reload()
     }
 
+    /// A client for one server, for what the agent cannot do: name its own CA, or log us out once it is gone.
+    pub fn server(&self, host: &str, api: &ServerApi) -> Result<Self, BadSetting> {
+        Ok(Self { transport: Transport::new(self.transport.settings.for_server(host, api)?)? })
+    }
+
+    pub fn doubts(&self) -> &Doubts {
+        &self.transport.doubts
+    }
+
+    pub fn trust_also(&self, roots: Vec<u8>) -> bool {
+        self.transport.trust_also(roots)
+    }
+
+    pub fn use_login(&self, token: Option<Secret>) {
+        self.transport.login.replace(Some(token));
+    }
+
+    pub fn awaits_login(&self) -> bool {
+        *self.transport.login.borrow() == Some(None)
+    }
+
+    pub fn token_fingerprint(&self) -> Option<uuid::Uuid> {
+        self.transport.token().map(|token| token.fingerprint())
+    }
+
+    pub fn tls(&self) -> Tls {
+        match &self.transport.settings {
+            settings if !settings.uses_tls() => Tls::Off,
+            settings if settings.verify => Tls::Verified,
+            _ => Tls::Unverified,
+        }
+    }
+
+    /// The earliest expiry in the agent's chain, in seconds since 1970.
+    pub fn certificate_expiry(&self) -> Option<i64> {
+        self.transport.expiry.load(Ordering::Relaxed).try_into().ok().filter(|seconds| *seconds > 0)
+    }
+
     pub fn address(&self) -> String {
-        let settings = self.transport.settings();
+        let settings = &self.transport.settings;
         match &settings.socket {
             Some(socket) => format!("unix://{}", socket.display()),
             None => settings.url.as_str().trim_end_matches('/').into(),

@@ -12,6 +12,7 @@ use self::decide::{Conduct, Course};
 use crate::clock::{millis, secs};
 use crate::config::{Config, LeaveMode};
 use crate::consul::{Agent, Consul, Fault, FaultKind};
+use crate::credentials::Credentials;
 use crate::kubernetes::{self, Kubernetes, Pods};
 use crate::text::inert;
 
@@ -19,6 +20,9 @@ use crate::text::inert;
 const AGENTS_TURN: Duration = secs(3);
 /// The leader removes a node within 0.6 s of its leave.
 const LEADERS_TURN: Duration = secs(1);
+/// An agent answers for 3 s after it has left.
+const AGENT_LINGERS: Duration = millis(2500);
+const LOGOUT_TAKES: Duration = millis(700);
 /// A blocking read does not wake when its node is deleted.
 const POLL: Duration = millis(40);
 
@@ -26,6 +30,7 @@ pub struct Departure<'a> {
     pub config: &'a Config,
     pub consul: &'a Consul,
     pub api: &'a Kubernetes,
+    pub credentials: &'a Credentials<'a>,
     pub pods: watch::Receiver<Pods>,
     /// As the last pass saw it.
     pub agent: Option<&'a Agent>,
@@ -33,16 +38,41 @@ pub struct Departure<'a> {
 
 impl Departure<'_> {
     pub async fn see_through(&self) {
-        let allowed = self.config.leave_timeout;
         // The exit itself must fit too.
-        let deadline = Instant::now() + allowed.saturating_sub(millis(200));
+        let deadline = Instant::now() + self.config.leave_timeout.saturating_sub(millis(200));
+        if !self.credentials.has_login() {
+            self.leave(deadline).await;
+            return;
+        }
+        let left = self.leave(deadline - LOGOUT_TAKES.min(self.config.leave_timeout / 4)).await;
+        let log_out = async {
+            let known = self.pods.borrow().clone();
+            let pod_ends = match self.config.own_pod() {
+                Some(own) => kubernetes::is_being_deleted(self.api, &own, &known).await == Some(true),
+                None => left,
+            };
+            if pod_ends {
+                self.credentials.log_out().await;
+            }
+        };
+        if timeout_at(deadline, log_out).await.is_err() {
+            warn!("there was no time left to log out");
+        }
+    }
+
+    /// Returns whether there was a leave.
+    async fn leave(&self, deadline: Instant) -> bool {
+        let allowed = self.config.leave_timeout;
         let mut agent = self.agent.cloned();
         let (conduct, pod_deleted) = match self.config.leave_mode() {
             LeaveMode::Never => (Conduct::Staying, None),
             _ => self.observe(&mut agent, Instant::now() + AGENTS_TURN.min(allowed / 2)).await,
         };
         let call_leave = match decide::course(self.config.leave_mode(), conduct, pod_deleted) {
-            Course::Exit(why) => return info!("exiting: {why}"),
+            Course::Exit(why) => {
+                info!("exiting: {why}");
+                return false;
+            }
             course => course == Course::CallLeave,
         };
         info!(
@@ -54,6 +84,9 @@ impl Departure<'_> {
             }
         );
 
+        // With no server to turn to, the logout needs the agent's last moments.
+        let needs_agent = self.credentials.has_login() && self.config.server_hosts().next().is_none();
+        let deadline = if needs_agent { deadline.min(Instant::now() + AGENT_LINGERS) } else { deadline };
         let mut verdict = Err("the catalog did not answer".to_owned());
         let _ = timeout_at(deadline, async {
             let call = async { if call_leave { self.call_leave().await } else { Ok(()) } };
@@ -70,6 +103,7 @@ impl Departure<'_> {
             Ok(()) => info!("leave confirmed: the catalog no longer has this agent"),
             Err(why) => warn!("leave unconfirmed: {}", inert(&why)),
         }
+        true
     }
 
     /// Gives the agent until `deadline` to begin its own leave, and meanwhile asks about our pod.

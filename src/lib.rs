@@ -19,6 +19,7 @@ mod clock;
 mod condition;
 mod config;
 mod consul;
+mod credentials;
 mod files;
 mod identity;
 mod journal;

@@ -16,6 +16,8 @@ pub struct Metrics {
     pub services: Family<Labels<1>, Gauge>,
     pub actions: Family<Labels<3>, Counter>,
     pub passes: Histogram,
+    /// A family with one member at most, so that there is no sample without TLS.
+    pub certificate_expiry: Family<Labels<1>, Gauge>,
 }
 
 impl Metrics {
@@ -26,9 +28,16 @@ impl Metrics {
             conditions: Family::default(),
             services: Family::default(),
             actions: Family::default(),
+            certificate_expiry: Family::default(),
             passes: Histogram::new([0.01, 0.1, 1.0, 10.0]),
         };
-        let Self { registry, ready, conditions, services, actions, passes } = &mut metrics;
+        let Self { registry, ready, conditions, services, actions, passes, certificate_expiry } =
+            &mut metrics;
+        registry.register(
+            "certificate_expiry_timestamp_seconds",
+            "The earliest expiry in the chain",
+            certificate_expiry.clone(),
+        );
         registry.register(
             "build",
             "The running version",

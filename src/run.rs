@@ -20,7 +20,8 @@ use self::tender::{Senses, Tender};
 use crate::board::Board;
 use crate::condition::{Condition, Reason};
 use crate::config::{BadSetting, Config};
-use crate::consul::{Consul, Feed};
+use crate::consul::{Consul, Feed, Tls};
+use crate::credentials::Credentials;
 use crate::identity::Identity;
 use crate::journal::Journal;
 use crate::kubernetes::{self, Kubernetes, SecretName};
@@ -35,6 +36,7 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
     let listener = admin::bind(config.listen).await?;
     let consul = Rc::new(Consul::from_environment()?);
     let api = Kubernetes::from_environment().await?;
+    let credentials = Credentials::new(&config, &consul)?;
     logging::init(config.log_format, config.log_level);
     info!(
         node = config.node_name,
@@ -46,8 +48,12 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
         env!("CARGO_PKG_VERSION")
     );
 
+    if consul.tls() == Tls::Unverified {
+        warn!("CONSUL_HTTP_SSL_VERIFY is false, so Consul's certificates are not verified");
+    }
+
     let board = Rc::new(RefCell::new(Board::new(&config)));
-    let senses = start_senses(&config, &consul, &api);
+    let senses = start_senses(&config, &consul, &api, &credentials);
     let (pods, journal) = (senses.pods.clone(), senses.journal.clone());
     let state = StateDir::open(config.state_dir.clone());
     let identity = Identity::new(&config, &state);
@@ -62,11 +68,18 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
         biased;
         _ = signals.next() => {}
         never = tender.run() => match never {},
+        never = credentials.keep() => match never {},
     }
     let stopping = Condition::new(Reason::Leaving, "the sidecar was told to stop");
     board.borrow_mut().set_conditions(vec![stopping], true);
-    let departure =
-        Departure { config: &config, consul: &consul, api: &api, pods, agent: tender.planner.agent() };
+    let departure = Departure {
+        config: &config,
+        consul: &consul,
+        api: &api,
+        credentials: &credentials,
+        pods,
+        agent: tender.planner.agent(),
+    };
     let end = async {
         let deadline = clock::now() + config.leave_timeout.saturating_sub(clock::millis(200));
         // The journal goes on saving meanwhile: applications can deregister until the agent exits.
@@ -84,7 +97,7 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
 }
 
 /// Starts the tasks that write nothing to Consul.
-fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes) -> Senses {
+fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes, credentials: &Credentials) -> Senses {
     let (pods_out, pods) = watch::channel(Default::default());
     spawn_local(kubernetes::watch_pods(api.clone(), config.node_name.clone(), config.own_pod(), pods_out));
 
@@ -116,5 +129,13 @@ fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes) -> Sense
             spawn_local(journal.clone().run());
             journal
         });
-    Senses { pods, journal, sources_changed, pulse, catalog_changed, watched_node }
+    Senses {
+        pods,
+        credentials: credentials.troubles(),
+        journal,
+        sources_changed,
+        pulse,
+        catalog_changed,
+        watched_node,
+    }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::{Condition, Reason};
-use crate::consul::{Agent, Entry, Health, Holdings, Service};
+use crate::consul::{Agent, Entry, Health, Holdings, Service, Tls};
 use crate::sources::Wanted;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,6 +63,8 @@ pub struct Status {
     /// Oldest first.
     pub actions: VecDeque<ActionStatus>,
     pub observe: bool,
+    /// Of the connection to the agent.
+    pub tls: Tls,
     pub version: String,
 }
 

@@ -48,6 +48,14 @@ pub fn path(text: &str) -> Result<PathBuf, String> {
     }
 }
 
+/// A name in Consul, where case matters.
+pub fn word(text: &str) -> Result<String, String> {
+    let word = text.trim();
+    let usable = (1..=256).contains(&word.len())
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if usable { Ok(word.into()) } else { Err("expected letters, digits, '-', '_' and '.'".into()) }
+}
+
 /// A Kubernetes object's name. It goes into selectors and URLs, so nothing else may pass.
 pub fn name(text: &str) -> Result<String, String> {
     let name = text.trim().to_ascii_lowercase();

@@ -97,7 +97,7 @@ impl From<MemberReply> for Member {
 impl Consul {
     /// Any HTTP answer will do. This path takes no lock and needs no server, so it is quick without a leader.
     pub async fn ping(&self) -> Result<(), Fault> {
-        match self.transport.send(Call::get(PING, "").within(secs(2))).await {
+        match self.transport.send(Call::get(PING, "").token(None).within(secs(2))).await {
             Err(fault) if matches!(fault.kind, FaultKind::Unreachable | FaultKind::TimedOut) => Err(fault),
             _ => Ok(()),
         }
@@ -126,7 +126,21 @@ impl Consul {
         let (services, filtered) =
             read("v1/agent/services").await.and_then(|r| Ok((r.json()?, r.filtered)))?;
         let checks = read("v1/agent/checks").await?;
-        Ok(Holdings { services, checks: checks.json()?, filtered: filtered || checks.filtered })
+        let filtered = filtered || checks.filtered || self.hides_services().await?;
+        Ok(Holdings { services, checks: checks.json()?, filtered })
+    }
+
+    /// Before Consul 1.11 a list that ACLs have filtered looks whole. Asking for one name gives an honest 403.
+    async fn hides_services(&self) -> Result<bool, Fault> {
+        if self.transport.token().is_none() {
+            return Ok(false);
+        }
+        let call = Call::get(READ_SERVICES, "v1/agent/health/service/name/0-any-service");
+        match self.transport.send(call).await {
+            Err(fault) if fault.kind == FaultKind::Forbidden && !fault.is_unknown_token() => Ok(true),
+            Err(fault) if fault.kind != FaultKind::NotFound => Err(fault),
+            _ => Ok(false),
+        }
     }
 
     /// One service with every field, or `None` if the agent does not have it.

@@ -70,8 +70,17 @@ impl Fault {
         Self { kind, purpose, detail: excerpt(detail, 300) }
     }
 
+    pub fn is_unknown_token(&self) -> bool {
+        self.kind == FaultKind::Forbidden && self.detail.contains("ACL not found")
+    }
+
     pub fn condition(&self) -> Condition {
         match self.kind {
+            _ if self.is_unknown_token() => Condition::new(
+                Reason::Forbidden,
+                "Consul does not know our token: it is wrong, revoked or expired",
+            )
+            .about("token"),
             FaultKind::Forbidden => forbidden(self.purpose, &self.detail),
             FaultKind::NoLeader => Condition::new(Reason::NoLeader, "the Consul servers have no leader"),
             FaultKind::NoServers => Condition::new(Reason::NoServers, "the agent knows no live server"),

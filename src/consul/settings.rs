@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use reqwest::Url;
 
-use crate::config::{BadSetting, parse};
+use super::Secret;
+use crate::config::{BadSetting, ServerApi, parse};
 use crate::text::quoted;
 
 #[derive(Clone)]
 pub struct Settings {
     pub url: Url,
     pub socket: Option<PathBuf>,
-    pub token: Option<String>,
+    pub token: Option<Secret>,
     pub token_file: Option<PathBuf>,
     pub basic_auth: Option<(String, String)>,
     pub verify: bool,
@@ -50,7 +51,11 @@ impl Settings {
             url: agent_url(address, boolean("CONSUL_HTTP_SSL", false)?)
                 .map_err(|cause| BadSetting::new("CONSUL_HTTP_ADDR", cause))?,
             socket,
-            token: variable("CONSUL_HTTP_TOKEN"),
+            token: variable("CONSUL_HTTP_TOKEN")
+                .map(|text| {
+                    Secret::new(&text).ok_or_else(|| BadSetting::new("CONSUL_HTTP_TOKEN", "is not a token"))
+                })
+                .transpose()?,
             token_file: path("CONSUL_HTTP_TOKEN_FILE"),
             basic_auth: variable("CONSUL_HTTP_AUTH").map(|text| {
                 let (user, password) = text.split_once(':').unwrap_or((&text, ""));
@@ -61,6 +66,24 @@ impl Settings {
             ca_directory: path("CONSUL_CAPATH"),
             client_cert_and_key,
             server_name: variable("CONSUL_TLS_SERVER_NAME"),
+        })
+    }
+
+    /// The same trust and client certificate, for a server. It gets no token unless a call names one.
+    pub fn for_server(&self, host: &str, api: &ServerApi) -> Result<Self, BadSetting> {
+        let tls = self.uses_tls() || self.ca_file.is_some() || self.ca_directory.is_some();
+        let port = if tls { api.consul_servers_https_port } else { api.consul_servers_http_port };
+        let url = agent_url(&format!("{host}:{port}"), tls)
+            .map_err(|cause| BadSetting::new("--consul-servers", cause))?;
+        let server_name = api.consul_servers_tls_name.clone();
+        Ok(Self {
+            url,
+            server_name,
+            socket: None,
+            token: None,
+            token_file: None,
+            basic_auth: None,
+            ..self.clone()
         })
     }
 

@@ -1,11 +1,17 @@
 //! Builds the HTTP client from certificate files that may be rotated.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::{Certificate, Client, Identity, Url, redirect};
+use reqwest::{Client, Url, redirect};
+use rustls::ClientConfig;
+use rustls::client::Resumption;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::settings::Settings;
+use super::verifier::{Expiry, Verifier};
 use crate::clock::secs;
 use crate::config::BadSetting;
 use crate::files;
@@ -16,8 +22,10 @@ const LARGEST_PEM: u64 = 1 << 20;
 /// The PEM text that a client was built from, to notice a change.
 #[derive(Clone, Default, PartialEq)]
 pub struct Material {
-    pub roots: Vec<u8>,
+    roots: Vec<u8>,
     identity: Vec<u8>,
+    /// Fetched, and trusted as well as `roots`.
+    pub more_roots: Vec<u8>,
 }
 
 impl Material {
@@ -52,10 +60,15 @@ fn read_roots(
     let parts: Vec<_> =
         paths.into_iter().map(|path| read_pem(setting, path.as_ref())).collect::<Result<_, _>>()?;
     let pem = parts.concat();
-    match Certificate::from_pem_bundle(&pem) {
-        Ok(roots) if !roots.is_empty() => Ok(pem),
-        _ => Err(BadSetting::new(setting, "holds no PEM certificate")),
+    if certificates(&pem).is_empty() {
+        Err(BadSetting::new(setting, "holds no PEM certificate"))
+    } else {
+        Ok(pem)
     }
+}
+
+fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem).flatten().collect()
 }
 
 fn read_pem(setting: &'static str, path: &Path) -> Result<Vec<u8>, BadSetting> {
@@ -63,12 +76,42 @@ fn read_pem(setting: &'static str, path: &Path) -> Result<Vec<u8>, BadSetting> {
     Ok([pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem), b"\n"].concat())
 }
 
-pub fn unreadable(setting: &'static str, path: &Path, error: &std::io::Error) -> BadSetting {
+fn unreadable(setting: &'static str, path: &Path, error: &std::io::Error) -> BadSetting {
     BadSetting::new(setting, format!("cannot read {}: {error}", path.display()))
 }
 
+fn rustls_config(
+    settings: &Settings,
+    material: &Material,
+    expiry: Expiry,
+) -> Result<ClientConfig, BadSetting> {
+    let mut roots = certificates(&material.roots);
+    if roots.is_empty() && settings.uses_tls() && settings.verify {
+        roots = rustls_native_certs::load_native_certs().certs;
+    }
+    roots.extend(certificates(&material.more_roots));
+    let bad_identity = |cause: String| BadSetting::new("CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY", cause);
+    let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| BadSetting::new("TLS", error))?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier::new(settings.verify, roots, expiry)));
+    let mut config = if material.identity.is_empty() {
+        builder.with_no_client_auth()
+    } else {
+        let key = PrivateKeyDer::from_pem_slice(&material.identity)
+            .map_err(|_| bad_identity("hold no PEM key".into()))?;
+        builder
+            .with_client_auth_cert(certificates(&material.identity), key)
+            .map_err(|e| bad_identity(e.to_string()))?
+    };
+    // A resumed session shows no certificate, so a renewed one would go unseen.
+    config.resumption = Resumption::disabled();
+    Ok(config)
+}
+
 /// A client, and the URL to give it.
-pub fn client(settings: &Settings, material: &Material) -> Result<(Client, Url), BadSetting> {
+pub fn client(settings: &Settings, material: &Material, expiry: Expiry) -> Result<(Client, Url), BadSetting> {
     let mut url = settings.url.clone();
     // A proxy or a redirect would carry the token somewhere else.
     let mut builder = Client::builder()
@@ -76,17 +119,7 @@ pub fn client(settings: &Settings, material: &Material) -> Result<(Client, Url),
         .no_proxy()
         .redirect(redirect::Policy::none())
         .connect_timeout(secs(5))
-        .tls_danger_accept_invalid_certs(!settings.verify);
-    // The system's roots serve only when TLS has no other. Loading them fails where there are none.
-    if !settings.uses_tls() || !settings.verify || !material.roots.is_empty() {
-        builder = builder.tls_certs_only(Certificate::from_pem_bundle(&material.roots).unwrap_or_default());
-    }
-    if !material.identity.is_empty() {
-        let identity = Identity::from_pem(&material.identity).map_err(|_| {
-            BadSetting::new("CONSUL_CLIENT_CERT", "with CONSUL_CLIENT_KEY, is no PEM certificate and key")
-        })?;
-        builder = builder.identity(identity);
-    }
+        .tls_backend_preconfigured(rustls_config(settings, material, expiry)?);
     if let Some(socket) = &settings.socket {
         builder = builder.unix_socket(socket.clone());
     }
@@ -98,9 +131,7 @@ pub fn client(settings: &Settings, material: &Material) -> Result<(Client, Url),
             .filter(|()| url.domain().is_some() || url == settings.url)
             .ok_or_else(|| BadSetting::new("CONSUL_TLS_SERVER_NAME", "is not a host name"))?;
     }
-    let setting =
-        if material.identity.is_empty() { "CONSUL_CACERT" } else { "CONSUL_CACERT or CONSUL_CLIENT_CERT" };
-    Ok((builder.build().map_err(|error| BadSetting::new(setting, root_cause(&error)))?, url))
+    Ok((builder.build().map_err(|error| BadSetting::new("TLS", root_cause(&error)))?, url))
 }
 
 /// Dials one host whatever the URL says, so that the URL can carry the name to verify.

@@ -1,23 +1,25 @@
 //! One HTTP exchange with Consul: token, deadline, size limit, and the sorting of errors.
 
 use std::cell::RefCell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use reqwest::header::HeaderValue;
 use reqwest::{Client, Method, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 
+use super::Secret;
 use super::fault::{Fault, FaultKind, Purpose};
 use super::settings::Settings;
 use super::tls::{self, Material};
+use super::verifier::Expiry;
 use crate::clock::secs;
 use crate::config::BadSetting;
-use crate::files;
 use crate::text::{json_fault, root_cause};
 
 const LARGEST_REPLY: usize = 16 << 20;
-const LARGEST_TOKEN_FILE: u64 = 16 << 10;
+/// A connection that is kept open would show the first certificate for ever.
+const NEW_HANDSHAKE_EVERY: Duration = secs(600);
 /// Without a leader the agent answers only after 7 to 14 s.
 const DEADLINE: Duration = secs(20);
 
@@ -28,12 +30,25 @@ pub struct Call {
     query: Vec<(&'static str, String)>,
     body: Option<Vec<u8>>,
     deadline: Duration,
+    /// In place of our own; the inner `None` sends no token.
+    token: Option<Option<Secret>>,
+    /// A secret in the body, which an error might repeat.
+    hidden: Option<Secret>,
 }
 
 impl Call {
     pub fn new(purpose: Purpose, method: Method, path: &str) -> Self {
         let path = path.split('/').map(str::to_owned).collect();
-        Self { purpose, method, path, query: Vec::new(), body: None, deadline: DEADLINE }
+        Self {
+            purpose,
+            method,
+            path,
+            query: Vec::new(),
+            body: None,
+            deadline: DEADLINE,
+            token: None,
+            hidden: None,
+        }
     }
 
     pub fn get(purpose: Purpose, path: &str) -> Self {
@@ -59,6 +74,14 @@ impl Call {
         Self { body: serde_json::to_vec(body).ok(), ..self }
     }
 
+    pub fn token(self, token: Option<&Secret>) -> Self {
+        Self { token: Some(token.cloned()), ..self }
+    }
+
+    pub fn hiding(self, secret: &Secret) -> Self {
+        Self { hidden: Some(secret.clone()), ..self }
+    }
+
     pub fn within(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }
@@ -79,39 +102,82 @@ impl Reply {
     }
 }
 
+/// Raised by any call that fails in that way.
+#[derive(Default)]
+pub struct Doubts {
+    /// The agent's certificate is not from a CA that we trust.
+    pub issuer: Notify,
+    /// Consul does not know our token.
+    pub token: Notify,
+}
+
 struct Connection {
     client: Client,
     url: Url,
     material: Material,
+    made_at: Instant,
+}
+
+impl Connection {
+    fn new(settings: &Settings, material: Material, expiry: &Expiry) -> Result<Self, BadSetting> {
+        let (client, url) = tls::client(settings, &material, expiry.clone())?;
+        Ok(Self { client, url, material, made_at: Instant::now() })
+    }
 }
 
 pub struct Transport {
-    settings: Settings,
+    pub settings: Settings,
+    pub expiry: Expiry,
+    pub doubts: Doubts,
     connection: RefCell<Connection>,
-    token: RefCell<Option<HeaderValue>>,
+    given_token: RefCell<Option<Secret>>,
+    /// With a login, that token is the only one used, and the inner `None` means that there is none yet.
+    pub login: RefCell<Option<Option<Secret>>>,
 }
 
 impl Transport {
     pub fn new(settings: Settings) -> Result<Self, BadSetting> {
-        let material = Material::read(&settings)?;
-        let (client, url) = tls::client(&settings, &material)?;
-        let token = RefCell::new(read_token(&settings)?);
-        Ok(Self { connection: RefCell::new(Connection { client, url, material }), token, settings })
+        let expiry = Expiry::default();
+        let connection = Connection::new(&settings, Material::read(&settings)?, &expiry)?.into();
+        let given_token = read_token(&settings)?.into();
+        Ok(Self {
+            settings,
+            expiry,
+            doubts: Doubts::default(),
+            connection,
+            given_token,
+            login: RefCell::default(),
+        })
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.settings
+    pub fn token(&self) -> Option<Secret> {
+        self.login.borrow().clone().unwrap_or_else(|| self.given_token.borrow().clone())
     }
 
     /// Picks up rotated files. What cannot be read keeps its last value.
     pub fn reload(&self) -> Result<(), BadSetting> {
-        let token = read_token(&self.settings).map(|token| drop(self.token.replace(token)));
-        let material = Material::read(&self.settings)?;
-        if material != self.connection.borrow().material {
-            let (client, url) = tls::client(&self.settings, &material)?;
-            self.connection.replace(Connection { client, url, material });
-        }
+        let token = read_token(&self.settings).map(|token| drop(self.given_token.replace(token)));
+        let mut material = Material::read(&self.settings)?;
+        material.more_roots.clone_from(&self.connection.borrow().material.more_roots);
+        self.connect_with(material)?;
         token
+    }
+
+    /// Replaces the fetched roots. Returns whether they are new.
+    pub fn trust_also(&self, more_roots: Vec<u8>) -> bool {
+        let mut material = self.connection.borrow().material.clone();
+        std::mem::replace(&mut material.more_roots, more_roots) != material.more_roots
+            && self.connect_with(material).is_ok()
+    }
+
+    fn connect_with(&self, material: Material) -> Result<(), BadSetting> {
+        let mut connection = self.connection.borrow_mut();
+        if material != connection.material
+            || self.settings.uses_tls() && connection.made_at.elapsed() > NEW_HANDSHAKE_EVERY
+        {
+            *connection = Connection::new(&self.settings, material, &self.expiry)?;
+        }
+        Ok(())
     }
 
     /// A read is tried twice, so that one dropped connection or stray error does not cost a pass.
@@ -135,7 +201,14 @@ impl Transport {
         let too_large =
             || fault(FaultKind::Refused, &format!("the reply is over {} MiB", LARGEST_REPLY >> 20));
 
-        let mut response = self.request(call).send().await.map_err(broken)?;
+        let token = call.token.clone().unwrap_or_else(|| self.token());
+        let mut response =
+            self.request(call, token.as_ref()).send().await.map_err(broken).inspect_err(|fault| {
+                // A rotated root can keep its name, and then the signature is what fails.
+                if fault.detail.contains("UnknownIssuer") || fault.detail.contains("BadSignature") {
+                    self.doubts.issuer.notify_one();
+                }
+            })?;
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let index = header("x-consul-index").and_then(|index| index.parse().ok()).unwrap_or(0);
         let filtered = header("x-consul-results-filtered-by-acls") == Some("true");
@@ -154,13 +227,17 @@ impl Transport {
             return Ok(Reply { purpose: call.purpose, body, index, filtered });
         }
         let mut text = String::from_utf8_lossy(&body).into_owned();
-        if let Some(token) = self.token.borrow().as_ref().and_then(|token| token.to_str().ok()) {
-            text = text.replace(token, "<token>");
+        for secret in token.iter().chain(&call.hidden) {
+            text = text.replace(secret.expose(), "<token>");
         }
-        Err(fault(FaultKind::of_reply(status, &text), &format!("HTTP {status}: {text}")))
+        let fault = fault(FaultKind::of_reply(status, &text), &format!("HTTP {status}: {text}"));
+        if fault.is_unknown_token() && call.token.is_none() {
+            self.doubts.token.notify_one();
+        }
+        Err(fault)
     }
 
-    fn request(&self, call: &Call) -> reqwest::RequestBuilder {
+    fn request(&self, call: &Call, token: Option<&Secret>) -> reqwest::RequestBuilder {
         let connection = self.connection.borrow();
         let mut url = connection.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -168,8 +245,8 @@ impl Transport {
         }
         let mut request =
             connection.client.request(call.method.clone(), url).timeout(call.deadline).query(&call.query);
-        if let Some(token) = self.token.borrow().clone() {
-            request = request.header("X-Consul-Token", token);
+        if let Some(token) = token {
+            request = request.header("X-Consul-Token", token.header());
         }
         if let Some((user, password)) = &self.settings.basic_auth {
             request = request.basic_auth(user, Some(password));
@@ -182,24 +259,9 @@ impl Transport {
 }
 
 /// As in Consul's client, a token file that is not empty wins over the variable.
-fn read_token(settings: &Settings) -> Result<Option<HeaderValue>, BadSetting> {
-    const FILE: &str = "CONSUL_HTTP_TOKEN_FILE";
-    let mut token = settings.token.clone().map(|token| ("CONSUL_HTTP_TOKEN", token));
-    if let Some(path) = &settings.token_file {
-        let content =
-            files::read(path, LARGEST_TOKEN_FILE).map_err(|error| tls::unreadable(FILE, path, &error))?;
-        match String::from_utf8_lossy(&content).trim_start_matches('\u{feff}').trim() {
-            "" => {}
-            text => token = Some((FILE, text.into())),
-        }
-    }
-    token
-        .map(|(setting, text)| secret_header(&text).ok_or_else(|| BadSetting::new(setting, "is not a token")))
-        .transpose()
-}
-
-fn secret_header(token: &str) -> Option<HeaderValue> {
-    let mut header = HeaderValue::from_str(token).ok().filter(|header| header.to_str().is_ok())?;
-    header.set_sensitive(true);
-    Some(header)
+fn read_token(settings: &Settings) -> Result<Option<Secret>, BadSetting> {
+    let from_file = settings.token_file.as_deref().map_or(Ok(None), Secret::read);
+    Ok(from_file
+        .map_err(|cause| BadSetting::new("CONSUL_HTTP_TOKEN_FILE", cause))?
+        .or(settings.token.clone()))
 }

@@ -106,7 +106,7 @@ impl Membership {
     ) {
         self.next_members = now + MEMBERS_EVERY;
         let members = read.map_err(|fault| fault.condition()).and_then(|Members { mut all, filtered }| {
-            if filtered || !all.iter().any(|member| member.name == agent.name) {
+            if filtered || all.len() < agent.members || !all.iter().any(|member| member.name == agent.name) {
                 return Err(forbidden(
                     READ_MEMBERS,
                     "ACLs hide members, so the catalog cannot be trusted either",

@@ -32,6 +32,8 @@ pub struct Senses {
     pub journal: Option<Rc<Journal>>,
     pub sources_changed: Rc<Notify>,
     pub pulse: watch::Receiver<Pulse>,
+    /// What is wrong with our token or the trusted roots. It also changes when those do.
+    pub credentials: watch::Receiver<Vec<Condition>>,
     pub catalog_changed: Rc<Notify>,
     pub watched_node: watch::Sender<Option<String>>,
 }
@@ -91,12 +93,13 @@ impl Tender {
             self.senses.pods.mark_unchanged();
             let reloaded = self.consul.reload();
             let mut pulse_now = self.senses.pulse.clone();
-            let began = Instant::now();
+            let (began, logged_in) = (Instant::now(), !self.consul.awaits_login());
             let passed = tokio::select! {
-                biased;
-                _ = pulse_now.wait_for(|now| !now.answers || now.absences != absences) => None,
-                passed = self.pass() => Some(passed),
-            };
+                            biased;
+                            _ = pulse_now.wait_for(|now| !now.answers || now.absences != absences) => None,
+                            passed = self.pass(), if logged_in => Some(passed),
+            () = async {}, if !logged_in => None,
+                        };
             let pause = match &passed {
                 Some(Ok(pause)) => {
                     self.board.borrow().metrics.passes.observe(began.elapsed().as_secs_f64());
@@ -134,6 +137,7 @@ impl Tender {
             Ok(()) = self.senses.pods.changed() => {}
             () = self.senses.sources_changed.notified() => {}
             Ok(()) = self.senses.pulse.changed() => {}
+            Ok(()) = self.senses.credentials.changed() => self.planner.catalog_changed(),
             () = self.senses.catalog_changed.notified() => self.planner.catalog_changed(),
         }
     }
@@ -257,6 +261,7 @@ impl Tender {
     fn report(&mut self) {
         let (agent, entry) = (self.planner.agent(), self.planner.entry());
         let mut conditions = self.planner.conditions(&self.senses.pods.borrow(), clock::now());
+        conditions.extend(self.senses.credentials.borrow().iter().cloned());
         let down = self.senses.pulse.borrow().down.clone();
         conditions.extend(
             down.map(|cause| Condition::new(Reason::AgentDown, cause))
@@ -274,6 +279,10 @@ impl Tender {
         self.senses.watched_node.send_if_modified(|node| std::mem::replace(node, watched.clone()) != watched);
 
         let mut board = self.board.borrow_mut();
+        board.status.tls = self.consul.tls();
+        if let Some(expiry) = self.consul.certificate_expiry() {
+            board.metrics.certificate_expiry.get_or_create(&[("peer", "agent")]).set(expiry);
+        }
         board.status.node =
             NodeStatus::new(std::mem::take(&mut board.status.node.kubernetes_name), agent, entry);
         board.set_services(status::services(

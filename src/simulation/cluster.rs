@@ -123,7 +123,7 @@ impl Cluster {
     }
 
     pub fn join(&mut self, process: &mut Process, now: Moment) {
-        process.agent.members = 4;
+        process.agent.members = 2;
         let Agent { id, address, .. } = process.agent.clone();
         match &self.belief {
             _ if !process.gossips(now) => {}

@@ -1,0 +1,67 @@
+//! Logging in and out, and asking whether a token lives.
+
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::transport::Call;
+use super::{Consul, Fault, FaultKind, Meta, Purpose, Secret};
+use crate::clock::secs;
+
+const LOG_IN: Purpose = Purpose { what: "log in", needs: "a binding rule" };
+const LOG_OUT: Purpose = Purpose { what: "log out", needs: "nothing" };
+const READ_TOKEN: Purpose = Purpose { what: "look up a token", needs: "nothing" };
+const READ_ROOTS: Purpose = Purpose { what: "fetch the Connect CA's roots", needs: "nothing" };
+
+#[derive(Deserialize)]
+struct LoginReply {
+    #[serde(rename = "SecretID")]
+    secret: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct RootsReply {
+    roots: Option<Vec<Root>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Root {
+    root_cert: String,
+}
+
+impl Consul {
+    /// Each call mints a token that lasts until it is logged out.
+    pub async fn log_in(&self, method: &str, bearer: &Secret, meta: &Meta) -> Result<Secret, Fault> {
+        let body = json!({"AuthMethod": method, "BearerToken": bearer.expose(), "Meta": meta});
+        let call = Call::new(LOG_IN, Method::POST, "v1/acl/login").token(None).json(&body).hiding(bearer);
+        let reply: LoginReply = self.transport.send(call).await?.json()?;
+        Secret::new(&reply.secret)
+            .ok_or_else(|| Fault::new(FaultKind::Failed, LOG_IN, "the reply holds no token"))
+    }
+
+    pub async fn log_out(&self, token: &Secret) -> Result<(), Fault> {
+        match self.transport.send(Call::new(LOG_OUT, Method::POST, "v1/acl/logout").token(Some(token))).await
+        {
+            Err(fault) if fault.is_unknown_token() => Ok(()),
+            reply => reply.map(drop),
+        }
+    }
+
+    /// Asks the leader, since the agent's cache and a follower may both lag.
+    pub async fn token_lives(&self, token: &Secret) -> Result<bool, Fault> {
+        let call = Call::get(READ_TOKEN, "v1/acl/token/self").query("consistent", "").token(Some(token));
+        match self.transport.send(call).await {
+            Err(fault) if fault.is_unknown_token() => Ok(false),
+            reply => reply.map(|_| true),
+        }
+    }
+
+    /// As PEM. With auto-encrypt, these and not the servers' CA sign the agents' certificates.
+    pub async fn connect_roots(&self) -> Result<String, Fault> {
+        let call = Call::get(READ_ROOTS, "v1/connect/ca/roots").query("stale", "").token(None);
+        let reply: RootsReply = self.transport.send(call.within(secs(5))).await?.json()?;
+        Ok(reply.roots.into_iter().flatten().map(|root| root.root_cert + "\n").collect())
+    }
+}

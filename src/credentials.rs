@@ -1,0 +1,225 @@
+//! Keeps the sidecar able to talk to a secured agent: the roots that verify it, and a login of our own.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{info, warn};
+
+use crate::clock::{Backoff, jitter, millis, secs};
+use crate::condition::{Condition, Reason};
+use crate::config::{BadSetting, Config};
+use crate::consul::{Consul, Fault, Meta, Secret};
+use crate::files;
+
+const LOGIN_FILE: &str = "login.secret";
+const ROOTS_FILE: &str = "connect-roots.pem";
+const LARGEST_ROOTS: u64 = 1 << 20;
+const AGENT_TOKEN_EVERY: Duration = secs(150);
+
+pub struct Credentials<'a> {
+    config: &'a Config,
+    consul: &'a Consul,
+    /// The token that we minted, and so the only one that we may log out.
+    login: RefCell<Option<Secret>>,
+    /// Changes when the token, the roots or the troubles do.
+    troubles: watch::Sender<Vec<Condition>>,
+}
+
+impl<'a> Credentials<'a> {
+    /// Takes up what an earlier run in this pod left. Makes no network call.
+    pub fn new(config: &'a Config, consul: &'a Consul) -> Result<Self, BadSetting> {
+        let credentials =
+            Self { config, consul, login: RefCell::default(), troubles: watch::Sender::default() };
+        if let Some(roots) =
+            credentials.stored(ROOTS_FILE).and_then(|path| files::read(&path, LARGEST_ROOTS).ok())
+        {
+            consul.trust_also(roots);
+        }
+        if config.login_auth_method.is_some() {
+            Secret::read(&config.login_token_file)
+                .map_err(|cause| BadSetting::new("--login-token-file", cause))?;
+            let earlier = credentials.stored(LOGIN_FILE).and_then(|path| Secret::read(&path).ok()?);
+            consul.use_login(earlier.clone());
+            credentials.login.replace(earlier);
+        }
+        Ok(credentials)
+    }
+
+    pub fn troubles(&self) -> watch::Receiver<Vec<Condition>> {
+        self.troubles.subscribe()
+    }
+
+    pub fn has_login(&self) -> bool {
+        self.login.borrow().is_some()
+    }
+
+    pub async fn keep(&self) -> Infallible {
+        tokio::join!(self.keep_roots(), self.keep_login(), self.watch_agent_token()).0
+    }
+
+    /// With auto-encrypt the Connect CA signs the agent's certificate, and only a server can name its roots.
+    async fn keep_roots(&self) -> Infallible {
+        let mut backoff = Backoff::new(secs(1), secs(60));
+        loop {
+            self.consul.doubts().issuer.notified().await;
+            if self.config.server_hosts().next().is_none() {
+                return std::future::pending().await;
+            }
+            let fetched = self.on_a_server(async |server| server.connect_roots().await).await;
+            if let Ok(roots) = &fetched
+                && self.consul.trust_also(roots.clone().into())
+            {
+                info!("fetched the Connect CA's roots, to verify the agent");
+                self.store(ROOTS_FILE, roots);
+                backoff.reset();
+            }
+            self.report(Reason::ConsulError, fetched.err());
+            sleep(backoff.next_pause()).await;
+            if self.consul.ping().await.is_ok() {
+                self.report(Reason::ConsulError, None);
+            }
+        }
+    }
+
+    async fn keep_login(&self) -> Infallible {
+        let Some(method) = &self.config.login_auth_method else { return std::future::pending().await };
+        let mut backoff = Backoff::new(millis(500), secs(30));
+        loop {
+            let began = Instant::now();
+            let login = self.login.borrow().clone();
+            if let Some(token) = login {
+                self.consul.doubts().token.notified().await;
+                if self.consul.token_lives(&token).await != Ok(false) {
+                    sleep(secs(2)).await;
+                    continue;
+                }
+                warn!("our token has been revoked or has expired; logging in again");
+                if began.elapsed() > secs(60) {
+                    backoff.reset();
+                }
+                // Deleting an auth method revokes every node's token at once.
+                sleep(backoff.next_pause() + secs(3).mul_f64(fastrand::f64())).await;
+            }
+            while !self.log_in(method, &mut backoff).await {}
+        }
+    }
+
+    /// One try, and the pause after it if it failed.
+    async fn log_in(&self, method: &str, backoff: &mut Backoff) -> bool {
+        if self.consul.ping().await.is_err() {
+            // That is `AgentDown`, and no reason to be slow once it answers.
+            sleep(millis(100)).await;
+            return false;
+        }
+        let pod = self.config.own_pod().map(|pod| ("pod".to_owned(), pod.to_string()));
+        let meta: Meta = pod.into_iter().chain([("component".into(), "consul-tender".into())]).collect();
+        // The kubelet rotates this file.
+        let minted = match Secret::read(&self.config.login_token_file) {
+            Ok(Some(bearer)) => {
+                self.consul.log_in(method, &bearer, &meta).await.map_err(|fault| fault.detail)
+            }
+            Ok(None) => Err("--login-token-file is empty".into()),
+            Err(cause) => Err(cause),
+        };
+        match minted {
+            Ok(token) => {
+                self.store(LOGIN_FILE, token.expose());
+                info!("logged in through auth method {method}");
+                self.consul.use_login(Some(token.clone()));
+                self.login.replace(Some(token));
+                self.report(Reason::LoginFailed, None);
+                true
+            }
+            Err(cause) => {
+                self.report(Reason::LoginFailed, Some(format!("cannot log in through {method}: {cause}")));
+                // An agent that has just started has no servers for a moment.
+                let starting = cause.contains("No known Consul servers");
+                sleep(if starting { millis(250) } else { backoff.next_pause() }).await;
+                false
+            }
+        }
+    }
+
+    /// With a dead token the agent goes on answering, and only its log says that it no longer syncs.
+    async fn watch_agent_token(&self) -> Infallible {
+        let Some(path) = &self.config.agent_token_file else { return std::future::pending().await };
+        let mut backoff = Backoff::new(secs(1), AGENT_TOKEN_EVERY);
+        loop {
+            let verdict = match Secret::read(path) {
+                Ok(Some(token)) => self.consul.token_lives(&token).await.ok().map(|lives| {
+                    (!lives)
+                        .then(|| format!("Consul does not know the agent's own token, in {}", path.display()))
+                }),
+                Ok(None) => Some(Some(format!("{} is empty", path.display()))),
+                Err(cause) => Some(Some(cause)),
+            };
+            let pause = match verdict {
+                Some(None) => jitter(AGENT_TOKEN_EVERY, &mut fastrand::Rng::new()),
+                _ => backoff.next_pause(),
+            };
+            if let Some(trouble) = verdict {
+                self.report(Reason::AgentTokenDead, trouble);
+            }
+            // Whatever revoked our token may have taken the agent's too.
+            let _ = timeout(pause, self.troubles().changed()).await;
+            sleep(secs(1)).await;
+        }
+    }
+
+    /// Last of all, when the pod ends: what we registered cannot be synced after this.
+    pub async fn log_out(&self) {
+        let Some(token) = self.login.borrow().clone() else { return };
+        // After a leave there is no agent to ask.
+        let logged_out = match self.consul.log_out(&token).await {
+            Err(_) if self.config.server_hosts().next().is_some() => {
+                self.on_a_server(async |server| server.log_out(&token).await).await
+            }
+            result => result.map_err(|fault| fault.to_string()),
+        };
+        match logged_out {
+            Ok(()) => {
+                self.stored(LOGIN_FILE).map(std::fs::remove_file);
+                info!("logged out");
+            }
+            Err(cause) => warn!("our token is left behind: {cause}"),
+        }
+    }
+
+    /// Tries each of `--consul-servers`, from a random one on.
+    async fn on_a_server<T>(&self, call: impl AsyncFn(&Consul) -> Result<T, Fault>) -> Result<T, String> {
+        let mut hosts: Vec<_> = self.config.server_hosts().collect();
+        fastrand::shuffle(&mut hosts);
+        let mut failure = String::new();
+        for host in hosts {
+            let server = self.consul.server(host, &self.config.server_api).map_err(|bad| bad.to_string())?;
+            match call(&server).await {
+                Ok(answer) => return Ok(answer),
+                Err(fault) => failure = format!("{fault} (from {})", server.address()),
+            }
+        }
+        Err(failure)
+    }
+
+    fn report(&self, reason: Reason, trouble: Option<String>) {
+        self.troubles.send_modify(|troubles| {
+            troubles.retain(|condition| condition.reason != reason);
+            troubles.extend(trouble.map(|message| Condition::new(reason, message).about("credentials")));
+        });
+    }
+
+    fn stored(&self, name: impl AsRef<Path>) -> Option<PathBuf> {
+        Some(self.config.state_dir.as_ref()?.join(name))
+    }
+
+    fn store(&self, name: &str, content: &str) {
+        if let Some(path) = self.stored(name)
+            && let Err(error) = files::replace(&path, content.as_bytes(), files::PRIVATE)
+        {
+            warn!("cannot write {}, so a restart will not find it: {error}", path.display());
+        }
+    }
+}
