@@ -47,7 +47,7 @@ impl Board {
         let node = NodeStatus::new(config.node_name.clone(), None, None);
         let version = env!("CARGO_PKG_VERSION").into();
         Self {
-            status: Status { node, observe: config.observe, version, ..Status::default() },
+            status: Status { node, observe: config.features.observe, version, ..Status::default() },
             metrics: Metrics::new(),
             advisory: config.readiness == ReadinessMode::Advisory,
             lasting: BTreeMap::new(),

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::{Config, variable};
-use crate::run;
 use crate::text::inert;
 use crate::values;
+use crate::{policy, run};
 
 /// The same code that clap gives for a bad flag.
 const BAD_INPUT: u8 = 2;
@@ -26,6 +26,8 @@ enum Command {
     Run(Box<Config>),
     /// Print the Helm values that add the sidecar to the official Consul chart
     Values(values::Args),
+    /// Print the least Consul policy, or Kubernetes roles, that the chosen features need
+    Policy(policy::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -34,6 +36,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     let result = match cli.command {
         Command::Run(config) => on_one_thread(run::run(*config)),
+        Command::Policy(args) => print(&policy::render(&args)),
         Command::Values(args) => values::run(&args).map(|()| ExitCode::SUCCESS).map_err(|e| e.to_string()),
     };
     result.unwrap_or_else(|error| {
@@ -52,6 +55,14 @@ fn tend_variable(arg: Arg) -> Arg {
             arg.value_name(value)
         }
         _ => arg,
+    }
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+fn print(text: &str) -> Result<ExitCode, String> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(format!("cannot write: {error}")),
+        _ => Ok(ExitCode::SUCCESS),
     }
 }
 

@@ -6,11 +6,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgAction, ValueEnum};
+use clap::ValueEnum;
 
 use crate::allow::{Allow, Rules};
 use crate::kubernetes::PodName;
 use crate::logging;
+use crate::permissions::Features;
 use crate::plan::{Policy, Remedy};
 
 /// A setting that cannot work. It is the only thing that ends the sidecar at start.
@@ -182,10 +183,8 @@ pub struct Config {
     #[arg(long, env = "TENDER_NO_REPAIR", value_name = "REPAIR,...", value_parser = parse::words::<Remedy>)]
     no_repair: Vec<parse::Words<Remedy>>,
 
-    /// Write nothing to Consul, report what would be done, and always be Ready
-    #[arg(long, env = "TENDER_OBSERVE", value_name = "BOOL", value_parser = parse::boolean)]
-    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
-    pub observe: bool,
+    #[command(flatten)]
+    pub features: Features,
 
     /// The form of log lines
     #[arg(long, env = "TENDER_LOG_FORMAT", value_name = "FORMAT")]
@@ -226,7 +225,7 @@ impl Config {
     /// The mode in force: with no pod to ask about, `auto` cannot tell, and means `always`.
     pub fn leave_mode(&self) -> LeaveMode {
         match self.leave {
-            _ if self.observe => LeaveMode::Never,
+            _ if self.features.observe => LeaveMode::Never,
             LeaveMode::Auto if self.pod_name.is_none() => LeaveMode::Always,
             mode => mode,
         }
@@ -256,7 +255,7 @@ impl Config {
                 .collect(),
             disabled: self.no_repair.iter().flat_map(|words| words.0.clone()).collect(),
             ready_timeout: self.ready_timeout,
-            observe: self.observe,
+            observe: self.features.observe,
         }
     }
 }

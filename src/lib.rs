@@ -29,7 +29,9 @@ mod logging;
 mod metrics;
 #[cfg(test)]
 mod model;
+mod permissions;
 mod plan;
+mod policy;
 mod run;
 #[cfg(test)]
 mod simulation;

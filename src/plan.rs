@@ -8,6 +8,7 @@ mod drift;
 mod entry;
 mod membership;
 mod policy;
+mod renewal;
 mod repair;
 mod retries;
 mod rivals;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 pub use self::action::{Action, Step};
 pub use self::policy::{Memory, Policy, Remedy};
+use self::renewal::Renewal;
 use self::repair::Repair;
 pub use self::repair::Survey;
 use self::retries::Retries;
@@ -70,6 +72,7 @@ pub struct Planner {
     /// Consul forbids every registration, so the fault is the token's and not one pod's.
     all_forbidden: bool,
     retries: Retries,
+    pub renewal: Renewal,
     kept_alive: BTreeMap<String, Moment>,
     repair: Repair,
 }
@@ -88,6 +91,7 @@ impl Planner {
             refused: BTreeSet::new(),
             all_forbidden: false,
             retries: Retries::default(),
+            renewal: Renewal::default(),
             kept_alive: BTreeMap::new(),
             repair: Repair::default(),
         }
@@ -112,7 +116,12 @@ impl Planner {
 
     pub fn plan_services(&mut self, pods: &Pods, held: &Holdings, now: Moment) -> Vec<Step> {
         self.sources = sources::plan(pods, held, &self.policy.allow, &self.optional);
-        let steps = std::mem::take(&mut self.sources.steps);
+        let mut steps = std::mem::take(&mut self.sources.steps);
+        let settled = std::mem::take(&mut self.sources.settled);
+        if !self.policy.observe {
+            let all = self.sources.complete && steps.iter().all(|step| self.retries.is_refused(&step.action));
+            steps.extend(self.renewal.plan(settled, all, &mut self.memory));
+        }
         let refused = steps.iter().filter(|step| self.retries.is_refused(&step.action));
         self.refused = refused.map(|step| step.action.target().into()).collect();
         let applied = self.sources.complete
@@ -201,6 +210,9 @@ impl Planner {
             None => self.retries.record(&step.action, fault, now, &mut self.rng),
         }
         if fault.is_none() {
+            if let Action::Register(registration) = &step.action {
+                self.renewal.registered(&registration.id);
+            }
             self.repair.survey_soon();
         }
     }

@@ -43,7 +43,7 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
         agent = consul.address(),
         listen = %listener.local_addr().unwrap_or(config.listen),
         leave = config.leave_summary(),
-        observe = config.observe,
+        observe = config.features.observe,
         "consul-tender {} is starting",
         env!("CARGO_PKG_VERSION")
     );

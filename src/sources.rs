@@ -77,6 +77,8 @@ pub struct SourcePlan {
     pub wanted: Vec<Wanted>,
     /// TTL checks that are right as they are, and must not lapse.
     pub keep_alive: Vec<String>,
+    /// Registrations that the agent holds as we wrote them, with our token.
+    pub settled: Vec<Registration>,
     pub conditions: Vec<Condition>,
     /// Every enabled source has been read in full.
     pub complete: bool,

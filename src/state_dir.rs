@@ -107,7 +107,7 @@ mod tests {
         let open = |boot| StateDir::open_in_boot(Some(directory.path().into()), boot);
         assert_eq!(
             *open("a").memory(),
-            Memory { proven: true, takeovers: vec![100, 130], restarts: vec![90] }
+            Memory { proven: true, takeovers: vec![100, 130], restarts: vec![90], ..Memory::default() }
         );
         assert_eq!(*open("b").memory(), Memory::default());
         assert_eq!(open("b").pod_token().unwrap().to_string(), "6f1b1d5e-8a53-4f0e-9d0b-3c1f6a7e2b90");

@@ -98,7 +98,7 @@ pub fn hosts(text: &str) -> Result<Hosts, String> {
     items(text).flat_map(str::split_whitespace).map(host).collect::<Result<_, _>>().map(Hosts)
 }
 
-/// The words of one value, each from a fixed set.
+/// The words of one value.
 #[derive(Clone, Debug)]
 pub struct Words<E>(pub Vec<E>);
 
@@ -111,6 +111,13 @@ pub fn words<E: ValueEnum>(text: &str) -> Result<Words<E>, String> {
         })
     };
     items(text).map(word).collect::<Result<_, _>>().map(Words)
+}
+
+/// The starts of service names. A trailing `*`, as `--allow` would have it, means the same.
+pub fn prefixes(text: &str) -> Result<Words<String>, String> {
+    let prefixes: Vec<_> =
+        items(text).map(|item| word(item.trim_end_matches('*'))).collect::<Result<_, _>>()?;
+    if prefixes.is_empty() { Err("expected the start of a service name".into()) } else { Ok(Words(prefixes)) }
 }
 
 /// One word from a fixed set, in any case and with spaces around it.

@@ -53,7 +53,7 @@ impl Consul {
     pub async fn token_lives(&self, token: &Secret) -> Result<bool, Fault> {
         let call = Call::get(READ_TOKEN, "v1/acl/token/self").query("consistent", "").token(Some(token));
         match self.transport.send(call).await {
-            Err(fault) if fault.is_unknown_token() => Ok(false),
+            Err(fault) if fault.is_unknown_token() || fault.kind == FaultKind::NotFound => Ok(false),
             reply => reply.map(|_| true),
         }
     }

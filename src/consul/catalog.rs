@@ -59,6 +59,16 @@ pub enum SerfHealth {
     Replace(u64),
 }
 
+/// The agent's API adds fields that the catalog refuses.
+fn as_catalog_takes_it(mut service: Value) -> Value {
+    if let Some(fields) = service.as_object_mut() {
+        let multi_port = fields.get("Ports").and_then(Value::as_array).is_some_and(|ports| !ports.is_empty())
+            && fields.get("Kind").is_none_or(|kind| kind != "connect-proxy");
+        fields.retain(|key, _| !(key == "ContentHash" || key == "Datacenter" || multi_port && key == "Port"));
+    }
+    service
+}
+
 impl Consul {
     /// Answers at once, where other calls wait 7 s for a leader.
     pub async fn require_leader(&self) -> Result<(), Fault> {
@@ -165,19 +175,29 @@ impl Consul {
         service: Option<Value>,
         checks: &[&CheckReport],
     ) -> Result<(), Fault> {
-        let purpose = if service.is_some() { WRITE_SERVICE } else { WRITE_NODE };
-        let service = service.map(|mut service| {
-            // The agent's API adds these, and the catalog's refuses what it does not know.
-            service.as_object_mut().map(|fields| ["ContentHash", "Datacenter"].map(|key| fields.remove(key)));
-            service
-        });
+        let of_service = service.is_some() || checks.iter().any(|check| !check.service_id.is_empty());
+        let purpose = if of_service { WRITE_SERVICE } else { WRITE_NODE };
         let body = json!({
             "ID": agent.id, "Node": agent.name, "Address": agent.address, "NodeMeta": agent.meta,
-            "SkipNodeUpdate": true, "Service": service, "Checks": checks});
+            "SkipNodeUpdate": true, "Service": service.map(as_catalog_takes_it), "Checks": checks});
         self.transport.send(Call::put(purpose, "v1/catalog/register").json(&body)).await.map(drop)
     }
 
     async fn transact(&self, purpose: Purpose, operations: &Value) -> Result<(), Fault> {
         self.transport.send(Call::put(purpose, "v1/txn").json(operations)).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Consul 1.22 shows the default port twice, and refuses a service that sets both.
+    #[test]
+    fn a_multi_port_service_is_copied_without_its_single_port() {
+        let ports = json!([{"Name": "http", "Port": 80, "Default": true}]);
+        let shown = json!({"ID": "a", "Port": 80, "Ports": ports, "ContentHash": "1", "Datacenter": "dc1"});
+        assert_eq!(as_catalog_takes_it(shown), json!({"ID": "a", "Ports": ports}));
+        assert_eq!(as_catalog_takes_it(json!({"Port": 80, "Ports": []})), json!({"Port": 80, "Ports": []}));
     }
 }

@@ -5,6 +5,14 @@ use std::fmt;
 use crate::condition::{Condition, Reason};
 use crate::text::excerpt;
 
+const NO_LEADER: &[&str] = &[
+    "No cluster leader",
+    "leadership lost",
+    "is not the leader",
+    "Raft leader not found",
+    "Not ready to serve consistent reads",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FaultKind {
     /// No connection, or it broke.
@@ -26,15 +34,13 @@ pub enum FaultKind {
 impl FaultKind {
     /// Consul gives most errors as 500, so the text decides.
     pub fn of_reply(status: u16, body: &str) -> Self {
-        let says = |text| body.contains(text);
+        let says = |text: &str| body.contains(text);
         match status {
             401 | 403 => Self::Forbidden,
             409 | 500 if says("Permission denied") || says("ACL not found") => Self::Forbidden,
             404 => Self::NotFound,
             409 => Self::Conflict,
-            _ if says("No cluster leader") || says("leadership lost") || says("is not the leader") => {
-                Self::NoLeader
-            }
+            _ if NO_LEADER.iter().any(|text| says(text)) => Self::NoLeader,
             _ if says("No known Consul servers") => Self::NoServers,
             429 | 503 => Self::Overloaded,
             400..=499 => Self::Refused,

@@ -34,6 +34,7 @@ pub enum Action {
     /// Copies a service and its checks from the agent. The empty ID stands for the node's own checks.
     CopyToCatalog {
         id: String,
+        checks_only: bool,
     },
     RemoveFromCatalog {
         id: String,
@@ -73,7 +74,7 @@ impl Action {
             | Self::EnterMaintenance { id, .. }
             | Self::SetHealth { id, .. }
             | Self::KeepAlive { id }
-            | Self::CopyToCatalog { id }
+            | Self::CopyToCatalog { id, .. }
             | Self::RemoveFromCatalog { id, .. } => id,
             Self::Join { address } => address,
             Self::TakeOver(_) | Self::RestoreNode(_) | Self::RestartAgent => "",

@@ -7,6 +7,16 @@ use crate::consul::{Holdings, Service};
 /// The leader registers this on servers, and no agent holds it.
 const SERVERS_OWN: &str = "consul";
 
+/// Whether the catalog has the agent's service, its checks aside.
+pub fn has_service(agent: &Holdings, catalog: &Holdings, id: &str) -> bool {
+    // Not tags, which EnableTagOverride lets differ. The catalog gives a multi-port service no port.
+    let same = |(ours, its): (&Service, &Service)| {
+        (&ours.name, &ours.address, &ours.meta) == (&its.name, &its.address, &its.meta)
+            && [ours.port, 0].contains(&its.port)
+    };
+    agent.services.get(id).zip(catalog.services.get(id)).is_some_and(same)
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Drift {
     /// Services that the catalog lacks or has wrong, checks included. The empty ID is the node's own checks.
@@ -17,12 +27,7 @@ pub struct Drift {
 
 impl Drift {
     pub fn between(agent: &Holdings, catalog: &Holdings) -> Self {
-        // Not tags: with EnableTagOverride the catalog's are meant to differ.
-        let same = |a: &Service, b: &Service| {
-            (&a.name, &a.address, a.port, &a.meta) == (&b.name, &b.address, b.port, &b.meta)
-        };
-        let services =
-            agent.services.iter().filter(|(id, a)| !catalog.services.get(*id).is_some_and(|b| same(a, b)));
+        let services = agent.services.iter().filter(|(id, _)| !has_service(agent, catalog, id));
         let checks =
             agent.checks.values().filter(|a| catalog.checks.get(&a.id).is_none_or(|b| b.status != a.status));
         // The catalog ignores case in IDs, so a removal there would also hit the agent's spelling.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::drift::Drift;
+use super::drift::{self, Drift};
 use super::rivals::describe;
 use super::{Action, Context, Findings, Remedy, Step};
 use crate::clock::{Moment, millis};
@@ -168,13 +168,12 @@ fn mend(evidence: &Evidence, drift: &Drift, reason: Reason, found: &mut Findings
         found.steps.push(Step::repair(action, reason, "the agent does not hold it"));
     }
     for id in &drift.missing {
-        let why = match evidence.held.services.contains_key(id)
-            && !evidence.entry.holdings.services.contains_key(id)
-        {
-            true => "the catalog lacks it",
-            false => "the catalog's copy differs from the agent's",
+        let checks_only = id.is_empty() || drift::has_service(evidence.held, &evidence.entry.holdings, id);
+        let why = match checks_only {
+            true => "the catalog's checks differ from the agent's",
+            false => "the catalog lacks it, or has it wrong",
         };
-        found.steps.push(Step::repair(Action::CopyToCatalog { id: id.clone() }, reason, why));
+        found.steps.push(Step::repair(Action::CopyToCatalog { id: id.clone(), checks_only }, reason, why));
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Memory {
     pub proven: bool,
     pub takeovers: Vec<u64>,
     pub restarts: Vec<u64>,
+    /// The fingerprint of the token with which all our services were last registered.
+    pub token: Option<uuid::Uuid>,
 }
 
 impl Memory {

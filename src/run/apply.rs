@@ -48,7 +48,7 @@ impl<'a> Writer<'a> {
                 None => Ok(()),
             },
             Action::TakeOver(claim) | Action::RestoreNode(claim) => consul.claim_node(agent, *claim).await,
-            Action::CopyToCatalog { id } => self.copy_to_catalog(id).await,
+            Action::CopyToCatalog { id, checks_only } => self.copy_to_catalog(id, *checks_only).await,
             Action::RemoveFromCatalog { id, name, index } => match consul.agent_service(id).await? {
                 // Asked by ID, a weak token gets 403 where the list was merely empty.
                 None => consul.remove_from_catalog(agent, id, name, *index).await,
@@ -63,10 +63,10 @@ impl<'a> Writer<'a> {
         }
     }
 
-    async fn copy_to_catalog(&mut self, id: &str) -> Result<(), Fault> {
+    async fn copy_to_catalog(&mut self, id: &str, checks_only: bool) -> Result<(), Fault> {
         let (consul, agent) = (self.consul, self.agent);
-        let service = if id.is_empty() { None } else { consul.agent_service(id).await? };
-        if service.is_none() && !id.is_empty() {
+        let service = if checks_only { None } else { consul.agent_service(id).await? };
+        if service.is_none() && !checks_only {
             return Ok(());
         }
         let checks: Vec<_> = self.checks().await?.values().filter(|check| check.service_id == id).collect();

@@ -92,6 +92,7 @@ impl Tender {
             }
             self.senses.pods.mark_unchanged();
             let reloaded = self.consul.reload();
+            self.planner.renewal.use_token(self.consul.token_fingerprint());
             let mut pulse_now = self.senses.pulse.clone();
             let (began, logged_in) = (Instant::now(), !self.consul.awaits_login());
             let passed = tokio::select! {

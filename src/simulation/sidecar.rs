@@ -216,7 +216,7 @@ fn perform(world: &mut World, agent: &Agent, action: &Action) -> Result<(), Faul
         Action::TakeOver(claim) | Action::RestoreNode(claim) => {
             cluster.claim(agent, *claim).then_some(()).ok_or(FaultKind::Conflict)
         }
-        Action::CopyToCatalog { id } => {
+        Action::CopyToCatalog { id, .. } => {
             if ours.held.services.contains_key(id) && (cluster.catalog.node.is_some() || cluster.admit(agent))
             {
                 cluster.copy(&ours.held, id);

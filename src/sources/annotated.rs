@@ -116,7 +116,12 @@ fn converge(pod: &Pod, registration: Registration, inputs: &Inputs, plan: &mut S
     plan.wanted.push(Wanted::new(&registration, SOURCE, Some(&pod.name), health(pod)));
     match why {
         Some(why) => plan.steps.push(Step::new(Action::Register(registration.into()), why)),
-        None => mirror_health(pod, id, health(pod), inputs, plan),
+        None => {
+            mirror_health(pod, id, health(pod), inputs, plan);
+            if status == Some(health(pod)) {
+                plan.settled.push(registration);
+            }
+        }
     }
 }
 

@@ -13,6 +13,10 @@ fn add_fields(value: &mut Value) {
         Value::Object(fields) => fields.values_mut().for_each(add_fields),
         _ => {}
     }
+    // A multi-port service: the agent shows its default port, and the catalog none.
+    if value.get("Service").is_some() && value.get("CreateIndex").is_some() {
+        value["Port"] = json!(0);
+    }
     if is_record {
         json_merge(
             value,
