@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::ValueEnum;
+use clap::{ArgAction, ValueEnum};
 
 use crate::allow::{Allow, Rules};
 use crate::kubernetes::PodName;
@@ -118,11 +118,6 @@ pub struct Config {
     #[arg(long, env = "TENDER_ALLOW", value_name = "NAMESPACE=SERVICE", value_parser = Rules::parse)]
     allow: Vec<Rules>,
 
-    /// Remember what applications register by themselves, in a Secret in this namespace, and restore it
-    #[arg(long, env = "TENDER_JOURNAL_NAMESPACE", value_name = "NAME", value_parser = parse::name)]
-    #[arg(requires = "data_dir")]
-    pub journal_namespace: Option<String>,
-
     /// Deregister what an application has left behind, once its pod is gone
     #[arg(long, env = "TENDER_PRUNE_GHOSTS", value_name = "BOOL", value_parser = parse::boolean)]
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
@@ -204,7 +199,13 @@ impl Config {
             let cause = "is needed to derive the node ID (set it from status.hostIP, or pass --node-id off)";
             return Err(BadSetting::new("--host-ip", cause));
         }
-        if self.prune_ghosts && self.journal_namespace.is_none() {
+        if self.features.journal_namespace.is_some() && self.data_dir.is_none() {
+            return Err(BadSetting::new(
+                "--data-dir",
+                "is needed with --journal-namespace, which copies from it",
+            ));
+        }
+        if self.prune_ghosts && self.features.journal_namespace.is_none() {
             let cause = "needs --journal-namespace, since the journal is what ties a service to its pod";
             return Err(BadSetting::new("--prune-ghosts", cause));
         }

@@ -12,6 +12,10 @@ pub struct Features {
     #[arg(long, env = "TENDER_OBSERVE", value_name = "BOOL", value_parser = parse::boolean)]
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
     pub observe: bool,
+
+    /// Remember what applications register by themselves, in a Secret in this namespace, and restore it
+    #[arg(long, env = "TENDER_JOURNAL_NAMESPACE", value_name = "NAME", value_parser = parse::name)]
+    pub journal_namespace: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +23,7 @@ pub enum Feature {
     Always,
     /// Everything but `--observe`.
     Writing,
+    Journal,
 }
 
 impl Features {
@@ -26,6 +31,7 @@ impl Features {
         match feature {
             Feature::Always => true,
             Feature::Writing => !self.observe,
+            Feature::Journal => self.journal_namespace.is_some(),
         }
     }
 
@@ -42,6 +48,7 @@ impl Features {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scope {
     Cluster,
+    JournalNamespace,
 }
 
 /// All in the core API group.
@@ -54,13 +61,29 @@ pub struct KubernetesRule {
     pub why: &'static str,
 }
 
-const KUBERNETES: &[KubernetesRule] = &[KubernetesRule {
-    feature: Feature::Always,
-    scope: Scope::Cluster,
-    resource: "pods",
-    verbs: &["list", "watch"],
-    why: "Follow this node's pods. RBAC cannot limit that to one node",
-}];
+const KUBERNETES: &[KubernetesRule] = &[
+    KubernetesRule {
+        feature: Feature::Always,
+        scope: Scope::Cluster,
+        resource: "pods",
+        verbs: &["list", "watch"],
+        why: "Follow this node's pods. RBAC cannot limit that to one node",
+    },
+    KubernetesRule {
+        feature: Feature::Journal,
+        scope: Scope::Cluster,
+        resource: "nodes",
+        verbs: &["get"],
+        why: "Make the Node own its journal, so that they go together",
+    },
+    KubernetesRule {
+        feature: Feature::Journal,
+        scope: Scope::JournalNamespace,
+        resource: "secrets",
+        verbs: &["list", "watch", "create", "update"],
+        why: "Keep this node's journal",
+    },
+];
 
 /// How far a Consul rule can be narrowed.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -76,7 +76,9 @@ fn consul_policy(args: &Args) -> String {
 fn kubernetes_roles(args: &Args) -> String {
     let Args { namespace, service_account, features, .. } = args;
     let mut text = String::new();
-    for (scope, place) in [(Scope::Cluster, None::<&String>)] {
+    for (scope, place) in
+        [(Scope::Cluster, None), (Scope::JournalNamespace, features.journal_namespace.as_ref())]
+    {
         let mut rules = String::new();
         for rule in features.kubernetes().filter(|rule| rule.scope == scope) {
             let (why, resource, verbs) = (rule.why, rule.resource, rule.verbs.join(", "));

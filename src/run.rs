@@ -114,8 +114,8 @@ fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes, credenti
     }
 
     let sources_changed = Rc::new(Notify::new());
-    let journal =
-        config.journal_namespace.clone().zip(config.data_dir.as_ref()).map(|(namespace, data_dir)| {
+    let journal = config.features.journal_namespace.clone().zip(config.data_dir.as_ref()).map(
+        |(namespace, data_dir)| {
             let (secret, allow) =
                 (SecretName { namespace, name: config.node_name.clone() }, config.policy().allow);
             let journal = Rc::new(Journal::new(
@@ -128,7 +128,8 @@ fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes, credenti
             ));
             spawn_local(journal.clone().run());
             journal
-        });
+        },
+    );
     Senses {
         pods,
         credentials: credentials.troubles(),
