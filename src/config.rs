@@ -1,5 +1,6 @@
 //! The settings of `consul-tender run`.
 
+mod mesh;
 pub mod parse;
 
 use std::net::{IpAddr, SocketAddr};
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, ValueEnum};
 
+pub use self::mesh::MeshSettings;
 use crate::allow::{Allow, Rules};
 use crate::kubernetes::PodName;
 use crate::logging;
@@ -190,6 +192,9 @@ pub struct Config {
     #[arg(long, env = "TENDER_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     #[arg(value_parser = |text: &str| text.trim().parse::<tracing::Level>())]
     pub log_level: tracing::Level,
+
+    #[command(flatten)]
+    pub mesh: MeshSettings,
 }
 
 impl Config {

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering;
 
 pub use self::agent::{CheckReport, READ_MEMBERS, READ_SERVICES};
 pub use self::catalog::{Claim, Feed, READ_CATALOG, SerfHealth};
-pub use self::definition::{Definition, maintained_by, maintenance_check};
+pub use self::definition::{Definition, TtlCheck, maintained_by, maintenance_check};
 pub use self::fault::{Fault, FaultKind, Purpose, forbidden};
 pub use self::model::*;
 pub use self::secret::Secret;

@@ -1,8 +1,10 @@
 //! The Kubernetes edge. The `kube` crate's types stop here.
 
+mod injected;
 mod pod;
 mod pods;
 mod secret;
+mod services;
 mod watch;
 
 use futures_util::{AsyncBufRead, AsyncReadExt};
@@ -10,9 +12,13 @@ use hyper::Request;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::de::DeserializeOwned;
 
+pub use self::injected::{Injected, MESH_PREFIX};
 pub use self::pod::{Pod, PodName};
-pub use self::pods::{OwnPod, Pods, is_being_deleted, watch_pods};
+pub use self::pods::{OwnPod, Pods, is_being_deleted, runs_at, watch_pods};
 pub use self::secret::{Secret, SecretHead, SecretName};
+#[cfg(test)]
+pub use self::services::Named;
+pub use self::services::{Followed, Namespace, Service};
 pub use self::watch::Change;
 use crate::clock::secs;
 use crate::condition::{Condition, Reason};

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! kubernetes (watch) --> sources --+
-//! journal -----------------^       +--> plan (pure) --> run (apply) --> board --> admin
+//! journal, mesh_watch -----^       +--> plan (pure) --> run (apply) --> board --> admin
 //! consul (agent, catalog) ---------+
 //!
 //! before the agent starts: identity          on SIGTERM: leave
@@ -26,6 +26,7 @@ mod journal;
 mod kubernetes;
 mod leave;
 mod logging;
+mod mesh_watch;
 mod metrics;
 #[cfg(test)]
 mod model;

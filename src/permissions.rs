@@ -16,6 +16,11 @@ pub struct Features {
     /// Remember what applications register by themselves, in a Secret in this namespace, and restore it
     #[arg(long, env = "TENDER_JOURNAL_NAMESPACE", value_name = "NAME", value_parser = parse::name)]
     pub journal_namespace: Option<String>,
+
+    /// Register the pods that agent-based consul-k8s has injected, as its endpoints controller would
+    #[arg(long, env = "TENDER_MESH", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub mesh: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +29,7 @@ pub enum Feature {
     /// Everything but `--observe`.
     Writing,
     Journal,
+    Mesh,
 }
 
 impl Features {
@@ -32,6 +38,7 @@ impl Features {
             Feature::Always => true,
             Feature::Writing => !self.observe,
             Feature::Journal => self.journal_namespace.is_some(),
+            Feature::Mesh => self.mesh,
         }
     }
 
@@ -82,6 +89,20 @@ const KUBERNETES: &[KubernetesRule] = &[
         resource: "secrets",
         verbs: &["list", "watch", "create", "update"],
         why: "Keep this node's journal",
+    },
+    KubernetesRule {
+        feature: Feature::Mesh,
+        scope: Scope::Cluster,
+        resource: "services",
+        verbs: &["list", "watch"],
+        why: "Find the Services that select this node's mesh pods",
+    },
+    KubernetesRule {
+        feature: Feature::Mesh,
+        scope: Scope::Cluster,
+        resource: "namespaces",
+        verbs: &["list", "watch"],
+        why: "Read the label that turns transparent proxy on or off",
     },
 ];
 

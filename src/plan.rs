@@ -26,6 +26,7 @@ use crate::clock::{Moment, secs};
 use crate::condition::{Condition, Reason};
 use crate::consul::{Agent, Entry, Fault, FaultKind, Health, Holdings, Members};
 use crate::kubernetes::{OwnPod, Pods};
+use crate::sources::mesh::{Mesh, Questions};
 use crate::sources::{self, Optional, SourcePlan, Wanted};
 
 /// A third of the checks' TTL.
@@ -101,6 +102,7 @@ impl Planner {
     pub fn agent_restarted(&mut self) {
         self.retries = Retries::default();
         self.kept_alive.clear();
+        self.optional.mesh.iter_mut().for_each(Mesh::agent_restarted);
         self.repair.agent_restarted();
     }
 
@@ -115,7 +117,7 @@ impl Planner {
     }
 
     pub fn plan_services(&mut self, pods: &Pods, held: &Holdings, now: Moment) -> Vec<Step> {
-        self.sources = sources::plan(pods, held, &self.policy.allow, &self.optional);
+        self.sources = sources::plan(pods, held, &self.policy.allow, &mut self.optional, now);
         let mut steps = std::mem::take(&mut self.sources.steps);
         let settled = std::mem::take(&mut self.sources.settled);
         if !self.policy.observe {
@@ -222,6 +224,7 @@ impl Planner {
         [
             self.repair.survey_due(),
             self.retries.next_due(),
+            self.sources.next_look,
             Some(self.sources_deadline).filter(|at| *at > now),
         ]
         .into_iter()
@@ -248,7 +251,8 @@ impl Planner {
             Some("another claimant of this node's name or ID to go")
         } else if !(membership.is_sound() || membership.cannot_probe() && out_of_time) {
             Some("gossip to confirm the node's name")
-        } else if self.sources.lacks_permission || self.all_forbidden {
+        } else if (self.sources.lacks_permission || self.all_forbidden) && self.optional.mesh.is_none() {
+            // With a mesh this would do harm: its controller restores a node only once that is Ready.
             Some("a missing permission")
         } else if out_of_time || self.policy.observe {
             None
@@ -288,6 +292,10 @@ impl Planner {
 
     pub fn agent(&self) -> Option<&Agent> {
         self.agent.as_ref()
+    }
+
+    pub fn questions(&self) -> &Questions {
+        &self.sources.questions
     }
 
     pub fn wanted(&self) -> &[Wanted] {

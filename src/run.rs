@@ -26,7 +26,9 @@ use crate::identity::Identity;
 use crate::journal::Journal;
 use crate::kubernetes::{self, Kubernetes, SecretName};
 use crate::leave::Departure;
+use crate::mesh_watch::MeshWatch;
 use crate::plan::Planner;
+use crate::sources::mesh::Mesh;
 use crate::state_dir::StateDir;
 use crate::{admin, clock, logging};
 
@@ -60,6 +62,7 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
     let mut planner =
         Planner::new(config.policy(), state.memory().clone(), clock::now(), fastrand::Rng::new());
     planner.optional.prune_ghosts = config.prune_ghosts;
+    planner.optional.mesh = config.features.mesh.then(|| Mesh::new(config.mesh.clone()));
     let mut tender = Tender::new(consul.clone(), board.clone(), senses, planner, state, identity);
     spawn_local(admin::serve(listener, board.clone()));
 
@@ -130,8 +133,18 @@ fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes, credenti
             journal
         },
     );
+    let mesh = config.features.mesh.then(|| {
+        MeshWatch::start(
+            api.clone(),
+            consul.clone(),
+            config.mesh.clone(),
+            pods.clone(),
+            sources_changed.clone(),
+        )
+    });
     Senses {
         pods,
+        mesh,
         credentials: credentials.troubles(),
         journal,
         sources_changed,

@@ -3,6 +3,7 @@
 mod annotated;
 mod annotations;
 mod journaled;
+pub mod mesh;
 #[cfg(test)]
 mod properties;
 
@@ -10,7 +11,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use self::journaled::{Drain, Kept, Owed, Recall};
+use self::mesh::{Mesh, Questions};
 use crate::allow::Allow;
+use crate::clock::Moment;
 use crate::condition::{Condition, Reason};
 use crate::consul::{Health, Holdings, READ_SERVICES, Registration, forbidden};
 use crate::kubernetes::{OwnPod, Pod, PodName, Pods};
@@ -21,12 +24,16 @@ use crate::plan::{Action, Step};
 pub struct Optional {
     pub journal: Option<Recall>,
     pub prune_ghosts: bool,
+    pub mesh: Option<Mesh>,
 }
 
 impl Optional {
-    /// One that has not been read in full.
+    /// What an incomplete plan is waiting for.
     pub fn awaited(&self) -> Option<&'static str> {
-        self.journal.as_ref().is_some_and(|recall| !recall.complete).then_some("this node's pods and journal")
+        let journal = self.journal.as_ref().is_some_and(|recall| !recall.complete);
+        journal
+            .then_some("this node's pods and journal")
+            .or(self.mesh.as_ref().map(|_| "this node's pods and their Services"))
     }
 }
 
@@ -38,6 +45,9 @@ struct Inputs<'a> {
     allow: &'a Allow,
     /// Whether pods and agent are seen in full and as they are now, so that absence proves something.
     may_delete: bool,
+    /// Whether changes of pods are arriving.
+    is_current: bool,
+    now: Moment,
 }
 
 /// A service that should be on the agent.
@@ -84,6 +94,15 @@ pub struct SourcePlan {
     pub complete: bool,
     /// An enabled source lacks a permission, which holds first Ready past its timeout.
     pub lacks_permission: bool,
+    pub questions: Questions,
+    /// When a wait of its own ends.
+    pub next_look: Option<Moment>,
+}
+
+impl SourcePlan {
+    fn look_again(&mut self, at: Moment) {
+        self.next_look = Some(self.next_look.map_or(at, |next| next.min(at)));
+    }
 }
 
 /// What is wrong with the sources themselves. It needs no agent, so it is known while that is down.
@@ -96,7 +115,7 @@ pub fn troubles(pods: &Pods) -> Vec<Condition> {
     conditions
 }
 
-pub fn plan(pods: &Pods, held: &Holdings, allow: &Allow, optional: &Optional) -> SourcePlan {
+pub fn plan(pods: &Pods, held: &Holdings, allow: &Allow, optional: &mut Optional, now: Moment) -> SourcePlan {
     let mut plan = SourcePlan {
         complete: pods.is_complete() && !held.filtered,
         lacks_permission: pods.trouble.as_ref().is_some_and(|trouble| trouble.is_forbidden()),
@@ -106,8 +125,18 @@ pub fn plan(pods: &Pods, held: &Holdings, allow: &Allow, optional: &Optional) ->
         plan.conditions.push(forbidden(READ_SERVICES, "ACLs hide some of them, so nothing is removed"));
     }
     if let Some(by_uid) = pods.by_uid.as_ref().filter(|_| pods.is_this_nodes()) {
-        let inputs = Inputs { pods: by_uid, held, allow, may_delete: plan.complete };
+        let inputs = Inputs {
+            pods: by_uid,
+            held,
+            allow,
+            may_delete: plan.complete,
+            is_current: pods.is_complete(),
+            now,
+        };
         annotated::plan(&inputs, &mut plan);
+        if let Some(mesh) = &mut optional.mesh {
+            mesh.plan(&inputs, &mut plan);
+        }
         if let Some(recall) = &optional.journal {
             journaled::plan(recall, optional.prune_ghosts, &inputs, &mut plan);
         }

@@ -4,13 +4,17 @@ use std::fmt;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::agent::REGISTER;
 use super::transport::Call;
-use super::{Consul, Fault, Purpose};
+use super::{Consul, Fault, FaultKind, Health, Purpose};
+use crate::clock::secs;
 
 const DRAIN_NODE: Purpose = Purpose { what: "put the node back in maintenance", needs: "node:write" };
 const DRAIN_SERVICE: Purpose = Purpose { what: "put a service back in maintenance", needs: "service:write" };
+const ADD_CHECK: Purpose = Purpose { what: "add a check to a service", needs: "service:write" };
+const READ_PROXY_DEFAULTS: Purpose = Purpose { what: "read proxy-defaults", needs: "nothing" };
 
 const NODE_MAINTENANCE: &str = "_node_maintenance";
 const SERVICE_MAINTENANCE: &str = "_service_maintenance:";
@@ -59,15 +63,64 @@ impl fmt::Debug for Definition {
     }
 }
 
+/// A check that another service's owner would keep, and that we keep in its place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TtlCheck {
+    pub id: String,
+    pub name: &'static str,
+    pub service_id: String,
+    pub ttl: &'static str,
+    pub status: Health,
+    pub output: String,
+}
+
+impl TtlCheck {
+    /// Consul calls the ID `CheckID` within a service, and `ID` alone.
+    pub fn definition(&self, id_key: &str) -> Value {
+        json!({id_key: self.id, "Name": self.name, "TTL": self.ttl, "Status": self.status,
+            "SuccessBeforePassing": 1, "FailuresBeforeCritical": 1})
+    }
+}
+
 impl Consul {
-    /// Leaves alone what its owner has registered since the plan was made.
-    pub async fn register_if_absent(&self, definition: &Definition) -> Result<(), Fault> {
-        if self.agent_service(&definition.id).await?.is_none() {
+    /// Leaves alone what its owner has registered since the plan was made. An entry at the address
+    /// `replaces` counts as absent. Returns whether it wrote.
+    pub async fn register_if_absent(
+        &self,
+        definition: &Definition,
+        replaces: Option<&str>,
+    ) -> Result<bool, Fault> {
+        let held = self.agent_service(&definition.id).await?;
+        let absent = held
+            .is_none_or(|held| replaces.is_some() && held.get("Address").and_then(Value::as_str) == replaces);
+        if absent {
             self.transport
                 .send(Call::put(REGISTER, "v1/agent/service/register").json(&definition.body))
                 .await?;
         }
-        Ok(())
+        Ok(absent)
+    }
+
+    pub async fn add_check(&self, check: &TtlCheck) -> Result<(), Fault> {
+        let mut body = check.definition("ID");
+        body.as_object_mut().map(|fields| fields.insert("ServiceID".into(), check.service_id.clone().into()));
+        self.transport.send(Call::put(ADD_CHECK, "v1/agent/check/register").json(&body)).await?;
+        self.confirm(check).await
+    }
+
+    /// A registration can carry no output, and the agent saves a status only when it is updated.
+    pub async fn confirm(&self, check: &TtlCheck) -> Result<(), Fault> {
+        self.update_check(&check.id, check.status, &check.output).await
+    }
+
+    /// Empty if none is set.
+    pub async fn mesh_gateway_mode(&self) -> Result<String, Fault> {
+        let call = Call::get(READ_PROXY_DEFAULTS, "v1/config/proxy-defaults/global").within(secs(2));
+        let entry: Value = match self.transport.send(call).await {
+            Err(fault) if fault.kind == FaultKind::NotFound => Value::Null,
+            reply => reply?.json()?,
+        };
+        Ok(entry.pointer("/MeshGateway/Mode").and_then(Value::as_str).unwrap_or_default().into())
     }
 
     pub async fn enter_maintenance(&self, service: &str, reason: &str) -> Result<(), Fault> {

@@ -50,6 +50,8 @@ impl Default for Weights {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct Service {
+    /// Empty unless it is a proxy or a gateway.
+    pub kind: String,
     #[serde(rename = "Service")]
     pub name: String,
     pub address: String,

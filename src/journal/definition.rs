@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::format::{Entry, Fields, Json};
 use crate::consul::Health;
+use crate::sources::mesh;
 use crate::text::quoted;
 
 #[rustfmt::skip]
@@ -25,7 +26,7 @@ const CHECK_FIELDS: &[&str] = &[
 const DERIVED_CHECK_FIELDS: &[&str] = &["ProxyGRPC", "ProxyHTTP", "Status"];
 const COMMAND_FIELDS: &[&str] = &["Args", "DockerContainerID", "OSService", "Script", "ScriptArgs", "Shell"];
 /// Those who bring their entries back by themselves.
-const MANAGERS: &[&str] = &["consul-tender", "consul-k8s-endpoints-controller"];
+const MANAGERS: &[&str] = &["consul-tender", mesh::MANAGER];
 
 pub fn text<'a>(fields: &'a Fields, key: &str) -> &'a str {
     fields.get(key).and_then(Value::as_str).unwrap_or_default()

@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::injected::{Container, Injected, Pairs};
+
 const KEPT_ANNOTATIONS: &[&str] = &["consul-tender"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +30,7 @@ pub struct Pod {
     pub uid: String,
     /// Only those that we read, sorted by key.
     pub annotations: Vec<(String, String)>,
+    pub injected: Option<Box<Injected>>,
     /// Declared ports with their names, in the containers' order.
     pub ports: Vec<(String, u16)>,
     pub ip: Option<String>,
@@ -72,6 +75,7 @@ struct Metadata {
     name: String,
     namespace: String,
     uid: String,
+    labels: Pairs,
     annotations: Option<BTreeMap<String, String>>,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
@@ -85,20 +89,6 @@ struct Spec {
     hostname: Option<String>,
     subdomain: Option<String>,
     host_network: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    ports: Option<Vec<Port>>,
-    restart_policy: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Port {
-    name: String,
-    container_port: i64,
 }
 
 #[derive(Default, Deserialize)]
@@ -130,9 +120,12 @@ struct PodCondition {
 impl From<Wire> for Pod {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let (annotations, containers) =
+            (metadata.annotations.unwrap_or_default(), spec.containers.unwrap_or_default());
+        let injected = Injected::read(metadata.labels, &annotations, &containers).map(Box::new);
         let native_sidecars =
             spec.init_containers.into_iter().flatten().filter(|c| c.restart_policy.is_some());
-        let containers = spec.containers.into_iter().flatten().chain(native_sidecars);
+        let containers = containers.into_iter().chain(native_sidecars);
         let kept = |key: &str| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
         let host_name = match (spec.hostname, spec.subdomain) {
             (host, Some(domain)) => Some(format!(
@@ -145,7 +138,8 @@ impl From<Wire> for Pod {
         Self {
             name: PodName { namespace: metadata.namespace, name: metadata.name },
             uid: metadata.uid,
-            annotations: metadata.annotations.into_iter().flatten().filter(|(key, _)| kept(key)).collect(),
+            annotations: annotations.into_iter().filter(|(key, _)| kept(key)).collect(),
+            injected,
             ports: containers
                 .flat_map(|container| container.ports.unwrap_or_default())
                 .filter_map(|port| Some((port.name, port.container_port.try_into().ok()?)))

@@ -99,12 +99,18 @@ pub async fn watch_pods(
     own: Option<PodName>,
     out: watch::Sender<Pods>,
 ) -> Infallible {
-    let selection =
-        Selection { resource: "pods", namespace: None, fields: Some(format!("spec.nodeName={node}")) };
+    let fields = Some(format!("spec.nodeName={node}"));
+    let selection = Selection { resource: "pods", fields, ..Selection::default() };
     api.follow(&selection, |change| {
         out.send_if_modified(|pods| pods.apply(change, own.as_ref()));
     })
     .await
+}
+
+/// Whether the API server has an unfinished pod of this name at this address, on any node.
+pub async fn runs_at(api: &Kubernetes, name: &PodName, ip: &str) -> Result<bool, Trouble> {
+    let (pods, _) = api.list::<Pod>(&Selection::named("pods", &name.namespace, &name.name)).await?;
+    Ok(pods.iter().any(|pod| !pod.finished && pod.ip.as_deref() == Some(ip)))
 }
 
 /// Asks the API server, since the watch may be behind or down. `None` if it cannot be told.

@@ -22,16 +22,19 @@ const PAGE_SIZES: [u32; 2] = [50, 5];
 const LONGEST_SILENCE: std::time::Duration = secs(90);
 
 /// Which objects to follow.
+#[derive(Default)]
 pub struct Selection {
     pub resource: &'static str,
     pub namespace: Option<String>,
     pub fields: Option<String>,
+    pub labels: Option<String>,
 }
 
 impl Selection {
     /// One object. A list by name needs no `get` permission.
     pub fn named(resource: &'static str, namespace: &str, name: &str) -> Self {
-        Self { resource, namespace: Some(namespace.into()), fields: Some(format!("metadata.name={name}")) }
+        let fields = Some(format!("metadata.name={name}"));
+        Self { resource, namespace: Some(namespace.into()), fields, labels: None }
     }
 
     pub(super) fn request(&self) -> kube::core::Request {
@@ -139,6 +142,7 @@ impl Kubernetes {
         let [usual, small] = PAGE_SIZES;
         let mut params = ListParams {
             field_selector: selection.fields.clone(),
+            label_selector: selection.labels.clone(),
             limit: Some(usual),
             ..ListParams::default()
         };
@@ -175,6 +179,7 @@ impl Kubernetes {
         let access = selection.access("watch");
         let params = WatchParams {
             field_selector: selection.fields.clone(),
+            label_selector: selection.labels.clone(),
             timeout: Some(fastrand::u32(200..290)),
             ..WatchParams::default()
         };

@@ -3,13 +3,21 @@
 use std::sync::Arc;
 
 use crate::condition::Reason;
-use crate::consul::{Claim, Definition, Health, Registration};
+use crate::consul::{Claim, Definition, Health, Registration, TtlCheck};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Register(Arc<Registration>),
     /// Brings a service back from the journal, unless the agent has it by then.
     Restore(Arc<Definition>),
+    /// Registers a mesh pod's service or proxy, unless the controller has by then.
+    FillIn {
+        definition: Arc<Definition>,
+        /// The address of a dead pod's entry that has the same ID.
+        replaces: Option<String>,
+        check: Option<TtlCheck>,
+    },
+    AddCheck(TtlCheck),
     /// The empty ID stands for the node.
     EnterMaintenance {
         id: String,
@@ -51,7 +59,8 @@ impl Action {
     /// As shown in `/status` and the metrics.
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Register(_) => "register",
+            Self::Register(_) | Self::FillIn { .. } => "register",
+            Self::AddCheck(_) => "add-check",
             Self::Restore(_) => "restore",
             Self::EnterMaintenance { .. } => "enter-maintenance",
             Self::Deregister { .. } => "deregister",
@@ -69,7 +78,8 @@ impl Action {
     pub fn target(&self) -> &str {
         match self {
             Self::Register(registration) => &registration.id,
-            Self::Restore(definition) => &definition.id,
+            Self::Restore(definition) | Self::FillIn { definition, .. } => &definition.id,
+            Self::AddCheck(check) => &check.id,
             Self::Deregister { id }
             | Self::EnterMaintenance { id, .. }
             | Self::SetHealth { id, .. }
@@ -82,7 +92,7 @@ impl Action {
     }
 
     pub fn registers(&self, service: &str) -> bool {
-        matches!(self, Self::Register(_) | Self::Restore(_)) && self.target() == service
+        matches!(self, Self::Register(_) | Self::Restore(_) | Self::FillIn { .. }) && self.target() == service
     }
 
     /// Whether the steps after this one assume that it worked.

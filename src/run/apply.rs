@@ -39,7 +39,14 @@ impl<'a> Writer<'a> {
         let (consul, agent) = (self.consul, self.agent);
         match action {
             Action::Register(registration) => consul.register(registration).await,
-            Action::Restore(definition) => consul.register_if_absent(definition).await,
+            Action::Restore(definition) => consul.register_if_absent(definition, None).await.map(drop),
+            Action::FillIn { definition, replaces, check } => {
+                match (consul.register_if_absent(definition, replaces.as_deref()).await?, check) {
+                    (true, Some(check)) => consul.confirm(check).await,
+                    _ => Ok(()),
+                }
+            }
+            Action::AddCheck(check) => consul.add_check(check).await,
             Action::EnterMaintenance { id, reason } => consul.enter_maintenance(id, reason).await,
             Action::Deregister { id } => consul.deregister(id).await,
             Action::SetHealth { id, status, output } => consul.update_check(id, *status, output).await,

@@ -17,6 +17,7 @@ use crate::consul::{Agent, Consul, Fault, Gossip, Holdings};
 use crate::identity::Identity;
 use crate::journal::Journal;
 use crate::kubernetes::{OwnPod, Pods};
+use crate::mesh_watch::MeshWatch;
 use crate::plan::{Planner, Step, Survey};
 use crate::state_dir::StateDir;
 use crate::status::{self, NodeStatus};
@@ -30,6 +31,7 @@ const LONGEST_RUN: Duration = secs(5);
 pub struct Senses {
     pub pods: watch::Receiver<Pods>,
     pub journal: Option<Rc<Journal>>,
+    pub mesh: Option<Rc<MeshWatch>>,
     pub sources_changed: Rc<Notify>,
     pub pulse: watch::Receiver<Pulse>,
     /// What is wrong with our token or the trusted roots. It also changes when those do.
@@ -158,10 +160,7 @@ impl Tender {
         let held = Rc::new(self.consul.agent_holdings().await?);
         self.held = Some(held.clone());
 
-        let pods = self.senses.pods.borrow_and_update().clone();
-        self.planner.optional.journal = self.senses.journal.as_ref().map(|journal| journal.recall(&held));
-        let steps = self.planner.plan_services(&pods, &held, clock::now());
-        drop(pods);
+        let steps = self.plan_services(&held);
         let wrote = self.apply(steps, &agent, read_at, false).await;
 
         // What we have just written makes `held` old, so a survey waits, though not for ever under churn.
@@ -185,6 +184,17 @@ impl Tender {
             .planner
             .next_pass(now)
             .map_or(longest, |at| at.saturating_sub(now).clamp(millis(10), longest)))
+    }
+
+    fn plan_services(&mut self, held: &Holdings) -> Vec<Step> {
+        let (Senses { pods, journal, mesh, .. }, planner) = (&mut self.senses, &mut self.planner);
+        planner.optional.journal = journal.as_ref().map(|journal| journal.recall(held));
+        if let (Some(source), Some(watch)) = (&mut planner.optional.mesh, &mesh) {
+            source.view = watch.view();
+        }
+        let steps = planner.plan_services(&pods.borrow_and_update(), held, clock::now());
+        mesh.iter().for_each(|watch| watch.ask(planner.questions()));
+        steps
     }
 
     async fn survey(&self, agent: &Agent) -> Survey {
@@ -271,6 +281,7 @@ impl Tender {
         );
         conditions
             .extend(self.senses.journal.iter().flat_map(|journal| journal.conditions(self.held.is_some())));
+        conditions.extend(self.senses.mesh.iter().flat_map(|watch| watch.conditions()));
         let storage_faults =
             self.start_faults.iter().cloned().chain(self.state.save(self.planner.memory()).err());
         conditions

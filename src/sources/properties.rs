@@ -40,7 +40,7 @@ fn pods() -> impl Strategy<Value = Pods> {
 /// Plans and applies until nothing is left, checking each state on the way. Returns the rounds taken.
 fn settle(pods: &Pods, held: &mut Holdings, mut check: impl FnMut(&Holdings, &Action)) -> usize {
     for round in 0..5 {
-        let steps = plan(pods, held, &Allow::default(), &Optional::default()).steps;
+        let steps = plan(pods, held, &Allow::default(), &mut Optional::default(), Moment::ZERO).steps;
         if steps.is_empty() {
             return round;
         }
@@ -72,7 +72,7 @@ proptest! {
     fn any_agent_converges_on_the_pods(earlier in pods(), pods in pods()) {
         let mut held = agent_after(&earlier);
         prop_assert!(settle(&pods, &mut held, |_, _| ()) <= 2);
-        for wanted in plan(&pods, &held, &Allow::default(), &Optional::default()).wanted {
+        for wanted in plan(&pods, &held, &Allow::default(), &mut Optional::default(), Moment::ZERO).wanted {
             prop_assert_eq!(&held.services[&wanted.id].address, &wanted.address);
             prop_assert_eq!(held.checks[&format!("service:{}", wanted.id)].status, wanted.health);
         }
@@ -102,7 +102,7 @@ proptest! {
             2 => pods.own = OwnPod::Missing(PodName::default()),
             _ => held.filtered = true,
         }
-        let plan = plan(&pods, &held, &Allow::default(), &Optional::default());
+        let plan = plan(&pods, &held, &Allow::default(), &mut Optional::default(), Moment::ZERO);
         prop_assert!(!plan.complete);
         prop_assert!(plan.steps.iter().all(|step| step.action.name() != "deregister"));
     }

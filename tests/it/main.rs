@@ -9,6 +9,7 @@ mod journal;
 mod kubernetes_outage;
 mod leave;
 mod manifests;
+mod mesh;
 mod newer_consul;
 mod readiness;
 mod repair;

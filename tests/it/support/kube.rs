@@ -159,6 +159,37 @@ impl Namespace {
             .into()
     }
 
+    /// A pod with the label `app`, as consul-k8s's webhook leaves it. `more` has annotations without their prefix.
+    pub fn inject(&self, pod: &str, app: &str, more: Value) {
+        let containers = |probe_port: Value| {
+            json!([{"name": "app", "image": "app", "ports": [{"name": "http", "containerPort": 8080}],
+                "env": [{"name": "KEY", "value": "environment-secret"}],
+                "readinessProbe": {"httpGet": {"path": "/ok", "port": probe_port}}}])
+        };
+        let original = json!({"spec": {"containers": containers(json!("http"))}}).to_string();
+        let mut annotations = json!({"connect-inject-status": "injected", "connect-service-port": "http", "original-pod": original});
+        json_merge(&mut annotations, more);
+        let prefixed = annotations
+            .as_object()
+            .unwrap()
+            .iter()
+            .map(|(key, value)| (format!("consul.hashicorp.com/{key}"), value.clone()));
+        let labels = json!({"app": app, "consul.hashicorp.com/connect-inject-managed-by": "consul-k8s-endpoints-controller"});
+        let metadata = json!({"labels": labels, "annotations": Value::from_iter(prefixed)});
+        self.create(pod, json!({"metadata": metadata, "spec": {"containers": containers(json!(20400))}}));
+    }
+
+    /// A Service for the pods whose label `app` is its name, with `more` merged into its spec.
+    pub fn expose(&self, name: &str, more: Value) {
+        let mut spec = json!({"selector": {"app": name}, "ports": [{"port": 80, "targetPort": "http"}]});
+        json_merge(&mut spec, more);
+        self.plane.must(
+            Method::POST,
+            &self.path("services"),
+            json!({"metadata": {"name": name}, "spec": spec}),
+        );
+    }
+
     pub fn set_status(&self, pod: &str, ip: &str, ready: bool) {
         let conditions = json!([{"type": "Ready", "status": if ready { "True" } else { "False" }}]);
         self.patch_status(

@@ -12,6 +12,8 @@ pub enum Treatment {
     Pass,
     Reply(u16, String),
     Hang,
+    /// Sends the head of the reply, and then nothing: a watch that has died unnoticed.
+    Mute,
     Close,
     AddHeader(&'static str),
     Rewrite(Box<dyn FnOnce(&mut Value)>),
@@ -104,6 +106,10 @@ impl Shared {
                 return write!(stream, "HTTP/1.1 {status} -\r\nConnection: close\r\n\r\n{body}");
             }
             Treatment::Hang => return reader.read_to_end(&mut body).map(drop),
+            Treatment::Mute => {
+                write!(stream, "HTTP/1.1 200 -\r\nConnection: close\r\n\r\n")?;
+                return reader.read_to_end(&mut body).map(drop);
+            }
             Treatment::Close => return Ok(()),
             Treatment::AddHeader(header) => extra = format!("{header}\r\n"),
             Treatment::Rewrite(edit) => rewrite = Some(edit),
