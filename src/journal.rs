@@ -14,6 +14,7 @@ mod format;
 mod judge;
 mod ledger;
 mod merge;
+mod renewal;
 mod review;
 #[cfg(test)]
 mod scenarios;
@@ -29,6 +30,7 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
+pub use self::renewal::registered_with;
 use self::state::State;
 use crate::allow::Allow;
 use crate::clock::millis;

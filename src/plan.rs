@@ -212,8 +212,8 @@ impl Planner {
             None => self.retries.record(&step.action, fault, now, &mut self.rng),
         }
         if fault.is_none() {
-            if let Action::Register(registration) = &step.action {
-                self.renewal.registered(&registration.id);
+            if matches!(step.action, Action::Register(_) | Action::Renew(_)) {
+                self.renewal.registered(step.action.target());
             }
             self.repair.survey_soon();
         }

@@ -146,6 +146,7 @@ fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes, credenti
         pods,
         mesh,
         credentials: credentials.troubles(),
+        data_dir: config.data_dir.clone(),
         journal,
         sources_changed,
         pulse,

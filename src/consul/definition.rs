@@ -94,9 +94,7 @@ impl Consul {
         let absent = held
             .is_none_or(|held| replaces.is_some() && held.get("Address").and_then(Value::as_str) == replaces);
         if absent {
-            self.transport
-                .send(Call::put(REGISTER, "v1/agent/service/register").json(&definition.body))
-                .await?;
+            self.register_definition(definition).await?;
         }
         Ok(absent)
     }
@@ -121,6 +119,21 @@ impl Consul {
             reply => reply?.json()?,
         };
         Ok(entry.pointer("/MeshGateway/Mode").and_then(Value::as_str).unwrap_or_default().into())
+    }
+
+    /// Leaves alone what its owner has deregistered since the plan was made.
+    pub async fn register_again(&self, definition: &Definition) -> Result<(), Fault> {
+        if self.agent_service(&definition.id).await?.is_some() {
+            self.register_definition(definition).await?;
+        }
+        Ok(())
+    }
+
+    async fn register_definition(&self, definition: &Definition) -> Result<(), Fault> {
+        self.transport
+            .send(Call::put(REGISTER, "v1/agent/service/register").json(&definition.body))
+            .await
+            .map(drop)
     }
 
     pub async fn enter_maintenance(&self, service: &str, reason: &str) -> Result<(), Fault> {

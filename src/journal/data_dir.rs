@@ -1,7 +1,7 @@
 //! Reads what the agent has persisted: the only place that has checks' definitions.
 //!
 //! A file is named by the MD5 of its ID, or by the SHA-256 after Consul 1.10. The ID is taken from the
-//! content, so both layouts read alike. Tokens are never decoded.
+//! content, so both layouts read alike. Tokens are not decoded here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};

@@ -18,6 +18,8 @@ pub enum Action {
         check: Option<TtlCheck>,
     },
     AddCheck(TtlCheck),
+    /// Registers it again under our new token, unless it is gone by then.
+    Renew(Arc<Definition>),
     /// The empty ID stands for the node.
     EnterMaintenance {
         id: String,
@@ -62,6 +64,7 @@ impl Action {
             Self::Register(_) | Self::FillIn { .. } => "register",
             Self::AddCheck(_) => "add-check",
             Self::Restore(_) => "restore",
+            Self::Renew(_) => "renew",
             Self::EnterMaintenance { .. } => "enter-maintenance",
             Self::Deregister { .. } => "deregister",
             Self::SetHealth { .. } => "set-health",
@@ -78,7 +81,9 @@ impl Action {
     pub fn target(&self) -> &str {
         match self {
             Self::Register(registration) => &registration.id,
-            Self::Restore(definition) | Self::FillIn { definition, .. } => &definition.id,
+            Self::Restore(definition) | Self::Renew(definition) | Self::FillIn { definition, .. } => {
+                &definition.id
+            }
             Self::AddCheck(check) => &check.id,
             Self::Deregister { id }
             | Self::EnterMaintenance { id, .. }

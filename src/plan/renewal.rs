@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use uuid::Uuid;
 
 use super::{Action, Memory, Step};
-use crate::consul::Registration;
+use crate::consul::{Definition, Registration};
 
 #[derive(Default)]
 pub struct Renewal {
@@ -13,21 +13,35 @@ pub struct Renewal {
     token: Option<Uuid>,
     /// Services that have been registered with it, until all have.
     done: BTreeSet<String>,
+    /// What the agent's files show under the former token. Set before each plan.
+    pub inherited: Vec<Definition>,
 }
 
 impl Renewal {
     pub fn use_token(&mut self, token: Option<Uuid>) {
         if self.token != token {
-            *self = Self { token, done: BTreeSet::new() };
+            *self = Self { token, ..Self::default() };
         }
     }
 
-    /// `settled` is every registration of ours that needs no other step; `all` says whether any is missing from it.
+    /// The token that services may still carry.
+    pub fn former(&self, memory: &Memory) -> Option<Uuid> {
+        memory.token.filter(|_| memory.token != self.token)
+    }
+
+    /// `settled` is every registration of ours that needs no other step; `all` says that none is missing from it.
     pub fn plan(&mut self, settled: Vec<Registration>, all: bool, memory: &mut Memory) -> Vec<Step> {
-        let due =
-            settled.into_iter().filter(|ours| memory.token != self.token && !self.done.contains(&ours.id));
-        let steps: Vec<_> =
-            due.map(|ours| Step::new(Action::Register(ours.into()), "our token has changed")).collect();
+        if memory.token == self.token {
+            return Vec::new();
+        }
+        let mut inherited = std::mem::take(&mut self.inherited);
+        inherited.retain(|definition| settled.iter().all(|ours| ours.id != definition.id));
+        let ours = settled.into_iter().map(|ours| Action::Register(ours.into()));
+        let actions = ours.chain(inherited.into_iter().map(|definition| Action::Renew(definition.into())));
+        let steps: Vec<_> = actions
+            .filter(|action| !self.done.contains(action.target()))
+            .map(|action| Step::new(action, "our token has changed"))
+            .collect();
         if all && steps.is_empty() {
             memory.token = self.token;
             self.done.clear();

@@ -48,6 +48,7 @@ impl<'a> Writer<'a> {
             }
             Action::AddCheck(check) => consul.add_check(check).await,
             Action::EnterMaintenance { id, reason } => consul.enter_maintenance(id, reason).await,
+            Action::Renew(definition) => consul.register_again(definition).await,
             Action::Deregister { id } => consul.deregister(id).await,
             Action::SetHealth { id, status, output } => consul.update_check(id, *status, output).await,
             Action::KeepAlive { id } => match self.checks().await?.get(id) {

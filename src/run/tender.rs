@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::clock::{self, Backoff, jitter, millis, secs};
 use crate::condition::{Condition, Reason};
 use crate::consul::{Agent, Consul, Fault, Gossip, Holdings};
 use crate::identity::Identity;
-use crate::journal::Journal;
+use crate::journal::{self, Journal};
 use crate::kubernetes::{OwnPod, Pods};
 use crate::mesh_watch::MeshWatch;
 use crate::plan::{Planner, Step, Survey};
@@ -36,6 +37,7 @@ pub struct Senses {
     pub pulse: watch::Receiver<Pulse>,
     /// What is wrong with our token or the trusted roots. It also changes when those do.
     pub credentials: watch::Receiver<Vec<Condition>>,
+    pub data_dir: Option<PathBuf>,
     pub catalog_changed: Rc<Notify>,
     pub watched_node: watch::Sender<Option<String>>,
 }

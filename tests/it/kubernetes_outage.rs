@@ -77,7 +77,7 @@ fn stalls() {
 #[test]
 fn an_api_server_that_is_down() {
     let plane = ControlPlane::start();
-    let world = World::on(&plane, 1, json!({}));
+    let world = World::on(&plane, 1);
     let web = world.pods.serve("a", "web", "192.0.2.1");
     let (mut agent, mut sidecar) = world.ready_pod(&world.client(10));
 

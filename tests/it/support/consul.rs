@@ -7,7 +7,7 @@ use std::process::Command;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Process, Site, eventually, http, tool};
+use super::{Process, ROOT_TOKEN, Site, eventually, http, tool};
 
 /// How to start an agent. Starting the same one again is a restart of its container.
 #[derive(Clone)]
@@ -33,8 +33,8 @@ impl AgentSpec {
         let log = site.new_path(config["node_name"].as_str().unwrap());
         let process =
             Process::start(Command::new(tool("consul")).arg("agent").arg("-config-file").arg(file), &log);
-        let token = config["acl"]["tokens"]["agent"].as_str().unwrap_or_default().into();
-        Agent { process, spec: self.clone(), token, client: http().build().unwrap() }
+
+        Agent { process, spec: self.clone(), client: http().build().unwrap() }
     }
 
     pub fn start(&self, site: &Site) -> Agent {
@@ -56,7 +56,6 @@ pub fn json_merge(base: &mut Value, more: Value) {
 pub struct Agent {
     process: Process,
     pub spec: AgentSpec,
-    pub token: String,
     client: reqwest::blocking::Client,
 }
 
@@ -69,7 +68,7 @@ impl Agent {
     pub fn call(&self, method: Method, path: &str, body: &Value) -> (u16, String) {
         let request = self.client.request(method, format!("http://{}/v1/{path}", self.address()));
         let request = if body.is_null() { request } else { request.json(body) };
-        match request.header("X-Consul-Token", &self.token).send() {
+        match request.header("X-Consul-Token", ROOT_TOKEN).send() {
             Ok(reply) => (reply.status().as_u16(), reply.text().unwrap_or_default()),
             Err(error) => (0, error.to_string()),
         }
@@ -93,7 +92,12 @@ impl Agent {
 
     #[track_caller]
     pub fn put(&self, path: &str, body: Value) -> Value {
-        let (status, text) = self.call(Method::PUT, path, &body);
+        let (mut status, mut text) = (0, String::new());
+        // An agent that has not found a server yet knows no token, not even the root's.
+        eventually("the agent to know the root token", || {
+            (status, text) = self.call(Method::PUT, path, &body);
+            status != 403
+        });
         assert_eq!(status, 200, "PUT {path}: {text}");
         serde_json::from_str(&text).unwrap_or_default()
     }

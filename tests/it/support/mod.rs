@@ -4,6 +4,7 @@ mod consul;
 mod kube;
 mod process;
 mod proxy;
+mod security;
 mod sidecar;
 mod world;
 
@@ -13,6 +14,7 @@ pub use self::consul::*;
 pub use self::kube::*;
 pub use self::process::*;
 pub use self::proxy::*;
+pub use self::security::*;
 pub use self::sidecar::*;
 pub use self::world::*;
 

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Process, Site, eventually, http, secs};
+use super::{Process, SECRET, Site, eventually, http, secs};
 
 pub fn binary() -> Command {
     let built = std::env::var("CONSUL_TENDER_BIN").unwrap_or(env!("CARGO_BIN_EXE_consul-tender").into());
@@ -74,6 +74,18 @@ impl Sidecar {
         (reply.status().as_u16(), reply.text().unwrap())
     }
 
+    /// Everything that it shows to anyone.
+    pub fn output(&self) -> String {
+        let ask = |route| self.client.get(format!("http://{}{route}", self.spec.listen)).send()?.text();
+        let command_line =
+            std::fs::read_to_string(format!("/proc/{}/cmdline", self.id())).unwrap_or_default();
+        ["/status", "/readyz", "/metrics"]
+            .into_iter()
+            .flat_map(ask)
+            .chain([self.log(), command_line])
+            .collect()
+    }
+
     pub fn status(&self) -> Value {
         serde_json::from_str(&self.get("/status").1).unwrap()
     }
@@ -123,6 +135,16 @@ impl Sidecar {
     pub fn await_fresh_pass(&self) {
         let before = self.metric("pass_duration_seconds_count", "");
         eventually("two more passes", || self.metric("pass_duration_seconds_count", "") >= before + 2.0);
+    }
+}
+
+/// Whatever a test was about, no secret may have been shown.
+impl Drop for Sidecar {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            let output = if self.is_running() { self.output() } else { self.log() };
+            assert!(!output.contains(SECRET), "{output}");
+        }
     }
 }
 

@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{
-    Agent, AgentSpec, ControlPlane, Namespace, Proxy, Sidecar, SidecarSpec, Signal, Site, eventually, keys,
-};
+use super::*;
 
 /// The sidecar's own pod.
 pub const OWN_POD: &str = "consul-client";
@@ -18,17 +16,32 @@ pub struct World {
     /// The name of the node, in Kubernetes and in Consul.
     pub node: String,
     pub token: String,
+    secured: bool,
     site: Site,
 }
 
 impl World {
     pub fn new(servers: u8) -> Self {
-        Self::on(&ControlPlane::shared(), servers, json!({}))
+        Self::on(&ControlPlane::shared(), servers)
     }
 
-    pub fn on(plane: &Arc<ControlPlane>, servers: u8, server_config: Value) -> Self {
+    pub fn on(plane: &Arc<ControlPlane>, servers: u8) -> Self {
+        Self::build(plane, servers, secured_run().then(|| json!({})))
+    }
+
+    pub fn secured(servers: u8, server_config: Value) -> Self {
+        Self::build(&ControlPlane::shared(), servers, Some(server_config))
+    }
+
+    fn build(plane: &Arc<ControlPlane>, servers: u8, secured_with: Option<Value>) -> Self {
         let (site, id) = (Site::new(), format!("{:08x}", fastrand::u32(..)));
         let node = format!("node-{id}");
+        let (secured, mut server_config) = (secured_with.is_some(), json!({}));
+        if let Some(more) = secured_with {
+            issue_certificates(&site, 2100);
+            server_config = secured_config(&site, json!({"master": ROOT_TOKEN, "agent": ROOT_TOKEN}));
+            json_merge(&mut server_config, more);
+        }
         let addresses: Vec<_> = (1..=servers).map(|n| site.ip(n)).collect();
         let spawn = |(n, ip): (usize, &String)| {
             let name = format!("server-{n}");
@@ -43,14 +56,16 @@ impl World {
         pods.grant_on_pods(&["list", "watch"]);
         pods.run(OWN_POD, "192.0.2.250", json!({}));
         eventually("a leader", || servers.iter().all(Agent::has_leader));
-        Self { servers, pods, node, token, site }
+        servers.first().filter(|_| secured).map(Agent::create_tokens);
+        Self { servers, pods, node, token, secured, site }
     }
 
     /// A client on host number `host` with an empty data directory, as in a new pod.
     pub fn client(&self, host: u8) -> AgentSpec {
         let join: Vec<_> = self.servers.iter().map(|server| &server.spec.ip).collect();
         let config = json!({"node_name": self.node, "retry_join": join});
-        AgentSpec { ip: self.ip(host), data_dir: self.new_path("data"), config }
+        let spec = AgentSpec { ip: self.ip(host), data_dir: self.new_path("data"), config };
+        if self.secured { spec.with(secured_config(self, json!({"agent": AGENT_TOKEN}))) } else { spec }
     }
 
     /// The sidecar for that client, with an empty state directory.
@@ -61,8 +76,14 @@ impl World {
             args: Vec::new(),
             env: Default::default(),
         };
-        spec.env("CONSUL_HTTP_ADDR", format!("{}:8500", agent.ip))
-            .env("KUBECONFIG", self.kubeconfig(&self.pods.plane.url()))
+        let spec = match self.secured {
+            false => spec.env("CONSUL_HTTP_ADDR", format!("http://{}:8500", agent.ip)),
+            true => spec
+                .env("CONSUL_HTTP_ADDR", format!("https://{}:8501", agent.ip))
+                .env("CONSUL_CACERT", self.path("ca.pem").display())
+                .env("CONSUL_HTTP_TOKEN_FILE", self.file("token", SIDECAR_TOKEN)),
+        };
+        spec.env("KUBECONFIG", self.kubeconfig(&self.pods.plane.url()))
             .env("TENDER_NODE_NAME", &self.node)
             .env("TENDER_POD_NAME", OWN_POD)
             .env("TENDER_POD_NAMESPACE", &self.pods.name)
@@ -95,7 +116,7 @@ impl World {
 
     /// Puts a proxy between a sidecar and its agent.
     pub fn proxy_agent(&self, sidecar: SidecarSpec) -> (Proxy, SidecarSpec) {
-        let proxy = Proxy::start(&self.ip(200), &format!("http://{}", sidecar.env["CONSUL_HTTP_ADDR"]));
+        let proxy = Proxy::start(&self.ip(200), &sidecar.env["CONSUL_HTTP_ADDR"]);
         let sidecar = sidecar.env("CONSUL_HTTP_ADDR", &proxy.address);
         (proxy, sidecar)
     }

@@ -1,0 +1,195 @@
+//! Tokens: a file that changes, and a login of our own against the API server's token review.
+
+use std::process::Command;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const METHOD: &str = "consul-k8s-component-auth-method";
+
+/// The auth method, as the official chart makes it.
+fn create_auth_method(world: &World) {
+    let reviewer = world.pods.plane.namespace(&format!("{}-reviewer", world.pods.name), "");
+    let jwt = reviewer.service_account();
+    reviewer.grant(json!([
+        {"apiGroups": ["authentication.k8s.io"], "resources": ["tokenreviews"], "verbs": ["create"]},
+        {"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["get"]}]));
+    let ca = std::fs::read_to_string(world.pods.plane.ca_file()).unwrap();
+    let config = json!({"Host": world.pods.plane.url(), "CACert": ca, "ServiceAccountJWT": jwt});
+    world.server().put("acl/auth-method", json!({"Name": METHOD, "Type": "kubernetes", "Config": config}));
+}
+
+/// Runs the commands that the manual gives.
+fn bind_as_documented(world: &World) {
+    let manual = include_str!("../../docs/security.md");
+    let commands = manual.split("```sh\n").find(|block| block.starts_with("consul-tender policy")).unwrap();
+    let folders =
+        [tool("consul"), binary().get_program().into()].map(|program| program.parent().unwrap().to_owned());
+    let output = Command::new("/bin/sh")
+        .args(["-ec", commands.split("```").next().unwrap()])
+        .current_dir(world.path(""))
+        .env("PATH", std::env::join_paths(folders).unwrap())
+        .envs([("CONSUL_HTTP_ADDR", &*world.server().address()), ("CONSUL_HTTP_TOKEN", ROOT_TOKEN)])
+        .envs([("METHOD", METHOD), ("NAMESPACE", &world.pods.name), ("ACCOUNT", "tender")])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+fn logging_in(world: &World, client: &AgentSpec) -> SidecarSpec {
+    let spec =
+        world.sidecar(client).without("CONSUL_HTTP_TOKEN_FILE").env("TENDER_LOGIN_AUTH_METHOD", METHOD);
+    spec.env("TENDER_LOGIN_TOKEN_FILE", world.file("jwt", &world.token))
+        .args(&["--log-level=debug", "--leave-timeout=30"])
+}
+
+fn with_servers(world: &World, spec: SidecarSpec) -> SidecarSpec {
+    spec.env("TENDER_CONSUL_SERVERS", &world.server().spec.ip)
+        .env("TENDER_CONSUL_SERVERS_TLS_NAME", "server.dc1.consul")
+}
+
+/// The secrets of the tokens that logins have minted.
+fn logins(world: &World) -> Vec<String> {
+    let tokens = world.server().get(&format!("acl/tokens?consistent&authmethod={METHOD}"));
+    let secret = |token: &Value| {
+        world.server().get(&format!("acl/token/{}", token["AccessorID"].as_str().unwrap()))["SecretID"]
+            .as_str()
+            .unwrap()
+            .into()
+    };
+    tokens.as_array().unwrap().iter().map(secret).collect()
+}
+
+/// The token that the agent syncs each service and check with.
+fn tokens_on_disk(agent: &Agent) -> Vec<String> {
+    let files = ["services", "checks"]
+        .iter()
+        .flat_map(|folder| std::fs::read_dir(agent.spec.data_dir.join(folder)))
+        .flatten();
+    let records = files
+        .filter_map(|file| serde_json::from_slice::<Value>(&std::fs::read(file.ok()?.path()).ok()?).ok());
+    let mut tokens: Vec<_> = records.map(|record| record["Token"].as_str().unwrap().to_owned()).collect();
+    tokens.sort();
+    tokens
+}
+
+#[test]
+fn a_login_is_made_once_and_ends_with_the_pod() {
+    let world = World::secured(1, json!({}));
+    create_auth_method(&world);
+    let web = world.pods.serve("p", "web", "192.0.2.1");
+    let client = world.client(10);
+    let spec = with_servers(&world, logging_in(&world, &client));
+    let (mut agent, mut sidecar) = world.start_pod(&client, &spec);
+    sidecar.await_condition("LoginFailed", "HTTP 403");
+    assert!(!sidecar.is_ready());
+
+    bind_as_documented(&world);
+    sidecar.await_state("ready");
+    assert_eq!(world.catalog(), [web]);
+    let minted = logins(&world);
+    assert_eq!(minted.len(), 1);
+
+    for kill in 0..50 {
+        assert!(!sidecar.output().contains(&minted[0]) && !sidecar.output().contains(&world.token));
+        sidecar.stop(if kill == 0 { Signal::SIGTERM } else { Signal::SIGKILL });
+        sidecar = spec.start(&world);
+        if kill % 2 == 0 {
+            sidecar.await_state("ready");
+        }
+    }
+    sidecar.await_state("ready");
+    assert_eq!(logins(&world), minted);
+
+    world.pods.begin_deleting(OWN_POD);
+    assert!(sidecar.stop(Signal::SIGTERM).success() && agent.wait().success());
+    let log = sidecar.log();
+    assert!(log.contains("leave confirmed") && log.trim_end().ends_with("logged out"), "{log}");
+    assert_eq!((logins(&world), world.entry()), (vec![], json!(null)));
+    world.server().get(&format!("acl/token/self?token={AGENT_TOKEN}"));
+}
+
+#[test]
+fn a_revoked_login_is_replaced_and_what_we_registered_is_registered_again() {
+    let world = World::secured(1, json!({}));
+    create_auth_method(&world);
+    bind_as_documented(&world);
+    world.pods.grant(json!([{"apiGroups": [""], "resources": ["pods", "secrets", "nodes"], "verbs": ["*"]}]));
+    let web = world.pods.serve("p", "web", "192.0.2.1");
+    let pod = || {
+        let client = world.client(10);
+        world.start_pod(
+            &client,
+            &logging_in(&world, &client).env("TENDER_JOURNAL_NAMESPACE", &world.pods.name),
+        )
+    };
+
+    // An application's service, with a secret in its check, comes back from the journal under our token.
+    let (mut agent, mut sidecar) = pod();
+    let check = json!({"HTTP": format!("http://{}:1/", world.ip(10)), "Interval": "1h", "Header": {"Authorization": [SECRET]}});
+    agent.put("agent/service/register", json!({"Name": "app", "Check": check}));
+    eventually("the journal", || sidecar.status()["services"][0]["source"] == "journal");
+    // With no --consul-servers, the logout goes through the leaving agent.
+    world.pods.begin_deleting(OWN_POD);
+    assert!(sidecar.stop(Signal::SIGTERM).success() && agent.wait().success());
+    assert_eq!(logins(&world), [""; 0]);
+    world.pods.delete(OWN_POD);
+    world.pods.run(OWN_POD, "192.0.2.250", json!({}));
+    let (agent, sidecar) = pod();
+    sidecar.await_state("ready");
+    agent.register("own");
+    world.await_catalog(&["app", &web, "own"]);
+
+    let old = logins(&world).remove(0);
+    world.server().revoke(&old);
+    world.pods.set_status("p", "192.0.2.1", false);
+    world.await_health(&web, "critical");
+    eventually("a new login", || logins(&world).len() == 1);
+    let new = logins(&world).remove(0);
+    let mut expected = [vec![ROOT_TOKEN; 2], vec![&new; 4]].concat();
+    expected.sort();
+    eventually("our two services and checks to carry it", || tokens_on_disk(&agent) == expected);
+    sidecar.await_state("ready");
+    assert!([&old, &new, &world.token, SECRET].iter().all(|secret| !sidecar.output().contains(*secret)));
+}
+
+#[test]
+fn a_token_file_is_read_again_and_dead_tokens_are_named() {
+    let world = World::secured(1, json!({}));
+    let web = world.pods.serve("p", "web", "192.0.2.1");
+    let client = world.client(10);
+    let spec = world.sidecar(&client).env("TENDER_AGENT_TOKEN_FILE", world.file("agent-token", AGENT_TOKEN));
+    let (agent, mut sidecar) = world.start_pod(&client, &spec);
+    sidecar.await_state("ready");
+
+    world.server().revoke(SIDECAR_TOKEN);
+    world.pods.set_status("p", "192.0.2.1", false);
+    sidecar.await_condition("Forbidden", "does not know our token");
+    assert!(sidecar.is_ready());
+    let next = format!("{SECRET}-0000-4000-8000-000000000004");
+    world.server().create_token(&next, "tender");
+    std::fs::write(&spec.env["CONSUL_HTTP_TOKEN_FILE"], format!("{next}\n")).unwrap();
+    eventually("the service to carry it", || tokens_on_disk(&agent) == [&*next; 2]);
+    world.await_health(&web, "critical");
+    sidecar.await_state("ready");
+
+    world.server().revoke(AGENT_TOKEN);
+    sidecar.stop(Signal::SIGKILL);
+    sidecar = spec.start(&world);
+    sidecar.await_condition("AgentTokenDead", "agent-token");
+    sidecar.await_fresh_pass();
+    assert!(
+        sidecar.is_ready() && sidecar.count("register") == 0,
+        "a restart with the same token registered again"
+    );
+
+    // A token that we were given is not ours to log out.
+    world.pods.begin_deleting(OWN_POD);
+    assert!(sidecar.stop(Signal::SIGTERM).success());
+    assert_eq!(
+        world.server().call(Method::GET, &format!("acl/token/self?token={next}"), &Value::Null).0,
+        200
+    );
+}
