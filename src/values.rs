@@ -10,6 +10,7 @@
 mod chart;
 mod overlay;
 mod read;
+mod security;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -35,8 +35,13 @@ pub fn registered_with(data_dir: &Path, fingerprint: Uuid) -> Vec<Definition> {
             })
     };
     let mut bodies: BTreeMap<String, Fields> = read("services")
-        .filter_map(|file| portable_service(file.service?).fields())
-        .map(|service| (text(&service, "ID").into(), service))
+        .filter_map(|file| {
+            let service = file.service?;
+            let id = text(&service, "ID").to_owned();
+            let mut body = portable_service(service).fields()?;
+            body.insert("ID".into(), id.as_str().into());
+            Some((id, body))
+        })
         .collect();
     for (check, kind) in read("checks").filter_map(|file| file.check.zip(file.chk_type)) {
         let body = bodies

@@ -20,6 +20,8 @@ pub struct Values {
     pub client: Client,
     #[serde(deserialize_with = "or_default")]
     server: Server,
+    #[serde(deserialize_with = "or_default")]
+    external_servers: ExternalServers,
 }
 
 #[derive(Default, Deserialize)]
@@ -34,14 +36,52 @@ struct Global {
     #[serde(deserialize_with = "or_default")]
     acls: Acls,
     #[serde(deserialize_with = "or_default")]
-    openshift: Openshift,
+    openshift: Optional,
+    #[serde(rename = "secretsBackend", deserialize_with = "or_default")]
+    secrets_backend: SecretsBackend,
+    #[serde(rename = "adminPartitions", deserialize_with = "or_default")]
+    partitions: Partitions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SecretsBackend {
+    #[serde(deserialize_with = "or_default")]
+    vault: Optional,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Partitions {
+    enabled: Switch,
+    name: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+pub struct ExternalServers {
+    enabled: Switch,
+    #[serde(deserialize_with = "or_default")]
+    pub hosts: Vec<String>,
+    https_port: Option<Number>,
+    pub tls_server_name: Option<String>,
+    use_system_roots: Switch,
+}
+
+impl ExternalServers {
+    pub fn port(&self) -> u32 {
+        self.https_port.map_or(8501, |port| port.0)
+    }
+
+    pub fn use_system_roots(&self) -> bool {
+        self.use_system_roots.or(false)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Tls {
     enabled: Switch,
-    https_only: Switch,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,7 +93,7 @@ struct Acls {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Openshift {
+struct Optional {
     enabled: Switch,
 }
 
@@ -158,8 +198,21 @@ impl Values {
         self.client.enabled.or(self.global.enabled.or(true))
     }
 
-    pub fn https_only(&self) -> bool {
-        self.global.tls.enabled.or(false) && self.global.tls.https_only.or(true)
+    pub fn uses_tls(&self) -> bool {
+        self.global.tls.enabled.or(false)
+    }
+
+    pub fn uses_vault(&self) -> bool {
+        self.global.secrets_backend.vault.enabled.or(false)
+    }
+
+    pub fn in_another_partition(&self) -> bool {
+        let partitions = &self.global.partitions;
+        partitions.enabled.or(false) && partitions.name.as_ref().is_some_and(|name| name != "default")
+    }
+
+    pub fn external_servers(&self) -> Option<&ExternalServers> {
+        self.external_servers.enabled.or(false).then_some(&self.external_servers)
     }
 
     pub fn manages_acls(&self) -> bool {
@@ -196,7 +249,8 @@ impl Values {
             ("global.enabled", self.global.enabled),
             ("global.enablePodSecurityPolicies", self.global.pod_security_policies),
             ("global.tls.enabled", self.global.tls.enabled),
-            ("global.tls.httpsOnly", self.global.tls.https_only),
+            ("global.secretsBackend.vault.enabled", self.global.secrets_backend.vault.enabled),
+            ("externalServers.enabled", self.external_servers.enabled),
             ("global.acls.manageSystemACLs", self.global.acls.managed),
             ("global.openshift.enabled", self.global.openshift.enabled),
             ("server.enabled", self.server.enabled),

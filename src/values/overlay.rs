@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::chart::{Item, Servers, Values};
-use super::{Args, DEFAULT_IMAGE};
+use super::{Args, DEFAULT_IMAGE, security};
 
 /// Of our container and our volume, by which an earlier overlay is recognised.
 const NAME: &str = "consul-tender";
@@ -29,12 +29,12 @@ pub enum Unfit {
     #[error("these values run no client agents for the sidecar to attend; set client.enabled to true")]
     NoClients,
     #[error(
-        "global.tls closes the agent's HTTP port, and the overlay does not set up TLS; \
-         it needs global.tls.httpsOnly to be false"
+        "with ACLs, say who may register which names, such as: -- --allow shop=web-*. Otherwise anyone who \
+         can create a pod could claim any service name"
     )]
-    HttpsOnly,
-    #[error("global.acls.manageSystemACLs is on, and the overlay does not give the sidecar a token")]
-    Acls,
+    AllowNeeded,
+    #[error("global.adminPartitions: the sidecar supports only Consul's default partition")]
+    Partition,
     #[error("{0:?} cannot name Kubernetes objects; check --release, global.name and the name overrides")]
     Name(String),
     #[error("{0} cannot be changed: the overlay's probes and volumes depend on it")]
@@ -76,7 +76,7 @@ struct Container {
     readiness_probe: Value,
     resources: Value,
     security_context: Value,
-    volume_mounts: Value,
+    volume_mounts: Vec<Value>,
 }
 
 pub fn fit<'a>(values: &'a Values, args: &Args) -> Result<Overlay<'a>, Unfit> {
@@ -86,11 +86,11 @@ pub fn fit<'a>(values: &'a Values, args: &Args) -> Result<Overlay<'a>, Unfit> {
     if !values.has_clients() {
         return Err(Unfit::NoClients);
     }
-    if values.https_only() {
-        return Err(Unfit::HttpsOnly);
+    if values.in_another_partition() {
+        return Err(Unfit::Partition);
     }
-    if values.manages_acls() {
-        return Err(Unfit::Acls);
+    if (values.manages_acls() || gives(args, "--login-auth-method")) && !gives(args, "--allow") {
+        return Err(Unfit::AllowNeeded);
     }
     let name = values.full_name(&args.release);
     if !name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.')) {
@@ -129,7 +129,7 @@ pub fn warnings(values: &Values, args: &Args) -> Vec<String> {
         ));
     }
     let unknown_servers =
-        matches!(values.servers(), Servers::Joined(targets) if host_names(targets).is_none());
+        matches!(values.servers(), Servers::Joined(targets) if joined_hosts(values, targets).is_none());
     if unknown_servers && !gives(args, "--consul-servers") {
         warnings.push(
             "client.join is not a list of host names, so the sidecar cannot rejoin servers that have all moved; \
@@ -137,6 +137,7 @@ pub fn warnings(values: &Values, args: &Args) -> Vec<String> {
                 .to_owned(),
         );
     }
+    warnings.extend(security::warnings(values, &args.release));
     warnings
 }
 
@@ -181,10 +182,13 @@ fn container(values: &Values, args: &Args) -> Container {
         }),
         resources: json!({"requests": resources, "limits": resources}),
         security_context: security_context(values),
-        volume_mounts: json!([
-            {"name": "data", "mountPath": DATA_DIR},
-            {"name": format!("userconfig-{NAME}"), "mountPath": STATE_DIR},
-        ]),
+        volume_mounts: [
+            json!({"name": "data", "mountPath": DATA_DIR}),
+            json!({"name": format!("userconfig-{NAME}"), "mountPath": STATE_DIR}),
+        ]
+        .into_iter()
+        .chain(security::mounts(values))
+        .collect(),
     }
 }
 
@@ -204,11 +208,16 @@ fn environment(values: &Values, release: &str) -> Vec<Value> {
         Servers::InChart { port } => {
             (Some(format!("{}-server.$(TENDER_POD_NAMESPACE).svc", values.full_name(release))), port)
         }
-        Servers::Joined(targets) => (host_names(targets), None),
+        Servers::Joined(targets) => (joined_hosts(values, targets), None),
     };
     environment.extend(hosts.map(|hosts| text("TENDER_CONSUL_SERVERS", &hosts)));
     environment.extend(port.map(|port| text("TENDER_CONSUL_SERVERS_GOSSIP_PORT", &port.to_string())));
+    environment.extend(security::environment(values, release).iter().map(|(name, value)| text(name, value)));
     environment
+}
+
+fn joined_hosts(values: &Values, targets: &[String]) -> Option<String> {
+    host_names(targets).or_else(|| host_names(&values.external_servers()?.hosts))
 }
 
 /// The join targets as a comma list, unless one is more than a host: a port, or a cloud query.

@@ -221,10 +221,52 @@ fn a_bad_file_is_refused_with_its_name_and_line() {
 fn values_under_which_the_sidecar_cannot_work_are_refused() {
     assert_refused("client: {enabled: false}", &[], &["client.enabled"]);
     assert_refused("{global: {enabled: false}, client: {enabled: '-'}}", &[], &["client.enabled"]);
-    assert_refused("global: {tls: {enabled: true}}", &[], &["httpsOnly"]);
-    assert_refused("global: {acls: {manageSystemACLs: true}}", &[], &["manageSystemACLs"]);
+    assert_refused("global: {adminPartitions: {enabled: true, name: team}}", &[], &["default partition"]);
+    assert_refused("global: {acls: {manageSystemACLs: true}}", &[], &["--allow"]);
     assert_refused("global: {name: My Mesh}", &[], &["My Mesh", "global.name"]);
     assert_refused("", &["--", "--listen=:9000"], &["--listen"]);
     assert_refused("", &["--", "--obsreve"], &["--obsreve"]);
     assert_refused("", &["--", "--leave", "sometimes"], &["sometimes"]);
+}
+
+#[test]
+fn tls_and_acls_bring_their_variables_and_only_volumes_that_exist() {
+    let added = |file: &str| {
+        let (plain, secured) = (sidecar("", &[]), sidecar(file, &["--", "--allow=shop=*"]));
+        let new = |key: &str| {
+            let items = secured[key]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|item| !plain[key].as_array().unwrap().contains(item));
+            items
+                .map(|item| {
+                    format!("{}={}", item["name"], item.get("value").unwrap_or(&item["mountPath"]))
+                        .replace('"', "")
+                })
+                .collect::<Vec<_>>()
+        };
+        [new("env"), new("volumeMounts")].concat()
+    };
+    let https = "CONSUL_HTTP_ADDR=https://127.0.0.1:8501";
+    let tls = [https, "CONSUL_CACERT=/consul/tls/ca/tls.crt", "consul-ca-cert=/consul/tls/ca"];
+    assert_eq!(added("global: {tls: {enabled: true}}"), tls);
+    assert_eq!(added("global: {tls: {enabled: true, enableAutoEncrypt: true}}"), tls);
+    assert_eq!(
+        added("global: {tls: {enabled: true}, secretsBackend: {vault: {enabled: true}}}"),
+        [https, "CONSUL_CACERT=/vault/secrets/serverca.crt"]
+    );
+    assert_eq!(
+        added("global: {acls: {manageSystemACLs: true}}"),
+        [
+            "TENDER_LOGIN_AUTH_METHOD=consul-consul-k8s-component-auth-method",
+            "TENDER_AGENT_TOKEN_FILE=/consul/login/acl-token",
+            "consul-data=/consul/login"
+        ]
+    );
+    let external = "{global: {tls: {enabled: true}}, server: {enabled: false}, client: {join: ['provider=aws']},
+        externalServers: {enabled: true, hosts: [a.example], httpsPort: 443, tlsServerName: server.dc1.consul}}";
+    for expected in ["SERVERS=a.example", "SERVERS_HTTPS_PORT=443", "SERVERS_TLS_NAME=server.dc1.consul"] {
+        assert!(added(external).contains(&format!("TENDER_CONSUL_{expected}")), "{expected}");
+    }
 }

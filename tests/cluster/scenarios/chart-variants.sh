@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# The official chart's TLS and ACL jobs need images that the lab lacks. So each combination is rendered
+# with its overlay, and the API server judges the client DaemonSet, mounts included, in a dry run.
+export ONE_NODE=yes CHART_ONLY=yes
+
+TLS='tls: {enabled: true}'
+AUTO_ENCRYPT='tls: {enabled: true, enableAutoEncrypt: true}'
+ACLS='acls: {manageSystemACLs: true}'
+VAULT='tls: {enabled: true, enableAutoEncrypt: true, caCert: {secretName: ca}},
+  secretsBackend: {vault: {enabled: true, consulClientRole: a, consulServerRole: b, consulCARole: c}}'
+EXTERNAL='server: {enabled: false}, client: {enabled: true, join: [servers.example]},
+  externalServers: {enabled: true, hosts: [servers.example], k8sAuthMethodHost: "https://api.example"}'
+
+with_sidecar() {
+  local values=$WORK/variant.yaml overlay=$WORK/variant-overlay.yaml variant client='client: {enabled: true}'
+  for variant in "global: {$TLS}, $client" "global: {$AUTO_ENCRYPT}, $client" "global: {$ACLS}, $client" \
+    "global: {$TLS, $ACLS}, $client" "global: {$AUTO_ENCRYPT, $ACLS}, $client" \
+    "global: {$VAULT}, $client, server: {serverCert: {secretName: s}}" "global: {$AUTO_ENCRYPT, $ACLS}, $EXTERNAL"; do
+    echo "{$variant}" >"$values"
+    "$WORK/images/consul-tender" values --values "$values" --release variant -- --allow '*=*' >"$overlay" 2>/dev/null
+    helm template variant "$CONSUL_CHART" --namespace "$NAMESPACE" --values "$values" --values "$overlay" \
+      --show-only templates/client-daemonset.yaml >"$WORK/variant-daemonset.yaml"
+    check "the API server takes {$variant}" kube apply --dry-run=server --filename "$WORK/variant-daemonset.yaml"
+    if [[ $variant == *manageSystemACLs* ]]; then
+      check "the agent logs in through the same auth method" \
+        is 2 grep -c variant-consul-k8s-component-auth-method "$WORK/variant-daemonset.yaml"
+    fi
+  done
+}
