@@ -83,7 +83,7 @@ fn an_observer_needs_only_to_read() {
 fn each_kubernetes_verb_is_missed_by_name_and_nothing_is_lost() {
     let world = World::new(1);
     let (plane, namespace) = (&world.pods.plane, &*world.pods.name);
-    let features = ["--journal-namespace", namespace];
+    let features = ["--journal-namespace", namespace, "--mesh"];
     let printed = printed_policy(
         &[&["--kubernetes", "-n", namespace, "--service-account=tender"], &features[..]].concat(),
     );
@@ -107,8 +107,11 @@ fn each_kubernetes_verb_is_missed_by_name_and_nothing_is_lost() {
     plane.must(Method::POST, "/api/v1/nodes", json!({"metadata": {"name": world.node}}));
 
     let web = world.pods.serve("a", "web", "192.0.2.1");
+    world.pods.expose("mesh", json!({}));
+    world.pods.inject("m", "mesh", json!({}));
+    world.pods.set_status("m", &world.ip(21), true);
     let client = world.client(10);
-    let spec = world.sidecar(&client).args(&features);
+    let spec = world.sidecar(&client).args(&features).args(&["--mesh-transparent-proxy=false"]);
     let (agent, sidecar) = world.start_pod(&client, &spec);
     sidecar.await_state("ready");
     drop(sidecar);
@@ -134,13 +137,37 @@ fn each_kubernetes_verb_is_missed_by_name_and_nothing_is_lost() {
                     sidecar.condition("Forbidden").contains(&missing)
                 });
                 assert!(sidecar.is_running() && sidecar.is_ready());
-                assert_eq!(
-                    (world.catalog(), sidecar.count("deregister")),
-                    (vec!["app".into(), web.clone()], 0)
-                );
+                assert_eq!(world.catalog(), ["app", "m-mesh", "m-mesh-sidecar-proxy", &web]);
+                assert_eq!(sidecar.count("deregister"), 0);
                 set_rules(role, &role["rules"]);
                 sidecar.await_state("ready");
             }
         }
+    }
+}
+
+#[test]
+fn the_manual_lists_what_is_printed() {
+    let manual = include_str!("../../docs/security.md");
+    let has_row = |what: &str, why: &str| {
+        manual.lines().any(|row| row.starts_with(&format!("| {what} |")) && row.contains(why))
+    };
+    let consul = printed_policy(&["--node=n", "--service-prefix=s"]);
+    let reasons: Vec<_> = consul.lines().filter_map(|line| line.strip_prefix("# ")).collect();
+    let rules = ["agent", "node", "service"]
+        .iter()
+        .flat_map(|what| ["read", "write"].map(|how| format!("`{what}:{how}`")));
+    assert_eq!(reasons.len(), rules.clone().count());
+    for (rule, why) in rules.zip(reasons) {
+        assert!(has_row(&rule, why), "docs/security.md lacks {rule}: {why}");
+    }
+    let roles: Vec<Value> =
+        serde_saphyr::from_multiple(&printed_policy(&["--kubernetes", "--mesh", "--journal-namespace=j"]))
+            .unwrap();
+    for rule in roles.iter().filter_map(|role| role["rules"].as_array()).flatten() {
+        let verbs: Vec<_> =
+            rule["verbs"].as_array().unwrap().iter().map(|verb| verb.as_str().unwrap()).collect();
+        let what = format!("`{}` | {}", rule["resources"][0].as_str().unwrap(), verbs.join(", "));
+        assert!(has_row(&what, ""), "docs/security.md lacks the row | {what} |");
     }
 }
