@@ -189,10 +189,13 @@ impl Tender {
     }
 
     fn plan_services(&mut self, held: &Holdings) -> Vec<Step> {
-        let (Senses { pods, journal, mesh, .. }, planner) = (&mut self.senses, &mut self.planner);
+        let (Senses { pods, journal, mesh, data_dir, .. }, planner) = (&mut self.senses, &mut self.planner);
         planner.optional.journal = journal.as_ref().map(|journal| journal.recall(held));
         if let (Some(source), Some(watch)) = (&mut planner.optional.mesh, &mesh) {
             source.view = watch.view();
+        }
+        if let Some((data_dir, former)) = data_dir.as_ref().zip(planner.renewal.former(planner.memory())) {
+            planner.renewal.inherited = journal::registered_with(data_dir, former);
         }
         let steps = planner.plan_services(&pods.borrow_and_update(), held, clock::now());
         mesh.iter().for_each(|watch| watch.ask(planner.questions()));
