@@ -7,6 +7,7 @@ time_new_pod() { # NODE NAME
   kube run "$2" --image localhost/consul:lab --port 8080 --annotations consul-tender/service=new \
     --overrides "{\"spec\": {\"nodeName\": \"$1\", \"terminationGracePeriodSeconds\": 0}}" \
     --command -- httpd -f -p 8080 >/dev/null
+  kube wait "pod/$2" --for condition=Ready --timeout 120s >/dev/null # the kubelet's share of the time
   POLL=0.1 wait_for 30 "$2 to be registered" services_match_pods "$1"
   TOOK=$(((${EPOCHREALTIME/[.,]/} - start) / 1000))
 }
