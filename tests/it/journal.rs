@@ -120,12 +120,18 @@ fn every_definition_returns_and_its_checks_run() {
         "tagged_addresses": {"wan": {"address": world.ip(23), "port": 443}},
         "checks": [
             {"id": "http", "name": "HTTP", "http": format!("http://{address}/health"), "method": "GET", "notes": "n",
-             "header": {"X-Key": ["header-secret"]}, "interval": "1s", "timeout": "5s", "deregister_critical_service_after": "1h"},
+             "header": {"X-Key": [SECRET]}, "interval": "1s", "timeout": "5s", "deregister_critical_service_after": "1h"},
             {"id": "tcp", "name": "TCP", "tcp": address, "interval": "1s"},
             {"id": "grpc", "name": "gRPC", "grpc": address, "interval": "1s"},
             {"id": "ttl", "name": "TTL", "ttl": "1h"}]}});
     let mut cli = Command::new(tool("consul"));
-    cli.args(["services", "register", "-token=token-secret", &format!("-http-addr={}", agent.address())]);
+    cli.args([
+        "services",
+        "register",
+        &format!("-token={ROOT_TOKEN}"),
+        &format!("-http-addr={}", agent.address()),
+    ]);
+    eventually("the agent to find its server", || agent.has_leader());
     let registered = cli.arg(world.file("web.json", service.to_string())).output().unwrap();
     assert!(registered.status.success(), "{registered:?}");
     agent.put("agent/check/pass/ttl", Value::Null);
@@ -146,7 +152,7 @@ fn every_definition_returns_and_its_checks_run() {
     agent.signal(Signal::SIGTERM);
     assert!(sidecar.stop(Signal::SIGTERM).success() && agent.wait().success());
     assert_eq!(secret(&world)["metadata"]["ownerReferences"][0]["uid"], node["metadata"]["uid"]);
-    assert!(!journal(&world).contains("token-secret") && journal(&world).contains("header-secret"));
+    assert!(!journal(&world).contains(ROOT_TOKEN) && journal(&world).contains(SECRET));
     world.pods.delete(OWN_POD);
     world.pods.run(OWN_POD, &world.ip(10), json!({}));
     let (agent, successor) = new_pod(&world, &["--log-level=debug"]);

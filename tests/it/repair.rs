@@ -177,6 +177,8 @@ fn the_agent_finds_servers_that_all_came_back_elsewhere() {
     let (agent, sidecar) = world.start_pod(&client, &spec.clone().args(&["--no-repair=rejoin"]));
     sidecar.await_state("ready");
 
+    // With ACLs, this also has the agent learn our token while it can.
+    assert_eq!(agent.member_status("server-0"), Some(1));
     let specs: Vec<_> = world.servers.drain(..).map(|server| server.spec.clone()).collect();
     eventually("the agent to give up on all three", || {
         (0..3).all(|n| agent.member_status(&format!("server-{n}")) == Some(4))

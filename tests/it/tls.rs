@@ -72,7 +72,7 @@ fn with_auto_encrypt_the_roots_come_from_a_server() {
     let web = world.pods.serve("p", "web", "192.0.2.1");
     let client =
         world.client(10).with(json!({"cert_file": "", "key_file": "", "auto_encrypt": {"tls": true}}));
-    // A Consul 1.7 client crashes at start with both auto-encrypt and ACLs. The servers still enforce them.
+    // With auto-encrypt, a Consul 1.7 client that has ACLs always crashes at start. The servers still enforce them.
     let client = client.with(json!({"acl": {"enabled": false}}));
     let mut agent = client.start(&world);
     let alone = world.sidecar(&client).env("CONSUL_TLS_SERVER_NAME", "localhost");

@@ -38,8 +38,14 @@ impl AgentSpec {
     }
 
     pub fn start(&self, site: &Site) -> Agent {
-        let agent = self.spawn(site);
-        eventually("the agent to answer", || agent.call(Method::GET, "agent/members", &Value::Null).0 != 0);
+        let mut agent = self.spawn(site);
+        eventually("the agent to answer", || {
+            // With ACLs, a Consul 1.7 client races with itself at start, and crashes if it loses.
+            if !agent.is_running() && agent.log().contains("ServersGetACLMode") {
+                agent = self.spawn(site);
+            }
+            agent.call(Method::GET, "agent/members", &Value::Null).0 != 0
+        });
         agent
     }
 }
