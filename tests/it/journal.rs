@@ -170,7 +170,7 @@ fn every_definition_returns_and_its_checks_run() {
     world.await_catalog(&[&annotated, "web-1"]);
     let output =
         [sidecar.log(), successor.log(), successor.get("/status").1, successor.get("/metrics").1].concat();
-    assert!(!output.contains("-secret"));
+    assert!(!output.contains(SECRET));
 }
 
 #[test]
