@@ -10,6 +10,7 @@ use crate::clock::{self, Moment, secs};
 use crate::condition::{Condition, Reason};
 use crate::config::{Config, ReadinessMode};
 use crate::consul::Fault;
+use crate::events::Outbox;
 use crate::metrics::Metrics;
 use crate::plan::{Action, Step};
 use crate::status::{ActionStatus, ConditionStatus, NodeStatus, ServiceStatus, State, Status};
@@ -37,6 +38,7 @@ struct Lasting {
 pub struct Board {
     pub status: Status,
     pub metrics: Metrics,
+    pub events: Outbox,
     advisory: bool,
     lasting: BTreeMap<(Reason, String), Lasting>,
     updated_at: Moment,
@@ -49,6 +51,7 @@ impl Board {
         Self {
             status: Status { node, observe: config.features.observe, version, ..Status::default() },
             metrics: Metrics::new(),
+            events: Outbox::default(),
             advisory: config.readiness == ReadinessMode::Advisory,
             lasting: BTreeMap::new(),
             updated_at: clock::now(),
@@ -70,6 +73,7 @@ impl Board {
         conditions.sort_by(|a, b| (a.reason, &a.subject).cmp(&(b.reason, &b.subject)));
         conditions.dedup_by(|a, b| (a.reason, &a.subject) == (b.reason, &b.subject));
         let state = State::of(&conditions, proven);
+        self.events.note_conditions(&conditions, now);
 
         let mut ended = std::mem::take(&mut self.lasting);
         self.status.conditions.clear();
@@ -124,6 +128,9 @@ impl Board {
         self.metrics.actions.get_or_create(&labels).inc();
         if matches!(step.action, Action::KeepAlive { .. }) {
             return;
+        }
+        if matches!(outcome, Outcome::Done) {
+            self.events.note_step(step);
         }
         let (target, evidence) = (excerpt(step.action.target(), 512), inert(&step.evidence));
         let what = format!("{action} {target}");

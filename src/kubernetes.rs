@@ -1,5 +1,6 @@
 //! The Kubernetes edge. The `kube` crate's types stop here.
 
+mod event;
 mod injected;
 mod pod;
 mod pods;
@@ -12,6 +13,7 @@ use hyper::Request;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::de::DeserializeOwned;
 
+pub use self::event::Event;
 pub use self::injected::{Injected, MESH_PREFIX};
 pub use self::pod::{Pod, PodName};
 pub use self::pods::{OwnPod, Pods, is_being_deleted, runs_at, watch_pods};

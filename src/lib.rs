@@ -20,6 +20,7 @@ mod condition;
 mod config;
 mod consul;
 mod credentials;
+mod events;
 mod files;
 mod identity;
 mod journal;

@@ -15,6 +15,7 @@ pub struct Metrics {
     pub conditions: Family<Labels<1>, Gauge>,
     pub services: Family<Labels<1>, Gauge>,
     pub actions: Family<Labels<3>, Counter>,
+    pub events: Family<Labels<1>, Counter>,
     pub passes: Histogram,
     /// A family with one member at most, so that there is no sample without TLS.
     pub certificate_expiry: Family<Labels<1>, Gauge>,
@@ -28,10 +29,11 @@ impl Metrics {
             conditions: Family::default(),
             services: Family::default(),
             actions: Family::default(),
+            events: Family::default(),
             certificate_expiry: Family::default(),
             passes: Histogram::new([0.01, 0.1, 1.0, 10.0]),
         };
-        let Self { registry, ready, conditions, services, actions, passes, certificate_expiry } =
+        let Self { registry, ready, conditions, services, actions, events, passes, certificate_expiry } =
             &mut metrics;
         registry.register(
             "certificate_expiry_timestamp_seconds",
@@ -51,6 +53,7 @@ impl Metrics {
             services.clone(),
         );
         registry.register("actions", "Writes to Consul, by the reason repaired and result", actions.clone());
+        registry.register("events", "Writes of Kubernetes Events, by result", events.clone());
         registry.register("pass_duration_seconds", "How long passes take", passes.clone());
         metrics
     }

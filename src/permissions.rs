@@ -29,13 +29,15 @@ pub enum Feature {
     /// Everything but `--observe`.
     Writing,
     Journal,
+    /// Always asked for, and never needed.
+    Events,
     Mesh,
 }
 
 impl Features {
     fn has(&self, feature: Feature) -> bool {
         match feature {
-            Feature::Always => true,
+            Feature::Always | Feature::Events => true,
             Feature::Writing => !self.observe,
             Feature::Journal => self.journal_namespace.is_some(),
             Feature::Mesh => self.mesh,
@@ -75,6 +77,13 @@ const KUBERNETES: &[KubernetesRule] = &[
         resource: "pods",
         verbs: &["list", "watch"],
         why: "Follow this node's pods. RBAC cannot limit that to one node",
+    },
+    KubernetesRule {
+        feature: Feature::Events,
+        scope: Scope::Cluster,
+        resource: "events",
+        verbs: &["create", "patch"],
+        why: "Show conditions and repairs on the pods that they concern. Optional",
     },
     KubernetesRule {
         feature: Feature::Journal,

@@ -22,6 +22,7 @@ use crate::condition::{Condition, Reason};
 use crate::config::{BadSetting, Config};
 use crate::consul::{Consul, Feed, Tls};
 use crate::credentials::Credentials;
+use crate::events::Reporter;
 use crate::identity::Identity;
 use crate::journal::Journal;
 use crate::kubernetes::{self, Kubernetes, SecretName};
@@ -65,6 +66,8 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
     planner.optional.mesh = config.features.mesh.then(|| Mesh::new(config.mesh.clone()));
     let mut tender = Tender::new(consul.clone(), board.clone(), senses, planner, state, identity);
     spawn_local(admin::serve(listener, board.clone()));
+    let (node, own_pod) = (config.node_name.clone(), config.own_pod());
+    spawn_local(Reporter { api: api.clone(), board: board.clone(), pods: pods.clone(), node, own_pod }.run());
 
     // The tender is never polled again, so no pass can write once the leave has begun.
     tokio::select! {

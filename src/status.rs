@@ -65,6 +65,8 @@ pub struct Status {
     pub observe: bool,
     /// Of the connection to the agent.
     pub tls: Tls,
+    /// Why the last Event could not be written.
+    pub events_error: Option<String>,
     pub version: String,
 }
 

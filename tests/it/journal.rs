@@ -269,11 +269,13 @@ fn a_half_finished_restore_loses_nothing_and_rest_writes_nothing() {
         agent.put(&format!("agent/check/pass/service:{id}"), Value::Null);
     }
     eventually("their health to be saved", || journal(&world).matches("passing").count() == 3);
-    let before = (proxy.requests("").len(), world.snapshot());
+    // An Event about the start may still be on its way.
+    let requests = || proxy.requests("").iter().filter(|request| !request.contains("/events")).count();
+    let before = (requests(), world.snapshot());
     register(&agent, "a", &world.ip(21), json!({}));
     agent.put("agent/check/pass/service:b", Value::Null);
     sidecar.await_fresh_pass();
-    assert_eq!((proxy.requests("").len(), world.snapshot()), before);
+    assert_eq!((requests(), world.snapshot()), before);
 }
 
 #[test]

@@ -117,7 +117,9 @@ fn each_kubernetes_verb_is_missed_by_name_and_nothing_is_lost() {
     drop(sidecar);
 
     for role in objects.iter().filter(|object| object["rules"].is_array()) {
-        for (position, rule) in role["rules"].as_array().unwrap().iter().enumerate() {
+        let rules = role["rules"].as_array().unwrap().iter().enumerate();
+        // Doing without Events is no condition: see `events`.
+        for (position, rule) in rules.filter(|(_, rule)| rule["resources"][0] != "events") {
             for verb in rule["verbs"].as_array().unwrap() {
                 let mut rules = role["rules"].clone();
                 let other = |each: &Value| if each == verb { json!("none") } else { each.clone() };

@@ -53,12 +53,14 @@ fn the_schema_refuses_a_misspelt_or_empty_value() {
 }
 
 #[test]
-fn the_client_account_may_list_and_watch_pods_and_nothing_more() {
+fn the_client_account_may_follow_pods_and_write_events_and_nothing_more() {
     let chart = run(
         "helm",
         &["template", "manifests/chart", "-n", "mesh", "--set", "tender.serviceAccount=a-client"],
     );
-    let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]}]);
+    let rules = json!([
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
+        {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]}]);
     assert_eq!(object(&chart, "ClusterRole")["rules"], rules);
     assert_eq!(kustomized("ClusterRole")["rules"], rules);
 

@@ -1,0 +1,68 @@
+//! Writes an Event on a pod, in the form that the kubelet uses.
+
+use jiff::Timestamp;
+use kube::api::{Patch, PatchParams, PostParams};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Access, Kubernetes, PodName, Trouble};
+
+const CREATE: Access = Access { verb: "create", resource: "events" };
+const PATCH: Access = Access { verb: "patch", resource: "events" };
+
+pub struct Event<'a> {
+    pub pod: &'a PodName,
+    /// Without it, `kubectl events` shows the Event and `kubectl describe` does not.
+    pub uid: Option<&'a str>,
+    pub node: &'a str,
+    pub warning: bool,
+    pub reason: &'a str,
+    pub message: &'a str,
+    pub count: u32,
+}
+
+#[derive(Deserialize)]
+struct Written {
+    metadata: Name,
+}
+
+#[derive(Deserialize)]
+struct Name {
+    name: String,
+}
+
+impl Kubernetes {
+    /// Brings the `earlier` Event up to date if it is still there, and else makes one. Returns its name.
+    pub async fn write_event(&self, event: &Event<'_>, earlier: Option<&str>) -> Result<String, Trouble> {
+        let Event { pod: PodName { namespace, name }, uid, node, warning, reason, message, count } = event;
+        let events = kube::core::Request::new(format!("/api/v1/namespaces/{namespace}/events"));
+        let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+        let pod =
+            json!({"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid});
+        if let Some(earlier) = earlier {
+            let news =
+                json!({"message": message, "count": count, "lastTimestamp": now, "involvedObject": pod});
+            let request = events.patch(earlier, &PatchParams::default(), &Patch::Merge(news));
+            match self.send_event(PATCH, request).await {
+                Err(trouble) if trouble.code == Some(404) => {}
+                written => return written,
+            }
+        }
+        let body = json!({
+            "metadata": {"generateName": "consul-tender-"},
+            "involvedObject": pod,
+            "type": if *warning { "Warning" } else { "Normal" },
+            "reason": reason, "message": message, "count": count, "firstTimestamp": now, "lastTimestamp": now,
+            "source": {"component": "consul-tender", "host": node}});
+        self.send_event(CREATE, events.create(&PostParams::default(), body.to_string().into())).await
+    }
+
+    async fn send_event(
+        &self,
+        access: Access,
+        request: Result<hyper::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<String, Trouble> {
+        let request = request.map_err(|error| Trouble::new(access, error.to_string()))?;
+        Ok(self.call::<Written>(access, request).await?.metadata.name)
+    }
+}
