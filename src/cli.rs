@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::commands::{completions, conclude, doctor, fleet, status};
 use crate::config::{Config, variable};
 use crate::text::inert;
 use crate::values;
@@ -24,10 +25,18 @@ struct Cli {
 enum Command {
     /// Attend this node's Consul agent: the sidecar itself
     Run(Box<Config>),
+    /// Show this node at a glance, or why one service, pod or address is or is not registered
+    Status(status::Args),
+    /// Check this node's agent, permissions and catalog entry. Needs no sidecar, and changes nothing
+    Doctor(Box<doctor::Args>),
+    /// Ask every sidecar in the cluster, and group the nodes by what is wrong
+    Fleet(fleet::Args),
     /// Print the Helm values that add the sidecar to the official Consul chart
     Values(values::Args),
     /// Print the least Consul policy, or Kubernetes roles, that the chosen features need
     Policy(policy::Args),
+    /// Print a shell completion script
+    Completions(completions::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -35,7 +44,13 @@ pub fn main() -> ExitCode {
     let command = Cli::command().mut_subcommands(|command| command.mut_args(tend_variable));
     let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     let result = match cli.command {
-        Command::Run(config) => on_one_thread(run::run(*config)),
+        Command::Run(config) => on_one_thread(async {
+            run::run(*config).await.map(|()| ExitCode::SUCCESS).map_err(|error| error.to_string())
+        }),
+        Command::Status(args) => on_one_thread(async { conclude(status::run(args).await) }),
+        Command::Doctor(args) => on_one_thread(async { conclude(Ok(doctor::run(*args).await)) }),
+        Command::Fleet(args) => on_one_thread(async { conclude(fleet::run(args).await) }),
+        Command::Completions(args) => print(&completions::render(&args, Cli::command())),
         Command::Policy(args) => print(&policy::render(&args)),
         Command::Values(args) => values::run(&args).map(|()| ExitCode::SUCCESS).map_err(|e| e.to_string()),
     };
@@ -59,18 +74,18 @@ fn tend_variable(arg: Arg) -> Arg {
 }
 
 /// A reader that has had enough, such as `head`, is no error.
-fn print(text: &str) -> Result<ExitCode, String> {
+pub fn print(text: &str) -> Result<ExitCode, String> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(format!("cannot write: {error}")),
         _ => Ok(ExitCode::SUCCESS),
     }
 }
 
-fn on_one_thread<E: ToString>(work: impl Future<Output = Result<(), E>>) -> Result<ExitCode, String> {
+fn on_one_thread(work: impl Future<Output = Result<ExitCode, String>>) -> Result<ExitCode, String> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|e| e.to_string())?;
     let result = tokio::task::LocalSet::new().block_on(&runtime, work);
     // A name lookup that hangs must not delay the exit.
     runtime.shutdown_background();
-    result.map(|()| ExitCode::SUCCESS).map_err(|error| error.to_string())
+    result
 }

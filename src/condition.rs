@@ -49,6 +49,17 @@ reasons! {
     Starting: "Wait. The message says for what.",
 }
 
+impl Reason {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|reason| reason.name() == name)
+    }
+
+    /// As opposed to the whole node.
+    pub fn is_about_one_service(self) -> bool {
+        matches!(self, Self::ServiceRefused | Self::InvalidPod | Self::Ghost | Self::Withheld)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
     pub reason: Reason,

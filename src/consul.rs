@@ -10,6 +10,7 @@ mod secret;
 mod settings;
 mod tls;
 mod transport;
+mod trial;
 mod verifier;
 
 use std::sync::atomic::Ordering;

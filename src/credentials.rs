@@ -15,9 +15,9 @@ use crate::config::{BadSetting, Config};
 use crate::consul::{Consul, Fault, Meta, Secret};
 use crate::files;
 
-const LOGIN_FILE: &str = "login.secret";
-const ROOTS_FILE: &str = "connect-roots.pem";
-const LARGEST_ROOTS: u64 = 1 << 20;
+pub const LOGIN_FILE: &str = "login.secret";
+pub const ROOTS_FILE: &str = "connect-roots.pem";
+pub const LARGEST_ROOTS: u64 = 1 << 20;
 const AGENT_TOKEN_EVERY: Duration = secs(150);
 
 pub struct Credentials<'a> {

@@ -30,6 +30,7 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
+pub use self::definition::is_self_registered;
 pub use self::renewal::registered_with;
 use self::state::State;
 use crate::allow::Allow;

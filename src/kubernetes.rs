@@ -2,6 +2,7 @@
 
 mod event;
 mod injected;
+mod operator;
 mod pod;
 mod pods;
 mod secret;

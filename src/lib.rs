@@ -16,10 +16,13 @@ mod allow;
 mod board;
 mod cli;
 mod clock;
+mod commands;
 mod condition;
 mod config;
 mod consul;
 mod credentials;
+#[cfg(test)]
+mod docs;
 mod events;
 mod files;
 mod identity;

@@ -4,6 +4,7 @@
 //! [`Planner::record`] how each step went.
 
 mod action;
+mod diagnosis;
 mod drift;
 mod entry;
 mod membership;
@@ -17,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use self::action::{Action, Step};
+pub use self::diagnosis::{diagnose, gossip_down};
 pub use self::policy::{Memory, Policy, Remedy};
 use self::renewal::Renewal;
 use self::repair::Repair;

@@ -6,6 +6,7 @@
     reason = "a failed measurement panics"
 )]
 
+mod fleet;
 mod footprint;
 mod repair;
 mod speed;
@@ -28,6 +29,7 @@ const FIGURES: &[(&str, fn())] = &[
     ("drift", repair::drift),
     ("gossip", repair::gossip),
     ("leave", repair::leave),
+    ("fleet", fleet::fleet),
 ];
 
 fn main() {

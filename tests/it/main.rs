@@ -1,9 +1,12 @@
 //! The built binary against real Consul and a real Kubernetes API server. One file for each user's story.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "a failed test panics")]
 
+mod doctor;
 mod drift;
 mod duplicates;
 mod endpoints;
+mod events;
+mod fleet;
 mod identity;
 mod journal;
 mod kubernetes_outage;
@@ -17,6 +20,7 @@ mod readiness;
 mod repair;
 mod services;
 mod settings;
+mod status;
 mod support;
 mod tls;
 mod values;

@@ -1,5 +1,6 @@
 //! Real Consul, a real API server and the built binary, on loopback addresses that each test has to itself.
 
+mod command;
 mod consul;
 mod kube;
 mod process;
@@ -10,6 +11,7 @@ mod world;
 
 use std::time::{Duration, Instant};
 
+pub use self::command::*;
 pub use self::consul::*;
 pub use self::kube::*;
 pub use self::process::*;

@@ -1,0 +1,40 @@
+//! Calls that show whether the token may do something, without doing it.
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::transport::Call;
+use super::{Agent, Consul, Fault, FaultKind, Purpose};
+
+const TRY: Purpose = Purpose { what: "try a permission", needs: "that permission" };
+/// No entry has this index, so a compare-and-swap that passes the ACLs fails on it.
+const IMPOSSIBLE_INDEX: u64 = (1 << 53) - 1;
+
+impl Consul {
+    /// Lists are filtered in silence, but asking for one name gives an honest 403.
+    pub async fn try_service_read(&self, name: &str) -> Result<(), Fault> {
+        match self.transport.send(Call::get(TRY, "v1/agent/health/service/name").of(name)).await {
+            Err(fault) if fault.kind == FaultKind::NotFound => Ok(()),
+            reply => reply.map(drop),
+        }
+    }
+
+    pub async fn try_node_write(&self, agent: &Agent) -> Result<(), Fault> {
+        let node = json!({"ID": agent.id, "Node": agent.name, "Address": agent.address, "ModifyIndex": IMPOSSIBLE_INDEX});
+        self.try_swap(json!({"Node": {"Verb": "cas", "Node": node}})).await
+    }
+
+    pub async fn try_service_write(&self, agent: &Agent, name: &str) -> Result<(), Fault> {
+        let service = json!({"ID": Uuid::new_v4(), "Service": name, "ModifyIndex": IMPOSSIBLE_INDEX});
+        self.try_swap(json!({"Service": {"Verb": "cas", "Node": agent.name, "Service": service}})).await
+    }
+
+    async fn try_swap(&self, operation: Value) -> Result<(), Fault> {
+        match self.transport.send(Call::put(TRY, "v1/txn").json(&[operation])).await {
+            Err(fault) if fault.kind == FaultKind::Conflict && fault.detail.contains("index is stale") => {
+                Ok(())
+            }
+            reply => reply.map(drop),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! `fleet` against a real API server. That refuses to proxy to loopback, so a relay in front of it carries
+//! those requests to real sidecars. `tests/cluster` goes through the real pod proxy.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn fleet(kubeconfig: &str, world: &World) -> Command {
+    let mut command = binary();
+    command.env("KUBECONFIG", kubeconfig).args(["fleet", "-n", &world.pods.name]);
+    command
+}
+
+/// Returns the relay and a kubeconfig for it.
+fn relay(world: &World) -> (Proxy, String) {
+    let proxy = Proxy::start(&world.ip(200), &world.pods.plane.url());
+    let kubeconfig = world.kubeconfig(&format!("http://{}", proxy.address));
+    (proxy, kubeconfig)
+}
+
+#[test]
+fn it_tells_one_broken_node_from_a_shared_outage() {
+    let world = World::new(1);
+    let (_agent, sound) = world.ready_pod(&world.client(10));
+    let broken = world.sidecar(&world.client(11)).start(&world);
+    broken.await_condition("AgentDown", "");
+    ["a", "b", "c", "d"].iter().for_each(|node| world.pods.client_pod(node));
+    let (proxy, kubeconfig) = relay(&world);
+    let route = |sidecars: [Option<&Sidecar>; 4]| {
+        let addresses = sidecars.map(|sidecar| sidecar.map(|sidecar| sidecar.spec.listen.clone()));
+        proxy.treat(move |request| {
+            let asked = ["a", "b", "c", "d"]
+                .iter()
+                .position(|n| request.ends_with(&format!("-{n}:8590/proxy/status")));
+            let Some(address) = asked.and_then(|n| addresses[n].as_ref()) else { return Treatment::Pass };
+            let reply = http().build().unwrap().get(format!("http://{address}/status")).send().unwrap();
+            Treatment::Reply(200, reply.text().unwrap())
+        });
+    };
+
+    route([Some(&sound); 4]);
+    let ran = Ran::of(&mut fleet(&kubeconfig, &world)).shows(0, &[]);
+    assert_eq!((&*ran.out, &*ran.error), ("4 nodes: 4 ready.\n", ""));
+
+    route([Some(&sound), Some(&broken), Some(&sound), None]);
+    Ran::of(&mut fleet(&kubeconfig, &world)).shows(3, &["does not let us get pods/proxy"]);
+    world.pods.grant(
+        json!([{"apiGroups": [""], "resources": ["pods", "pods/proxy"], "verbs": ["list", "watch", "get"]}]),
+    );
+    eventually("the role to change", || Ran::of(&mut fleet(&kubeconfig, &world)).code == 1);
+    let headline =
+        "4 nodes: 2 ready, 1 unready, 1 unreachable. Not a shared outage.\nAgentDown    1  b   oldest ";
+    Ran::of(&mut fleet(&kubeconfig, &world))
+        .shows(1, &[headline, "Unreachable  1  d\n", "Next: Read the agent"]);
+
+    route([Some(&broken), Some(&broken), Some(&broken), Some(&sound)]);
+    let census = Ran::of(fleet(&kubeconfig, &world).arg("--json")).shows(1, &[]).json();
+    assert_eq!(json!([census["shared_outage"], census["states"]["unready"]]), json!([true, 3]));
+    assert_eq!(census["reasons"][0]["nodes"], json!(["a", "b", "c"]));
+}
+
+#[test]
+fn dead_nodes_wait_side_by_side_and_no_more_than_64_at_once() {
+    let world = World::new(0);
+    (0..70).for_each(|n| world.pods.client_pod(&format!("n{n}")));
+    let (proxy, kubeconfig) = relay(&world);
+    proxy.treat(|request| if request.contains("/proxy/") { Treatment::Hang } else { Treatment::Pass });
+    let asked = || proxy.requests("GET").iter().filter(|request| request.contains("/proxy/")).count();
+
+    let waiting = Process::start(fleet(&kubeconfig, &world).arg("--timeout=1h"), &world.path("fleet.log"));
+    eventually("64 open requests", || asked() >= 64);
+    throughout(secs(1), "the rest wait their turn", || asked() == 64);
+    drop(waiting);
+    Ran::of(fleet(&kubeconfig, &world).arg("--timeout=500ms"))
+        .shows(1, &["70 nodes: 70 unreachable. A shared outage: Unreachable.", "no answer in 500ms"]);
+}
+
+/// An HTTP proxy for one connection. Returns its URL.
+fn tunnel(ip: &str, to: String) -> String {
+    let listener = TcpListener::bind((ip, 0)).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let (near, far) = (listener.accept().unwrap().0, TcpStream::connect(to).unwrap());
+        BufReader::new(&near).lines().find(|line| line.as_ref().unwrap().is_empty());
+        (&near).write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| std::io::copy(&mut &near, &mut &far));
+            std::io::copy(&mut &far, &mut &near)
+        })
+    });
+    url
+}
+
+#[test]
+fn it_reads_a_kubeconfig_as_kubectl_does() {
+    let world = World::new(0);
+    world.pods.client_pod("a");
+    let plane = &world.pods.plane;
+    let version = "client.authentication.k8s.io/v1";
+    let credential =
+        json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": world.token}});
+    let plugin = |name, script: &str| {
+        let env = json!([{"name": "CREDENTIAL", "value": credential.to_string()}]);
+        let exec = json!({"apiVersion": version, "command": "/bin/sh", "args": ["-c", script], "env": env});
+        json!({"name": name, "user": {"exec": exec}})
+    };
+    let context = |name, cluster, user| json!({"name": name, "context": {"cluster": cluster, "user": user}});
+    let proxy_url = tunnel(&world.ip(201), plane.url().replace("https://", ""));
+    let cluster = |name, server: String, proxy: Value| {
+        json!({"name": name, "cluster": {"server": server, "certificate-authority": plane.ca_file(),
+            "proxy-url": proxy, "tls-server-name": "kubernetes"}})
+    };
+    let nowhere = || format!("https://{}:6443", world.ip(202));
+    let config = json!({
+        "current-context": "dead",
+        "contexts": [context("dead", "dead", "good"), context("live", "live", "good"),
+            context("expired", "live", "expired"), context("bastion", "bastion", "good")],
+        "clusters": [cluster("dead", nowhere(), Value::Null), cluster("live", plane.url(), Value::Null),
+            cluster("bastion", nowhere(), proxy_url.into())],
+        "users": [plugin("good", r#"echo "$CREDENTIAL""#), plugin("expired", r#"echo "$CREDENTIAL"; exit 7"#)]});
+    let kubeconfig =
+        format!("{}:{}", world.path("absent").display(), world.file("config", config.to_string()));
+    let run = |args: &[&str]| Ran::of(fleet(&kubeconfig, &world).args(args));
+
+    run(&[]).shows(3, &["cannot list pods", "refused"]);
+    run(&["--context", "live"]).shows(3, &[&format!("system:serviceaccount:{}:tender", world.pods.name)]);
+    run(&["--context=bastion", "-l", "component=none"]).shows(3, &["no sidecar found", "--selector"]);
+    run(&["--context=live", "-l", "a b"]).shows(2, &["--selector"]);
+    run(&["--context=lve"]).shows(2, &["no context is named \"lve\"; there are: dead, live"]);
+    let failed = run(&["--context=expired"]).shows(2, &["the credential plugin failed with exit status: 7"]);
+    assert!(!failed.error.contains(&world.token));
+}
