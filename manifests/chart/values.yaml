@@ -3,3 +3,11 @@
 tender:
   # The service account of the Consul client pods, in this release's namespace.
   serviceAccount: consul-consul-client
+
+  # See docs/monitoring.md. The first two need the Prometheus Operator's resource types.
+  monitoring:
+    podMonitor: false
+    alerts: false
+    dashboard: false
+    # For all three: whatever your Prometheus and Grafana select them by.
+    labels: {}

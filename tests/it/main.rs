@@ -15,6 +15,7 @@ mod leave;
 mod login;
 mod manifests;
 mod mesh;
+mod monitoring;
 mod newer_consul;
 mod readiness;
 mod repair;

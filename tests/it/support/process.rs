@@ -17,8 +17,10 @@ pub fn tool(name: &str) -> PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     let folder = FOLDER.get_or_init(|| {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/tools"));
-        let found =
-            script.args(["consul", "etcd", "kube-apiserver", "kubectl", "helm", "helm3"]).output().unwrap();
+        let found = script
+            .args(["consul", "etcd", "kube-apiserver", "kubectl", "helm", "helm3", "prometheus"])
+            .output()
+            .unwrap();
         assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
         String::from_utf8(found.stdout).unwrap().trim().into()
     });
