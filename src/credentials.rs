@@ -110,9 +110,9 @@ impl<'a> Credentials<'a> {
 
     /// One try, and the pause after it if it failed.
     async fn log_in(&self, method: &str, backoff: &mut Backoff) -> bool {
-        if self.consul.ping().await.is_err() {
+        if let Err(fault) = self.consul.ping().await {
             // That is `AgentDown`, and no reason to be slow once it answers.
-            sleep(millis(100)).await;
+            sleep(millis(if fault.is_closed_port() { 100 } else { 1000 })).await;
             return false;
         }
         let pod = self.config.own_pod().map(|pod| ("pod".to_owned(), pod.to_string()));

@@ -82,7 +82,8 @@ impl Identity {
     }
 
     async fn find_agent(&self, consul: &Consul, first_start: bool) -> Agent {
-        let answer = tokio::time::timeout(secs(1), consul.agent_self()).await;
+        // Only an agent that has started can be slow to answer, so this never delays one.
+        let answer = tokio::time::timeout(secs(10), consul.agent_self()).await;
         // Read last, since the gate may run out at any moment.
         let gate = files::read(&self.id_path.with_file_name("tender-gate"), LARGEST_FILE).unwrap_or_default();
         match (answer, gate.trim_ascii()) {

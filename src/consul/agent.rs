@@ -165,13 +165,17 @@ impl Consul {
     /// Checks that others have added to the service stay, maintenance mode among them.
     pub async fn register(&self, registration: &Registration) -> Result<(), Fault> {
         self.transport
-            .send(Call::put(REGISTER, "v1/agent/service/register").json(registration))
+            .send(Call::put(REGISTER, "v1/agent/service/register").repeatable().json(registration))
             .await
             .map(drop)
     }
 
     pub async fn deregister(&self, id: &str) -> Result<(), Fault> {
-        match self.transport.send(Call::put(DEREGISTER, "v1/agent/service/deregister").of(id)).await {
+        match self
+            .transport
+            .send(Call::put(DEREGISTER, "v1/agent/service/deregister").repeatable().of(id))
+            .await
+        {
             // Newer agents answer 404 for a service that is already gone.
             Err(fault) if fault.kind == FaultKind::NotFound => Ok(()),
             reply => reply.map(drop),
@@ -181,7 +185,7 @@ impl Consul {
     pub async fn update_check(&self, id: &str, status: Health, output: &str) -> Result<(), Fault> {
         let body = json!({"Status": status, "Output": output});
         self.transport
-            .send(Call::put(UPDATE_CHECK, "v1/agent/check/update").of(id).json(&body))
+            .send(Call::put(UPDATE_CHECK, "v1/agent/check/update").repeatable().of(id).json(&body))
             .await
             .map(drop)
     }

@@ -131,7 +131,7 @@ impl Consul {
 
     async fn register_definition(&self, definition: &Definition) -> Result<(), Fault> {
         self.transport
-            .send(Call::put(REGISTER, "v1/agent/service/register").json(&definition.body))
+            .send(Call::put(REGISTER, "v1/agent/service/register").repeatable().json(&definition.body))
             .await
             .map(drop)
     }

@@ -76,6 +76,11 @@ impl Fault {
         Self { kind, purpose, detail: excerpt(detail, 300) }
     }
 
+    /// Finding that out costs nobody anything, so it may be asked often.
+    pub fn is_closed_port(&self) -> bool {
+        self.kind == FaultKind::Unreachable && self.detail.contains("Connection refused")
+    }
+
     pub fn is_unknown_token(&self) -> bool {
         self.kind == FaultKind::Forbidden && self.detail.contains("ACL not found")
     }

@@ -30,6 +30,7 @@ pub struct Call {
     query: Vec<(&'static str, String)>,
     body: Option<Vec<u8>>,
     deadline: Duration,
+    repeatable: bool,
     /// In place of our own; the inner `None` sends no token.
     token: Option<Option<Secret>>,
     /// A secret in the body, which an error might repeat.
@@ -38,6 +39,7 @@ pub struct Call {
 
 impl Call {
     pub fn new(purpose: Purpose, method: Method, path: &str) -> Self {
+        let repeatable = method == Method::GET;
         let path = path.split('/').map(str::to_owned).collect();
         Self {
             purpose,
@@ -46,6 +48,7 @@ impl Call {
             query: Vec::new(),
             body: None,
             deadline: DEADLINE,
+            repeatable,
             token: None,
             hidden: None,
         }
@@ -80,6 +83,11 @@ impl Call {
 
     pub fn hiding(self, secret: &Secret) -> Self {
         Self { hidden: Some(secret.clone()), ..self }
+    }
+
+    /// For a write that does the same if it arrives twice.
+    pub fn repeatable(self) -> Self {
+        Self { repeatable: true, ..self }
     }
 
     pub fn within(self, deadline: Duration) -> Self {
@@ -180,12 +188,10 @@ impl Transport {
         Ok(())
     }
 
-    /// A read is tried twice, so that one dropped connection or stray error does not cost a pass.
+    /// Tries twice where that is safe, so that work goes on even when every other reply fails.
     pub async fn send(&self, call: Call) -> Result<Reply, Fault> {
         match self.send_once(&call).await {
-            Err(Fault { kind: FaultKind::Unreachable | FaultKind::Failed, .. })
-                if call.method == Method::GET =>
-            {
+            Err(Fault { kind: FaultKind::Unreachable | FaultKind::Failed, .. }) if call.repeatable => {
                 self.send_once(&call).await
             }
             result => result,

@@ -43,8 +43,8 @@ pub async fn feel(consul: Rc<Consul>, suspect: Rc<Notify>, out: watch::Sender<Pu
                     .then(|| format!("no answer from {}: {}", consul.address(), fault.detail));
                 // One slow ping is no reason to abandon a pass.
                 pulse.answers &= !closed && pulse.down.is_none();
-                // A closed port costs nobody anything, and every millisecond after it opens is an outage.
-                let longest = if fault.detail.contains("refused") { silence / 500 } else { silence / 4 };
+                // Every millisecond between the port opening and our noticing is an outage.
+                let longest = if fault.is_closed_port() { silence / 500 } else { silence / 4 };
                 longest.clamp(millis(40), secs(1))
             }
         };

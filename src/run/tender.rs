@@ -100,11 +100,11 @@ impl Tender {
             let mut pulse_now = self.senses.pulse.clone();
             let (began, logged_in) = (Instant::now(), !self.consul.awaits_login());
             let passed = tokio::select! {
-                            biased;
-                            _ = pulse_now.wait_for(|now| !now.answers || now.absences != absences) => None,
-                            passed = self.pass(), if logged_in => Some(passed),
-            () = async {}, if !logged_in => None,
-                        };
+                biased;
+                _ = pulse_now.wait_for(|now| !logged_in || !now.answers || now.absences != absences) => None,
+                passed = self.pass() => Some(passed),
+            };
+            let failed_before = backoff.is_retrying();
             let pause = match &passed {
                 Some(Ok(pause)) => {
                     self.board.borrow().metrics.passes.observe(began.elapsed().as_secs_f64());
@@ -116,7 +116,9 @@ impl Tender {
                     backoff.next_pause()
                 }
             };
-            let pass_fault = passed.and_then(Result::err).map(|fault| fault.condition());
+            // One failed pass is retried in a tenth of a second, and is not worth a word.
+            let pass_fault =
+                passed.and_then(Result::err).filter(|_| failed_before).map(|fault| fault.condition());
             self.pass_fault = reloaded
                 .err()
                 .map(|bad| Condition::new(Reason::StorageError, bad.to_string()))

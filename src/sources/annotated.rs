@@ -68,6 +68,12 @@ pub fn plan(inputs: &Inputs, plan: &mut SourcePlan) {
         };
         if inputs.may_delete {
             plan.steps.push(Step::new(Action::Deregister { id: id.clone() }, why));
+        } else if inputs.is_current
+            && inputs.held.checks.get(&check_id(id)).is_some_and(|check| check.status != Health::Critical)
+        {
+            // A token that sees too little removes nothing, but a dead address must not stay green.
+            let action = Action::SetHealth { id: check_id(id), status: Health::Critical, output: why.into() };
+            plan.steps.push(Step::new(action, why));
         }
     }
 }

@@ -105,7 +105,8 @@ fn a_read_that_acls_filtered_removes_nothing() {
     proxy.treat(|_| Treatment::AddHeader("X-Consul-Results-Filtered-By-ACLs: true"));
     sidecar.await_condition("Forbidden", "ACLs hide");
     world.pods.delete("p");
-    eventually("the sidecar to see it", || sidecar.metric("services", "wanted") == 0.0);
+    world.await_health(&web, "critical");
+    sidecar.await_fresh_pass();
     assert_eq!(world.catalog(), ["hidden", &web, "wake"]);
 
     proxy.heal();
