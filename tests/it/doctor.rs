@@ -10,7 +10,9 @@ fn with_result(ran: &Ran, result: &str) -> Vec<String> {
     checks.iter().filter(|c| c["result"] == result).map(|c| c["message"].as_str().unwrap().into()).collect()
 }
 
-fn await_healthy(spec: &SidecarSpec) {
+fn await_healthy(world: &World, spec: &SidecarSpec) {
+    // The leader enters the node first, and the agent's own sync adds the meta.
+    eventually("the agent's first sync", || world.entry()["Node"]["Meta"].is_object());
     eventually("a clean bill of health", || spec.exec(&["doctor"]).code == 0);
 }
 
@@ -22,7 +24,7 @@ fn before_installing_it_lists_what_a_rollout_would_lose_and_changes_nothing() {
     agent.put("agent/service/register", json!({"Name": "ours", "Meta": {"managed-by": "consul-tender"}}));
     world.await_catalog(&["legacy", "ours"]);
     let spec = world.sidecar(&agent.spec).env("CONSUL_HTTP_ADDR", agent.address());
-    await_healthy(&spec);
+    await_healthy(&world, &spec);
 
     let (before, id) = (world.snapshot(), agent.node_id());
     let text = spec.exec(&["doctor"]).shows(0, &[]).out;
@@ -64,7 +66,7 @@ fn the_consul_rules_that_it_prints_are_the_ones_missing() {
     let world = World::secured(1, json!({}));
     let agent = world.client(10).start(&world);
     let spec = world.sidecar(&agent.spec);
-    await_healthy(&spec);
+    await_healthy(&world, &spec);
     let spec = spec.without("CONSUL_HTTP_TOKEN_FILE");
     let token_for = |rules: &str| {
         let name = format!("policy-{}", fastrand::u32(..));
@@ -98,6 +100,8 @@ fn the_consul_rules_that_it_prints_are_the_ones_missing() {
     doctor(&narrow, &["--service-prefix=shop-"]).shows(0, &[]);
     assert_eq!(world.snapshot(), before);
 
+    let anonymous = spec.exec(&["doctor"]).shows(1, &["service:read is missing"]);
+    assert!(!anonymous.out.contains("loses nothing"), "a hidden list was taken for an empty one");
     spec.clone().env("CONSUL_HTTP_TOKEN", "revoked").exec(&["doctor"]).shows(1, &["does not know our token"]);
     let spec = spec.env("TENDER_LOGIN_AUTH_METHOD", "kubernetes");
     spec.exec(&["doctor"]).shows(1, &["LoginFailed"]);
@@ -135,7 +139,7 @@ fn it_checks_tls_and_uses_the_roots_that_the_sidecar_keeps() {
     let world = World::secured(1, json!({}));
     let agent = world.client(10).start(&world);
     let spec = world.sidecar(&agent.spec);
-    await_healthy(&spec);
+    await_healthy(&world, &spec);
     spec.exec(&["doctor"]).shows(0, &["verified; the chain expires in"]);
     let plain = spec.clone().env("CONSUL_HTTP_ADDR", format!("{}:8501", agent.spec.ip));
     plain.exec(&["doctor"]).shows(1, &["scheme"]);

@@ -133,6 +133,7 @@ fn an_agent_that_shut_down_its_gossip_is_restarted_once() {
     eventually("the fault", || agent.log().contains("minority in name conflict resolution"));
     assert!(agent.has_leader() && agent.member_status(&world.node) == Some(1), "it no longer looks healthy");
 
+    eventually("doctor to name it", || world.sidecar(&moved).exec(&["doctor"]).out.contains("GossipDown"));
     let sidecar = world.sidecar(&moved).start(&world);
     sidecar.await_condition("GossipDown", "");
     within(secs(120), "the agent to exit", || {

@@ -82,6 +82,7 @@ fn with_auto_encrypt_the_roots_come_from_a_server() {
     let spec = alone.env("TENDER_CONSUL_SERVERS", &world.server().spec.ip);
     spec.start(&world).await_condition("ConsulError", "cannot fetch the Connect CA's roots");
     let spec = spec.env("TENDER_CONSUL_SERVERS_TLS_NAME", "server.dc1.consul");
+    assert!(spec.exec(&["doctor"]).out.contains("verified; the chain"), "doctor finds them by itself");
     let sidecar = spec.start(&world);
     sidecar.await_state("ready");
     assert_eq!((world.catalog(), sidecar.status()["tls"].take()), (vec![web.clone()], json!("verified")));

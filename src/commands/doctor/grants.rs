@@ -11,7 +11,7 @@ use crate::text::some_of;
 const CONSUL: &str = "consul-acl";
 const KUBERNETES: &str = "kubernetes-rbac";
 /// Only a rule for every name covers it.
-const ANY_SERVICE: &str = "0-any-service";
+pub const ANY_SERVICE: &str = "0-any-service";
 
 enum Grant {
     Given,
@@ -69,7 +69,7 @@ async fn try_in_consul(rule: &ConsulRule, consul: &Consul, sight: &Sight, prefix
     match (rule.resource, rule.access, &sight.agent) {
         ("agent", "read", agent) => Grant::shown_by(agent, |_| true),
         ("node", "read", _) => Grant::shown_by(&sight.members, Option::is_some),
-        ("service", "read", _) => Grant::shown_by(&consul.try_service_read(ANY_SERVICE).await, |()| true),
+        ("service", "read", _) => Grant::shown_by(&sight.held, |held| !held.filtered),
         // Write includes read, so a token that may not read may not write.
         ("agent", "write", _) => Grant::shown_by(&sight.gossip, |_| true),
         (.., Err(_)) => Grant::Unknown("needs the node's name, and so agent:read".into()),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Args;
 use super::findings::Finding;
+use super::grants::ANY_SERVICE;
 use crate::clock::secs;
 use crate::commands::layout::count;
 use crate::condition::{Condition, Reason};
@@ -16,6 +17,7 @@ use crate::text::{excerpt, some_of};
 pub struct Sight {
     pub agent: Result<Agent, Fault>,
     pub leader: Result<(), Fault>,
+    /// Fails unless the token sees every service.
     pub held: Result<Holdings, Fault>,
     /// `None` inside if ACLs hide some.
     pub members: Result<Option<Vec<Member>>, Fault>,
@@ -24,12 +26,10 @@ pub struct Sight {
 
 impl Sight {
     pub async fn take(consul: &Consul) -> Self {
-        let (agent, leader, held, members) = tokio::join!(
-            consul.agent_self(),
-            consul.require_leader(),
-            consul.agent_holdings(),
-            consul.members()
-        );
+        // With no token at all, a filtered list looks whole.
+        let held = async { consul.try_service_read(ANY_SERVICE).await.and(consul.agent_holdings().await) };
+        let (agent, leader, held, members) =
+            tokio::join!(consul.agent_self(), consul.require_leader(), held, consul.members());
         let gossip = match &agent {
             Ok(agent) => consul.probe_gossip(agent).await,
             Err(fault) => Err(fault.clone()),
@@ -37,6 +37,10 @@ impl Sight {
         let known = agent.as_ref().map_or(1, |agent| agent.members);
         let members = members.map(|seen| (!seen.filtered && seen.all.len() >= known).then_some(seen.all));
         Self { agent, leader, held, members, gossip }
+    }
+
+    fn whole_holdings(&self) -> Option<&Holdings> {
+        self.held.as_ref().ok().filter(|held| !held.filtered)
     }
 
     pub fn leader(&self) -> Finding {
@@ -108,6 +112,9 @@ pub async fn diagnose(consul: &Consul, sight: &Sight) -> Vec<Finding> {
         conditions = look().await.map(|second| second.into_iter().filter(lasts).collect());
     }
     match conditions {
+        Ok(conditions) if conditions.is_empty() && sight.whole_holdings().is_none() => {
+            vec![Finding::skipped("node", "the ID and address agree; comparing services needs service:read")]
+        }
         Ok(conditions) if conditions.is_empty() => {
             let Agent { name, id, address, .. } = agent;
             vec![Finding::ok(
@@ -123,7 +130,7 @@ pub async fn diagnose(consul: &Consul, sight: &Sight) -> Vec<Finding> {
 
 pub async fn self_registered(consul: &Consul, sight: &Sight, args: &Args) -> Finding {
     const CHECK: &str = "self-registered";
-    let Some(held) = sight.held.as_ref().ok().filter(|held| !held.filtered) else {
+    let Some(held) = sight.whole_holdings() else {
         return Finding::skipped(CHECK, "needs the whole list of the agent's services");
     };
     let mut services = Vec::new();
