@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::add_pods;
 use crate::support::*;
 
-fn mebibytes(process: &Process, field: &str) -> f64 {
+pub fn mebibytes(process: &Process, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
@@ -27,6 +27,18 @@ fn await_rest(sidecar: &Sidecar, services: usize) {
 }
 
 /// Memory, and CPU over a minute at rest with both probes every 5 s and a scrape every 15 s.
+pub fn measure_at_rest(sidecar: &Sidecar) -> String {
+    let before = cpu_nanoseconds(sidecar);
+    for tick in 0..12 {
+        sleep(secs(5));
+        let routes = ["/livez", "/readyz", "/metrics"];
+        routes.iter().take(if tick % 3 == 0 { 3 } else { 2 }).for_each(|route| drop(sidecar.get(route)));
+    }
+    let millicores = (cpu_nanoseconds(sidecar) - before) / 60e6;
+    let (resident, peak) = (mebibytes(sidecar, "VmRSS"), mebibytes(sidecar, "VmHWM"));
+    format!("{resident:.1} MiB resident, {peak:.1} at peak, {millicores:.2} millicores")
+}
+
 pub fn footprint() {
     println!("binary: {:.2} MB", fs::metadata(binary().get_program()).unwrap().len() as f64 / 1e6);
     for count in [11, 110, 1100] {
@@ -41,17 +53,7 @@ pub fn footprint() {
         let client = world.client(10);
         let (_agent, sidecar) = world.start_pod(&client, &world.sidecar(&client));
         await_rest(&sidecar, count);
-        let before = cpu_nanoseconds(&sidecar);
-        for tick in 0..12 {
-            sleep(secs(5));
-            let routes = ["/livez", "/readyz", "/metrics"];
-            routes.iter().take(if tick % 3 == 0 { 3 } else { 2 }).for_each(|route| drop(sidecar.get(route)));
-        }
-        let millicores = (cpu_nanoseconds(&sidecar) - before) / 60e6;
-        let (resident, peak) = (mebibytes(&sidecar, "VmRSS"), mebibytes(&sidecar, "VmHWM"));
-        println!(
-            "{count} pods of {pod_size} bytes: {resident:.1} MiB resident, {peak:.1} at peak, {millicores:.2} millicores"
-        );
+        println!("{count} pods of {pod_size} bytes: {}", measure_at_rest(&sidecar));
     }
 }
 

@@ -9,6 +9,7 @@
 mod fleet;
 mod footprint;
 mod repair;
+mod sources;
 mod speed;
 #[path = "../../tests/it/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
@@ -25,6 +26,8 @@ const FIGURES: &[(&str, fn())] = &[
     ("latency", speed::latency),
     ("footprint", footprint::footprint),
     ("requests", footprint::requests),
+    ("sources-footprint", sources::footprint),
+    ("sources-latency", sources::latency),
     ("takeover", repair::takeover),
     ("drift", repair::drift),
     ("gossip", repair::gossip),
