@@ -8,6 +8,7 @@
 //! ```
 
 mod chart;
+mod mesh;
 mod overlay;
 mod read;
 mod security;
@@ -35,6 +36,14 @@ pub struct Args {
     #[arg(long, value_name = "NAME", default_value = "consul", value_parser = word)]
     release: String,
 
+    /// The version of the Consul chart. Mesh pods use the agents only before 1.0
+    #[arg(long = "chart-version", value_name = "VERSION", value_parser = major_version)]
+    chart_major: Option<u32>,
+
+    /// Leave the journal off, and so make no namespace for it
+    #[arg(long)]
+    no_journal: bool,
+
     /// The sidecar's image, where your nodes can pull it
     #[arg(long, default_value = DEFAULT_IMAGE, value_parser = word)]
     image: String,
@@ -46,6 +55,21 @@ pub struct Args {
     /// Flags for `consul-tender run`, such as --observe
     #[arg(last = true, value_name = "SIDECAR_FLAG")]
     sidecar_flags: Vec<String>,
+}
+
+impl Args {
+    /// `None` if the sidecar is not given this flag; else the value, if any, of its last use.
+    fn sidecar_value(&self, flag: &str) -> Option<Option<&str>> {
+        let at = self.sidecar_flags.iter().rposition(|arg| arg.split('=').next() == Some(flag))?;
+        let joined = self.sidecar_flags.get(at)?.split_once('=').map(|(_, value)| value);
+        Some(
+            joined.or(self
+                .sidecar_flags
+                .get(at + 1)
+                .map(String::as_str)
+                .filter(|next| !next.starts_with('-'))),
+        )
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -104,6 +128,12 @@ fn check_sidecar_flags(flags: &[String]) -> Result<(), Error> {
         let text = error.to_string();
         Error::SidecarFlags(text.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned())
     })
+}
+
+/// `0.49.8`, `v1.2`, or `consul-0.49.8` as `helm list` shows it.
+fn major_version(text: &str) -> Result<u32, &'static str> {
+    let version = text.trim().trim_start_matches("consul-").trim_start_matches('v');
+    version.split('.').next().and_then(|major| major.parse().ok()).ok_or("expected a version, such as 0.49.8")
 }
 
 fn word(text: &str) -> Result<String, &'static str> {

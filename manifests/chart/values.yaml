@@ -3,6 +3,12 @@
 tender:
   # The service account of the Consul client pods, in this release's namespace.
   serviceAccount: consul-consul-client
+  # Make the journal's namespace, and let the clients keep Secrets there.
+  journal: true
+  # Empty means this release's namespace plus "-tender". It must hold nothing else.
+  journalNamespace: ""
+  # Let the clients read Services and Namespaces, for --mesh.
+  mesh: false
 
   # See docs/monitoring.md. The first two need the Prometheus Operator's resource types.
   monitoring:

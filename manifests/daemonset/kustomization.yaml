@@ -1,7 +1,13 @@
 # Consul client agents with consul-tender, without Helm. See docs/install.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-namespace: consul
+# Not the `namespace` field, which would move the journal's role beside Consul's own Secrets.
+transformers:
+  - |
+    apiVersion: builtin
+    kind: NamespaceTransformer
+    metadata: {name: agents, namespace: consul}
+    unsetOnly: true
 resources:
   - agent.yaml
   - rbac.yaml

@@ -11,6 +11,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  # For --mesh:
+  # - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  # - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -20,3 +26,31 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: consul-tender}
 subjects:
   - {kind: ServiceAccount, name: consul-client}
+---
+# The journal's namespace: the agents' own, plus "-tender".
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: consul-tender # the journal's
+  labels: {app.kubernetes.io/name: consul-tender}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: journal
+  namespace: consul-tender # the journal's
+  labels: {app.kubernetes.io/name: consul-tender}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: journal
+  namespace: consul-tender # the journal's
+  labels: {app.kubernetes.io/name: consul-tender}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: journal}
+subjects:
+  - {kind: ServiceAccount, name: consul-client, namespace: consul}

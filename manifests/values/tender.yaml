@@ -1,6 +1,8 @@
 # Made by `consul-tender values`; run it again whenever your own values change.
 # Give this file to the consul-tender chart, and to the Consul chart after your own values.
 tender:
+  journal: true
+  mesh: false
   serviceAccount: consul-consul-client
 client:
   nodeMeta:
@@ -34,6 +36,8 @@ client:
           value: /consul/data
         - name: TENDER_STATE_DIR
           value: /consul/tender
+        - name: TENDER_JOURNAL_NAMESPACE
+          value: $(TENDER_POD_NAMESPACE)-tender
         - name: TENDER_CONSUL_SERVERS
           value: consul-consul-server.$(TENDER_POD_NAMESPACE).svc
       ports:

@@ -1,10 +1,14 @@
 //! The few values of the official chart that the overlay depends on, and what the chart makes of them.
 
+mod injector;
+
 use std::fmt;
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer, Unexpected, Visitor};
 use serde_json::{Map, Value};
+
+use self::injector::Injector;
 
 /// An entry of a list that the overlay must repeat unchanged.
 pub type Item = Map<String, Value>;
@@ -20,6 +24,8 @@ pub struct Values {
     pub client: Client,
     #[serde(deserialize_with = "or_default")]
     server: Server,
+    #[serde(rename = "connectInject", deserialize_with = "or_default")]
+    pub injector: Injector,
     #[serde(deserialize_with = "or_default")]
     external_servers: ExternalServers,
 }
@@ -37,6 +43,10 @@ struct Global {
     acls: Acls,
     #[serde(deserialize_with = "or_default")]
     openshift: Optional,
+    #[serde(deserialize_with = "or_default")]
+    metrics: Optional,
+    #[serde(rename = "enableConsulNamespaces")]
+    consul_namespaces: Switch,
     #[serde(rename = "secretsBackend", deserialize_with = "or_default")]
     secrets_backend: SecretsBackend,
     #[serde(rename = "adminPartitions", deserialize_with = "or_default")]
@@ -215,6 +225,18 @@ impl Values {
         self.external_servers.enabled.or(false).then_some(&self.external_servers)
     }
 
+    pub fn has_injector(&self) -> bool {
+        self.injector.enabled.as_rendered(self.global.enabled.or(true))
+    }
+
+    pub fn mesh_metrics(&self) -> bool {
+        self.injector.metrics.default_enabled.as_rendered(self.global.metrics.enabled.as_rendered(false))
+    }
+
+    pub fn uses_consul_namespaces(&self) -> bool {
+        self.global.consul_namespaces.as_rendered(false)
+    }
+
     pub fn manages_acls(&self) -> bool {
         self.global.acls.managed.or(false)
     }
@@ -278,6 +300,11 @@ enum Switch {
 impl Switch {
     fn or(self, inherited: bool) -> bool {
         self == Self::On || (self == Self::Inherit && inherited)
+    }
+
+    /// What the chart makes of it, for where the sidecar must agree with what already runs.
+    fn as_rendered(self, inherited: bool) -> bool {
+        self == Self::QuotedOff || self.or(inherited)
     }
 }
 

@@ -4,7 +4,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::chart::{Item, Servers, Values};
+use super::mesh::{self, Choice};
 use super::{Args, DEFAULT_IMAGE, security};
+use crate::config::parse;
 
 /// Of our container and our volume, by which an earlier overlay is recognised.
 const NAME: &str = "consul-tender";
@@ -12,6 +14,9 @@ const DATA_DIR: &str = "/consul/data";
 const STATE_DIR: &str = "/consul/tender";
 const PORT: u16 = 8590;
 const PORT_NAME: &str = "tender-health";
+
+/// Our chart derives the same name.
+const JOURNAL_NAMESPACE: &str = "$(TENDER_POD_NAMESPACE)-tender";
 
 /// The probes, the mounts and the gate all count on these.
 const FIXED_FLAGS: [&str; 3] = ["--listen", "--data-dir", "--state-dir"];
@@ -39,6 +44,10 @@ pub enum Unfit {
     Name(String),
     #[error("{0} cannot be changed: the overlay's probes and volumes depend on it")]
     FixedFlag(&'static str),
+    #[error("connectInject: {0}")]
+    Injector(String),
+    #[error("--no-journal contradicts the sidecar's {0}")]
+    NeedsJournal(&'static str),
 }
 
 #[derive(Serialize)]
@@ -92,6 +101,16 @@ pub fn fit<'a>(values: &'a Values, args: &Args) -> Result<Overlay<'a>, Unfit> {
     if (values.manages_acls() || gives(args, "--login-auth-method")) && !gives(args, "--allow") {
         return Err(Unfit::AllowNeeded);
     }
+    if let Some(flag) = ["--journal-namespace", "--prune-ghosts"]
+        .into_iter()
+        .find(|flag| args.no_journal && gives(args, flag))
+    {
+        return Err(Unfit::NeedsJournal(flag));
+    }
+    let serves_mesh = matches!(mesh::choose(values, args), Choice::On);
+    if serves_mesh {
+        mesh::check(values).map_err(Unfit::Injector)?;
+    }
     let name = values.full_name(&args.release);
     if !name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.')) {
         return Err(Unfit::Name(name));
@@ -100,7 +119,12 @@ pub fn fit<'a>(values: &'a Values, args: &Args) -> Result<Overlay<'a>, Unfit> {
     // which is all that an emptyDir needs.
     let volume = json!({"name": NAME, "type": "emptyDir"});
     Ok(Overlay {
-        tender: json!({"serviceAccount": format!("{name}-client")}),
+        tender: without_nulls(json!({
+            "serviceAccount": format!("{name}-client"),
+            "journal": !args.no_journal,
+            "journalNamespace": args.sidecar_value("--journal-namespace").flatten().and_then(|name| parse::name(name).ok()),
+            "mesh": serves_mesh,
+        })),
         client: Client {
             // Consul reserves meta keys that begin with "consul-".
             node_meta: json!({"tender-gate": GATE}),
@@ -137,12 +161,13 @@ pub fn warnings(values: &Values, args: &Args) -> Vec<String> {
                 .to_owned(),
         );
     }
+    warnings.extend(mesh::warning(values, args));
     warnings.extend(security::warnings(values, &args.release));
     warnings
 }
 
 fn gives(args: &Args, flag: &str) -> bool {
-    args.sidecar_flags.iter().any(|arg| arg.split('=').next() == Some(flag))
+    args.sidecar_value(flag).is_some()
 }
 
 fn is_ours(item: &Item) -> bool {
@@ -164,7 +189,7 @@ fn container(values: &Values, args: &Args) -> Container {
         name: NAME,
         image: args.image.clone(),
         args: sidecar_args(args),
-        env: environment(values, &args.release),
+        env: environment(values, args),
         ports: [without_nulls(json!({
             "name": PORT_NAME,
             "containerPort": PORT,
@@ -193,7 +218,8 @@ fn container(values: &Values, args: &Args) -> Container {
 }
 
 /// Our settings are variables, so that `args` holds only the user's flags, which override them.
-fn environment(values: &Values, release: &str) -> Vec<Value> {
+fn environment(values: &Values, args: &Args) -> Vec<Value> {
+    let release = &args.release;
     let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     let text = |name, value: &str| json!({"name": name, "value": value});
     let mut environment = vec![
@@ -204,6 +230,10 @@ fn environment(values: &Values, release: &str) -> Vec<Value> {
         text("TENDER_DATA_DIR", DATA_DIR),
         text("TENDER_STATE_DIR", STATE_DIR),
     ];
+    environment.extend((!args.no_journal).then(|| text("TENDER_JOURNAL_NAMESPACE", JOURNAL_NAMESPACE)));
+    if matches!(mesh::choose(values, args), Choice::On) {
+        environment.extend(mesh::environment(values).iter().map(|(name, value)| text(name, value)));
+    }
     let (hosts, port) = match values.servers() {
         Servers::InChart { port } => {
             (Some(format!("{}-server.$(TENDER_POD_NAMESPACE).svc", values.full_name(release))), port)

@@ -38,28 +38,28 @@ chart_sidecar() {
 
 chart_remove_permissions() { lab_helm uninstall consul-tender; }
 
-kustomize() { # RESOURCE SIDECAR_IMAGE [JSON_PATCH_OPERATION...]
+kustomize() { # RESOURCE NAMESPACE SIDECAR_IMAGE [JSON_PATCH_OPERATION...]
   local folder=$WORK/kustomize operation
   mkdir -p "$folder"
   # The agent's CPU limit goes for the same reason as in chart-values.yaml.
   cat >"$folder/kustomization.yaml" <<END
-namespace: $NAMESPACE
-resources: [../../../manifests/$1]
+namespace: $2
+resources: [$1]
 images:
   - {name: hashicorp/consul, newName: localhost/consul, newTag: lab}
-  - {name: consul-tender, newName: ${2%:*}, newTag: ${2##*:}}
+  - {name: consul-tender, newName: ${3%:*}, newTag: ${3##*:}}
 patches:
   - target: {kind: DaemonSet}
     patch: |
       - {op: remove, path: /spec/template/spec/containers/0/resources}
 END
-  for operation in "${@:3}"; do echo "      - $operation"; done >>"$folder/kustomization.yaml"
+  for operation in "${@:4}"; do echo "      - $operation"; done >>"$folder/kustomization.yaml"
   kubectl kustomize --load-restrictor LoadRestrictionsNone "$folder" | kubectl apply --filename - >/dev/null
 }
 
 daemonset_stock() {
   kube apply --filename "$HERE/manifests/servers.yaml" >/dev/null
-  kustomize daemonset/agent.yaml "$SIDECAR_IMAGE"
+  kustomize ../../../manifests/daemonset/agent.yaml "$NAMESPACE" "$SIDECAR_IMAGE"
 }
 
 daemonset_sidecar() {
@@ -67,10 +67,16 @@ daemonset_sidecar() {
   for flag in "${@:2}"; do
     operations+=("{op: add, path: /spec/template/spec/containers/1/args/-, value: '$flag'}")
   done
-  kustomize daemonset "$1" "${operations[@]}"
+  # The edits that docs/install.md asks for.
+  rm -rf "$WORK/daemonset"
+  cp -r "$ROOT/manifests/daemonset" "$WORK/daemonset"
+  sed -i -e "s/namespace: consul}/namespace: $NAMESPACE}/" -e "s/consul-tender # the journal's/$NAMESPACE-tender/" \
+    "$WORK"/daemonset/*.yaml
+  [[ " $* " != *" --mesh "* ]] || sed -i 's/# - {apiGroups/- {apiGroups/' "$WORK/daemonset/rbac.yaml"
+  kustomize ../daemonset "" "$1" "${operations[@]}"
 }
 
-daemonset_remove_permissions() { kubectl delete --filename "$ROOT/manifests/daemonset/rbac.yaml" >/dev/null; }
+daemonset_remove_permissions() { kubectl delete --filename "$WORK/daemonset/rbac.yaml" >/dev/null; }
 
 sidecar_roles() { # KINDS
   kubectl get "$1" --selector app.kubernetes.io/name=consul-tender --output name

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Output, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{eventually, tool};
+use crate::support::{eventually, printed_policy, tool};
 use crate::values::{printed, sidecar};
 
 const HELMS: [&str; 2] = ["helm3", "helm"];
@@ -52,21 +52,47 @@ fn the_schema_refuses_a_misspelt_or_empty_value() {
     }
 }
 
-#[test]
-fn the_client_account_may_follow_pods_and_write_events_and_nothing_more() {
-    let chart = run(
-        "helm",
-        &["template", "manifests/chart", "-n", "mesh", "--set", "tender.serviceAccount=a-client"],
-    );
-    let rules = json!([
-        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
-        {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]}]);
-    assert_eq!(object(&chart, "ClusterRole")["rules"], rules);
-    assert_eq!(kustomized("ClusterRole")["rules"], rules);
+/// What the roles in `yaml` allow, where, and to whom.
+fn grants(yaml: &str) -> Value {
+    let objects: Vec<Value> = serde_saphyr::from_multiple(yaml).unwrap();
+    let grant = |kind: &str| {
+        let role = objects.iter().find(|object| object["kind"] == kind)?;
+        let binding = object(yaml, &format!("{kind}Binding"));
+        assert_eq!(binding["roleRef"]["name"], role["metadata"]["name"]);
+        Some(json!([
+            role["rules"],
+            role["metadata"]["namespace"],
+            binding["metadata"]["namespace"],
+            binding["subjects"]
+        ]))
+    };
+    json!([grant("ClusterRole"), grant("Role")])
+}
 
-    let account = |namespace, name| json!([{"kind": "ServiceAccount", "namespace": namespace, "name": name}]);
-    assert_eq!(object(&chart, "ClusterRoleBinding")["subjects"], account("mesh", "a-client"));
-    assert_eq!(kustomized("ClusterRoleBinding")["subjects"], account("consul", "consul-client"));
+#[test]
+fn the_shipped_roles_are_those_of_the_permission_table() {
+    let table = |flags: &[&str]| grants(&printed_policy(&[&["--kubernetes"], flags].concat()));
+    let chart = |settings: &str| {
+        let settings = format!("tender.serviceAccount=consul-client,{settings}");
+        run("helm", &["template", "manifests/chart", "-n", "consul", "--set", &settings])
+    };
+    assert_eq!(grants(&chart("tender.journal=false")), table(&[]));
+    assert_eq!(
+        grants(&chart("tender.mesh=true,tender.journalNamespace=j")),
+        table(&["--mesh", "--journal-namespace=j"])
+    );
+    for shipped in [chart(""), run("kubectl", &["kustomize", "manifests/daemonset"])] {
+        assert_eq!(grants(&shipped), table(&["--journal-namespace=consul-tender"]));
+        assert_eq!(object(&shipped, "Namespace")["metadata"]["name"], "consul-tender");
+    }
+    assert_eq!(kustomized("DaemonSet")["metadata"]["namespace"], "consul");
+}
+
+#[test]
+fn the_journal_may_not_share_consuls_namespace() {
+    let output =
+        attempt("helm", &["template", "manifests/chart", "-n", "a", "--set", "tender.journalNamespace=a"]);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("must not be Consul's own"));
 }
 
 #[test]

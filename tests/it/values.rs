@@ -190,6 +190,63 @@ fn the_sidecar_runs_as_the_agent() {
 }
 
 #[test]
+fn the_journal_is_on_and_our_chart_makes_its_namespace() {
+    assert_eq!(variable("", "TENDER_JOURNAL_NAMESPACE"), "$(TENDER_POD_NAMESPACE)-tender");
+    for flags in
+        [&["--", "--journal-namespace=Mine"][..], &["--", "--journal-namespace", "mine", "--observe"]]
+    {
+        assert_eq!(overlay(&[], flags)["tender"]["journalNamespace"], "mine");
+    }
+    assert_eq!(overlay(&[], &["--no-journal"])["tender"]["journal"], false);
+    assert!(!printed(&[], &["--no-journal"]).contains("TENDER_JOURNAL"));
+    assert_refused("", &["--no-journal", "--", "--prune-ghosts"], &["--no-journal", "--prune-ghosts"]);
+}
+
+#[test]
+fn an_agent_based_injector_turns_mesh_on_with_its_defaults() {
+    let mesh = |file: &str, arguments: &[&str]| {
+        let sidecar = sidecar(file, arguments);
+        let setting = |entry: &Value| {
+            Some(format!(
+                "{}={}",
+                entry["name"].as_str()?.strip_prefix("TENDER_MESH")?,
+                entry["value"].as_str()?
+            ))
+        };
+        let settings: Vec<_> = sidecar["env"].as_array().unwrap().iter().filter_map(setting).collect();
+        assert_eq!(overlay(&[file], arguments)["tender"]["mesh"], !settings.is_empty());
+        settings.join(" ")
+    };
+    let on = "connectInject: {enabled: true}";
+    assert_eq!(mesh(on, &["--chart-version", "consul-0.49.8"]), "=true");
+    assert_eq!(mesh("connectInject: {enabled: '-'}", &[]), "=true");
+    assert_eq!(mesh("", &["--", "--mesh"]), "=true");
+    assert_eq!(mesh(on, &["--chart-version", "v1.9.11"]), "");
+    assert_eq!(mesh(on, &["--", "--mesh", "false"]), "");
+    assert!(warnings(on, &[]).contains("--chart-version"));
+
+    // The chart takes the quoted "false" as true, and the sidecar must agree with the injector.
+    let changed = "global: {metrics: {enabled: true}}
+connectInject:
+  enabled: true
+  transparentProxy: {defaultEnabled: false, defaultOverwriteProbes: 'false'}
+  metrics: {defaultPrometheusScrapePort: 9102}
+  k8sAllowNamespaces: [shop, bank]
+  k8sDenyNamespaces: [test]";
+    assert_eq!(
+        mesh(changed, &[]),
+        "=true _TRANSPARENT_PROXY=false _METRICS=true _METRICS_PORT=9102 _ALLOW_NAMESPACES=shop,bank _DENY_NAMESPACES=test"
+    );
+    for (file, cause) in [
+        ("connectInject: {enabled: true, k8sAllowNamespaces: []}", "k8sAllowNamespaces"),
+        ("{connectInject: {enabled: true}, global: {enableConsulNamespaces: true}}", "Enterprise"),
+    ] {
+        assert!(mesh(file, &[]).is_empty() && warnings(file, &[]).contains(cause), "{file}");
+    }
+    assert_refused("connectInject: {enabled: true, k8sDenyNamespaces: [team-*]}", &[], &["team-*"]);
+}
+
+#[test]
 fn flags_reach_the_container() {
     let sidecar = sidecar("", &["--image", "example.com/tender:2", "--host-port", "--", "--allow", "shop=*"]);
     assert_eq!(sidecar["image"], "example.com/tender:2");

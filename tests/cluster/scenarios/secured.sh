@@ -47,7 +47,9 @@ patches:
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: -config-file=/secrets/config.json}
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: -http-port=-1}
 END
-  "$WORK/images/consul-tender" policy --kubernetes --namespace "$NAMESPACE" | kubectl apply --filename - >/dev/null
+  kubectl create namespace "$NAMESPACE-tender" >/dev/null
+  "$WORK/images/consul-tender" policy --kubernetes --namespace "$NAMESPACE" --journal-namespace "$NAMESPACE-tender" |
+    kubectl apply --filename - >/dev/null
   kubectl kustomize --load-restrictor LoadRestrictionsNone "$1" | kubectl apply --filename - >/dev/null
 }
 
@@ -78,5 +80,5 @@ with_sidecar() {
   kube delete daemonset consul-client --cascade=foreground >/dev/null
   check "the node has left the catalog" is null server "catalog/node/$node"
   check "no login is left" is "" logins
-  kubectl delete namespace "$NAMESPACE" --wait=false >/dev/null
+  kubectl delete namespace "$NAMESPACE" "$NAMESPACE-tender" --wait=false >/dev/null
 }
