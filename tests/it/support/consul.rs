@@ -7,7 +7,7 @@ use std::process::Command;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Process, ROOT_TOKEN, Site, eventually, http, tool};
+use super::{Process, ROOT_TOKEN, Signal, Site, eventually, http, tool};
 
 /// How to start an agent. Starting the same one again is a restart of its container.
 #[derive(Clone)]
@@ -68,6 +68,26 @@ pub struct Agent {
 impl Agent {
     pub fn address(&self) -> String {
         format!("{}:8500", self.spec.ip)
+    }
+
+    /// On a busy machine Consul 1.7's start-up handler can outlive the start, and swallow one SIGTERM.
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal);
+        if signal == Signal::SIGTERM {
+            eventually("the agent to catch it", || self.log().contains("signal=terminated"));
+            let heeded = (0..50).any(|_| {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+                self.log().contains("Gracefully shutting down")
+            });
+            if !heeded {
+                self.process.signal(signal);
+            }
+        }
+    }
+
+    pub fn stop(&mut self, signal: Signal) {
+        self.signal(signal);
+        self.wait();
     }
 
     /// Status 0 if there was no answer.
