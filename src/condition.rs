@@ -30,6 +30,7 @@ reasons! {
     GossipDown: "Wait: the agent is restarted 30 s after its old address has failed. Or delete this pod then.",
     NameReserved: "Wait: the entry is taken over once that is safe. The message says what is missing.",
     Forbidden: "Grant what the message names. No restart is needed.",
+    TlsError: "Check the CA and the certificates. If they have just been replaced, roll the client pods.",
     LoginFailed: "Check the auth method, its binding rule for this service account, and its reviewer's permissions.",
     AgentTokenDead: "Delete this pod, so that the agent gets a new token. Until then its own syncs fail.",
     NoServers: "Check the Consul servers. Set --consul-servers so that the agent finds them at new addresses.",

@@ -75,6 +75,7 @@ impl<'a> Credentials<'a> {
             {
                 info!("fetched the Connect CA's roots, to verify the agent");
                 self.store(ROOTS_FILE, roots);
+                self.announce();
                 backoff.reset();
             }
             self.report(Reason::ConsulError, fetched.err());
@@ -104,12 +105,12 @@ impl<'a> Credentials<'a> {
                 // Deleting an auth method revokes every node's token at once.
                 sleep(backoff.next_pause() + secs(3).mul_f64(fastrand::f64())).await;
             }
-            while !self.log_in(method, &mut backoff).await {}
+            while !self.log_in(method, &mut backoff, began).await {}
         }
     }
 
     /// One try, and the pause after it if it failed.
-    async fn log_in(&self, method: &str, backoff: &mut Backoff) -> bool {
+    async fn log_in(&self, method: &str, backoff: &mut Backoff, began: Instant) -> bool {
         if let Err(fault) = self.consul.ping().await {
             // That is `AgentDown`, and no reason to be slow once it answers.
             sleep(millis(if fault.is_closed_port() { 100 } else { 1000 })).await;
@@ -131,13 +132,14 @@ impl<'a> Credentials<'a> {
                 info!("logged in through auth method {method}");
                 self.consul.use_login(Some(token.clone()));
                 self.login.replace(Some(token));
+                self.announce();
                 self.report(Reason::LoginFailed, None);
                 true
             }
             Err(cause) => {
                 self.report(Reason::LoginFailed, Some(format!("cannot log in through {method}: {cause}")));
                 // An agent that has just started has no servers for a moment.
-                let starting = cause.contains("No known Consul servers");
+                let starting = cause.contains("No known Consul servers") && began.elapsed() < secs(10);
                 sleep(if starting { millis(250) } else { backoff.next_pause() }).await;
                 false
             }
@@ -205,10 +207,17 @@ impl<'a> Credentials<'a> {
     }
 
     fn report(&self, reason: Reason, trouble: Option<String>) {
-        self.troubles.send_modify(|troubles| {
-            troubles.retain(|condition| condition.reason != reason);
-            troubles.extend(trouble.map(|message| Condition::new(reason, message).about("credentials")));
+        self.troubles.send_if_modified(|troubles| {
+            let earlier = troubles.extract_if(.., |condition| condition.reason == reason).next();
+            let current = trouble.map(|message| Condition::new(reason, message).about("credentials"));
+            troubles.extend(current.clone());
+            current != earlier
         });
+    }
+
+    /// Has the tender try again at once, with the new token or roots.
+    fn announce(&self) {
+        self.troubles.send_modify(|_| ());
     }
 
     fn stored(&self, name: impl AsRef<Path>) -> Option<PathBuf> {

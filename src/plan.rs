@@ -72,7 +72,7 @@ pub struct Planner {
     /// Nothing is left to do for them but what Consul refuses.
     applied: bool,
     refused: BTreeSet<String>,
-    /// Consul forbids every registration, so the fault is the token's and not one pod's.
+    /// Consul forbids every annotated pod's registration, so the fault is the token's and not one pod's.
     all_forbidden: bool,
     retries: Retries,
     pub renewal: Renewal,
@@ -130,11 +130,11 @@ impl Planner {
         self.refused = refused.map(|step| step.action.target().into()).collect();
         let applied = self.sources.complete
             && (self.policy.observe || steps.iter().all(|step| self.retries.is_refused(&step.action)));
-        if applied != std::mem::replace(&mut self.applied, applied) {
+        if applied != std::mem::replace(&mut self.applied, applied) || self.repair.has_unseen_drift(held) {
             self.repair.survey_soon();
         }
         let admitted = self.retries.admit(if self.repair.is_refused { Vec::new() } else { steps }, now);
-        self.all_forbidden = self.retries.is_forbidden()
+        self.all_forbidden = self.retries.forbids_registering()
             && !self.sources.wanted.iter().any(|w| held.services.contains_key(&w.id));
         admitted
     }
@@ -178,14 +178,13 @@ impl Planner {
     }
 
     pub fn plan_repairs(&mut self, agent: &Agent, held: &Holdings, survey: Survey, now: Moment) -> Vec<Step> {
-        // A service that we may not register is still alive, so its old entry must outlast the missing rule.
+        // A service that the agent refuses is still alive, so its old entry must outlast the refusal.
         let relies_on_entry = |entry: &Entry| {
             self.refused
                 .iter()
                 .any(|id| entry.holdings.services.contains_key(id) && !held.services.contains_key(id))
         };
-        let applied = self.applied
-            && !(self.retries.is_forbidden() && survey.entry.as_ref().is_ok_and(relies_on_entry));
+        let applied = self.applied && !survey.entry.as_ref().is_ok_and(relies_on_entry);
         let cx = &mut Context { now, policy: &self.policy, memory: &self.memory, rng: &mut self.rng };
         let steps = self.repair.plan(cx, agent, held, applied, survey);
         // An observer has registered nothing, so what it sees proves nothing for a later, real run.

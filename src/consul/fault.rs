@@ -81,6 +81,19 @@ impl Fault {
         self.kind == FaultKind::Unreachable && self.detail.contains("Connection refused")
     }
 
+    /// The agent is there, since it took part in a handshake.
+    pub fn is_tls(&self) -> bool {
+        self.kind == FaultKind::Unreachable
+            && ["invalid peer certificate", "received fatal alert"]
+                .iter()
+                .any(|text| self.detail.contains(text))
+    }
+
+    /// Whether a join failed because this very ID is in use. Two other members' conflict fails it too.
+    pub fn is_conflict_over(&self, id: &str) -> bool {
+        self.detail.contains(&format!("conflicting node ID '{id}'"))
+    }
+
     pub fn is_unknown_token(&self) -> bool {
         self.kind == FaultKind::Forbidden && self.detail.contains("ACL not found")
     }
@@ -117,6 +130,13 @@ impl fmt::Display for Fault {
 #[cfg(test)]
 mod tests {
     use super::FaultKind as Kind;
+
+    #[test]
+    fn a_conflict_between_two_other_members_is_not_ours() {
+        let text = "Failed to join 127.0.0.1: Member 'b' has conflicting node ID 'x' with member 'a'";
+        let fault = super::Fault::new(Kind::Failed, crate::consul::READ_MEMBERS, text);
+        assert!(fault.is_conflict_over("x") && !fault.is_conflict_over("y"));
+    }
 
     #[test]
     fn the_text_decides_where_the_status_does_not() {

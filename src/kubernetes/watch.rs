@@ -21,6 +21,9 @@ const PAGE_SIZES: [u32; 2] = [50, 5];
 /// Bookmarks come about once a minute, so a longer silence may be a dead connection.
 const LONGEST_SILENCE: std::time::Duration = secs(90);
 
+/// After etcd is restored from a backup, a watch from a version in its future is accepted and stays silent.
+const LONGEST_STANDSTILL: std::time::Duration = secs(900);
+
 /// Which objects to follow.
 #[derive(Default)]
 pub struct Selection {
@@ -93,10 +96,17 @@ impl Kubernetes {
         mut on: impl FnMut(Change<T>),
     ) -> Infallible {
         let mut backoff = Backoff::new(millis(250), secs(15));
-        let mut version = None;
+        let (mut version, mut moved_at) = (None, Instant::now());
         loop {
-            let began = Instant::now();
+            let (began, before) = (Instant::now(), version.clone());
             let ended = self.list_and_watch(selection, &mut version, &mut on).await;
+            if version != before {
+                moved_at = Instant::now();
+            } else if moved_at.elapsed() > LONGEST_STANDSTILL
+                || ended.as_ref().is_err_and(|trouble| trouble.detail.contains("Too large resource version"))
+            {
+                version = None;
+            }
             if ended.is_ok() && began.elapsed() > secs(5) {
                 backoff.reset();
                 continue;

@@ -30,7 +30,7 @@ pub fn diagnose(
     let mut report = |reason, message: String| found.push(Condition::new(reason, message));
 
     let id_holder = entry.id_holder.as_ref().map(|node| describe(&node.name, &node.id, &node.address));
-    let met = gossip.as_ref().err().filter(|fault| fault.detail.contains("conflicting node ID"));
+    let met = gossip.as_ref().err().filter(|fault| fault.is_conflict_over(&agent.id));
     if let Some(rival) = rivals::among(members, agent, entry).or(id_holder).or(met.map(|f| f.detail.clone()))
     {
         report(Reason::DuplicateNode, format!("another agent claims the name or the ID of {us}: {rival}"));

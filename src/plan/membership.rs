@@ -27,6 +27,7 @@ fn vote_lasts(members: usize) -> Duration {
 /// What is known of one run of the agent.
 #[derive(Default)]
 pub struct Membership {
+    agent_id: String,
     joined_at: Option<Moment>,
     vote_ends: Option<Moment>,
     /// What the last probe found, and whether that was after the vote.
@@ -45,6 +46,7 @@ pub struct Membership {
 
 impl Membership {
     pub fn saw_agent(&mut self, agent: &Agent, now: Moment) {
+        self.agent_id.clone_from(&agent.id);
         if agent.members > 1 {
             self.vote_ends = Some(*self.joined_at.get_or_insert(now) + vote_lasts(agent.members));
         }
@@ -147,7 +149,7 @@ impl Membership {
     pub fn joined(&mut self, fault: Option<&Fault>, rival: &mut Rival, now: Moment) {
         self.join_fault = fault.cloned();
         // The only sign that a newcomer gets. Each try makes the leader rename the owner, so make few.
-        if let Some(fault) = fault.filter(|fault| fault.detail.contains("conflicting node ID")) {
+        if let Some(fault) = fault.filter(|fault| fault.is_conflict_over(&self.agent_id)) {
             let said = fault.detail.find("Member ").and_then(|start| fault.detail.get(start..));
             rival.seen(
                 format!("the one that a join met ({})", said.unwrap_or(&fault.detail)),

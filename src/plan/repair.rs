@@ -52,6 +52,12 @@ impl Repair {
         if self.surveyed { self.next_survey } else { Some(Moment::ZERO) }
     }
 
+    /// What the agent fails to sync changes nothing in the catalog, and so wakes no blocking read.
+    pub fn has_unseen_drift(&self, held: &Holdings) -> bool {
+        self.next_survey.is_none()
+            && self.entry.as_ref().is_some_and(|entry| !Drift::between(held, &entry.holdings).is_empty())
+    }
+
     /// Bursts of changes collapse into one survey.
     pub fn survey_soon(&mut self) {
         let soonest = self.last_survey + millis(200);
@@ -127,7 +133,9 @@ impl Repair {
         }
         self.judge_rival(cx, agent, &mut found);
 
-        let settled = cx.memory.proven && found.is_empty() && !self.is_in_doubt(agent, &survey.entry);
+        let settled = (cx.memory.proven || cx.policy.observe)
+            && found.is_empty()
+            && !self.is_in_doubt(agent, &survey.entry);
         self.entry = survey.entry.ok();
         self.conditions = std::mem::take(&mut found.conditions);
         let steps = self.admit(std::mem::take(&mut found.steps), cx.now);

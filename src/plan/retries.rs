@@ -75,9 +75,10 @@ impl Retries {
             .is_some_and(|attempt| attempt.action == *action && attempt.is_refused())
     }
 
-    pub fn is_forbidden(&self) -> bool {
+    pub fn forbids_registering(&self) -> bool {
         self.attempts
             .values()
+            .filter(|a| matches!(a.action, Action::Register(_)))
             .any(|a| a.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Forbidden))
     }
 

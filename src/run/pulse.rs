@@ -8,7 +8,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
 use crate::clock::{jitter, millis, secs};
-use crate::consul::{Consul, FaultKind};
+use crate::condition::{Condition, Reason};
+use crate::consul::{Consul, Fault, FaultKind};
 
 /// Long enough for a restart in place, or a pause under CPU throttling, to go unremarked.
 const DOWN_AFTER: Duration = secs(3);
@@ -19,7 +20,7 @@ pub struct Pulse {
     /// How often its port has been found closed. Each time may have been a restart.
     pub absences: u64,
     /// The cause, once the silence has lasted.
-    pub down: Option<String>,
+    pub down: Option<Condition>,
 }
 
 /// `suspect` brings the next ping forward.
@@ -39,8 +40,7 @@ pub async fn feel(consul: Rc<Consul>, suspect: Rc<Notify>, out: watch::Sender<Pu
                 if fault.kind == FaultKind::Unreachable && !std::mem::replace(&mut closed, true) {
                     pulse.absences += 1;
                 }
-                pulse.down = (silence >= DOWN_AFTER)
-                    .then(|| format!("no answer from {}: {}", consul.address(), fault.detail));
+                pulse.down = (silence >= DOWN_AFTER).then(|| describe(&consul.address(), &fault));
                 // One slow ping is no reason to abandon a pass.
                 pulse.answers &= !closed && pulse.down.is_none();
                 // Every millisecond between the port opening and our noticing is an outage.
@@ -50,5 +50,15 @@ pub async fn feel(consul: Rc<Consul>, suspect: Rc<Notify>, out: watch::Sender<Pu
         };
         out.send_if_modified(|published| std::mem::replace(published, pulse.clone()) != pulse);
         let _ = timeout(jitter(pause, &mut fastrand::Rng::new()), suspect.notified()).await;
+    }
+}
+
+/// A replaced or expired CA hits every node at once, so it must not clear Ready.
+fn describe(address: &str, fault: &Fault) -> Condition {
+    match fault.is_tls() {
+        true => {
+            Condition::new(Reason::TlsError, format!("no trusted connection to {address}: {}", fault.detail))
+        }
+        false => Condition::new(Reason::AgentDown, format!("no answer from {address}: {}", fault.detail)),
     }
 }

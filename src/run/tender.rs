@@ -281,11 +281,7 @@ impl Tender {
         let mut conditions = self.planner.conditions(&self.senses.pods.borrow(), clock::now());
         conditions.extend(self.senses.credentials.borrow().iter().cloned());
         let down = self.senses.pulse.borrow().down.clone();
-        conditions.extend(
-            down.map(|cause| Condition::new(Reason::AgentDown, cause))
-                .into_iter()
-                .chain(self.pass_fault.clone()),
-        );
+        conditions.extend(down.into_iter().chain(self.pass_fault.clone()));
         conditions
             .extend(self.senses.journal.iter().flat_map(|journal| journal.conditions(self.held.is_some())));
         conditions.extend(self.senses.mesh.iter().flat_map(|watch| watch.conditions()));

@@ -113,3 +113,21 @@ fn a_read_that_acls_filtered_removes_nothing() {
     world.await_catalog(&["hidden", "wake"]);
     sidecar.await_state("ready");
 }
+
+#[test]
+fn a_check_that_the_agent_cannot_sync_is_copied() {
+    let world = World::secured(1, json!({}));
+    let (agent, sidecar) = world.ready_pod(&world.client(10));
+    let token = format!("{SECRET}-0000-4000-8000-000000000005");
+    world.server().create_token(&token, "tender");
+    let service = json!({"Name": "app", "Check": {"TTL": "1h", "Status": "passing"}});
+    agent.put(&format!("agent/service/register?token={token}"), service);
+    world.await_health("app", "passing");
+    sidecar.await_fresh_pass();
+
+    // The agent syncs a check with the token that registered it.
+    world.server().revoke(&token);
+    agent.put("agent/check/fail/service:app", json!(null));
+    world.await_health("app", "critical");
+    eventually("it to have been our doing", || sidecar.count("copy-to-catalog") > 0);
+}

@@ -116,6 +116,18 @@ fn a_reserved_name_is_only_reported_while_the_pods_are_unknown_or_the_repair_is_
     throughout(secs(6), "the entry is untouched, past the gossip vote", || {
         world.snapshot() == before && !sidecar.is_ready()
     });
+    drop(sidecar);
+
+    // The pods are known now, but the agent will not take the live one's service.
+    let (proxy, spec) = world.proxy_agent(world.sidecar(&agent.spec));
+    proxy.treat(|request| match request.contains("/service/register") {
+        true => Treatment::Reply(500, "no space left on device".into()),
+        false => Treatment::Pass,
+    });
+    let sidecar = spec.start(&world);
+    sidecar.await_condition("ServiceRefused", "no space");
+    sidecar.await_fresh_pass();
+    assert_eq!(world.snapshot(), before);
     proxy.heal();
     assert_healed(&world, &agent, &sidecar, &live);
 }

@@ -36,12 +36,17 @@ fn consuls_own_variables_decide_what_is_verified() {
         assert_eq!(sidecar.status()["tls"], tls);
     }
     for (spec, cause) in [
-        (no_certificate, ""),
         (untrusting, "UnknownIssuer"),
         (spec.clone().env("CONSUL_TLS_SERVER_NAME", "other.example"), "not valid for name"),
     ] {
-        spec.start(&world).await_condition("AgentDown", cause);
+        spec.start(&world).await_condition("TlsError", cause);
     }
+    // The agent's alert and its hanging up race each other.
+    let sidecar = no_certificate.start(&world);
+    eventually("the refusal", || {
+        !(sidecar.condition("TlsError") + &sidecar.condition("AgentDown")).is_empty()
+    });
+    drop(sidecar);
     let mut bad = Process::start(
         &mut spec.env("CONSUL_CACERT", world.path("key.pem").display()).command(),
         &world.path("log"),
@@ -56,7 +61,10 @@ fn rotated_files_are_picked_up_and_the_earliest_expiry_is_exported() {
     let (mut agent, sidecar) = world.ready_pod(&world.client(10));
     assert_eq!(sidecar.metric(EXPIRY, ""), new_year(2100));
 
+    // Every node gets a new CA at once, before its agent has a new certificate.
     issue_certificates(&world, 2101);
+    sidecar.await_condition("TlsError", "invalid peer certificate");
+    assert!(sidecar.is_ready());
     world.server().put("agent/reload", json!(null));
     agent.stop(Signal::SIGKILL);
     let _agent = agent.spec.start(&world);
@@ -76,7 +84,7 @@ fn with_auto_encrypt_the_roots_come_from_a_server() {
     let client = client.with(json!({"acl": {"enabled": false}}));
     let mut agent = client.start(&world);
     let alone = world.sidecar(&client).env("CONSUL_TLS_SERVER_NAME", "localhost");
-    alone.start(&world).await_condition("AgentDown", "UnknownIssuer");
+    alone.start(&world).await_condition("TlsError", "UnknownIssuer");
 
     // A server that cannot be verified names no roots.
     let spec = alone.env("TENDER_CONSUL_SERVERS", &world.server().spec.ip);
