@@ -119,10 +119,10 @@ impl Planner {
     }
 
     pub fn plan_services(&mut self, pods: &Pods, held: &Holdings, now: Moment) -> Vec<Step> {
+        self.optional.list_settled = !self.policy.observe && self.renewal.is_pending(&self.memory);
         self.sources = sources::plan(pods, held, &self.policy.allow, &mut self.optional, now);
         let mut steps = std::mem::take(&mut self.sources.steps);
-        let settled = std::mem::take(&mut self.sources.settled);
-        if !self.policy.observe {
+        if let Some(settled) = self.sources.settled.take() {
             let all = self.sources.complete && steps.iter().all(|step| self.retries.is_refused(&step.action));
             steps.extend(self.renewal.plan(settled, all, &mut self.memory));
         }

@@ -24,6 +24,8 @@ use crate::plan::{Action, Step};
 pub struct Optional {
     pub journal: Option<Recall>,
     pub prune_ghosts: bool,
+    /// Whether to fill [`SourcePlan::settled`], which is large and needed only after a change of token.
+    pub list_settled: bool,
     pub mesh: Option<Mesh>,
 }
 
@@ -88,7 +90,7 @@ pub struct SourcePlan {
     /// TTL checks that are right as they are, and must not lapse.
     pub keep_alive: Vec<String>,
     /// Registrations that the agent holds as we wrote them, with our token.
-    pub settled: Vec<Registration>,
+    pub settled: Option<Vec<Registration>>,
     pub conditions: Vec<Condition>,
     /// Every enabled source has been read in full.
     pub complete: bool,
@@ -133,6 +135,7 @@ pub fn plan(pods: &Pods, held: &Holdings, allow: &Allow, optional: &mut Optional
             is_current: pods.is_complete(),
             now,
         };
+        plan.settled = optional.list_settled.then(Vec::new);
         annotated::plan(&inputs, &mut plan);
         if let Some(mesh) = &mut optional.mesh {
             mesh.plan(&inputs, &mut plan);

@@ -24,16 +24,17 @@ impl Renewal {
         }
     }
 
+    pub fn is_pending(&self, memory: &Memory) -> bool {
+        memory.token != self.token
+    }
+
     /// The token that services may still carry.
     pub fn former(&self, memory: &Memory) -> Option<Uuid> {
-        memory.token.filter(|_| memory.token != self.token)
+        memory.token.filter(|_| self.is_pending(memory))
     }
 
     /// `settled` is every registration of ours that needs no other step; `all` says that none is missing from it.
     pub fn plan(&mut self, settled: Vec<Registration>, all: bool, memory: &mut Memory) -> Vec<Step> {
-        if memory.token == self.token {
-            return Vec::new();
-        }
         let mut inherited = std::mem::take(&mut self.inherited);
         inherited.retain(|definition| settled.iter().all(|ours| ours.id != definition.id));
         let ours = settled.into_iter().map(|ours| Action::Register(ours.into()));

@@ -25,6 +25,8 @@ use crate::status::{self, NodeStatus};
 
 /// Events only make the next pass sooner.
 const PASS_EVERY: Duration = secs(10);
+/// A pass costs us and the agent in proportion to its services, so beyond 400 they are further apart.
+const REST_PER_SERVICE: Duration = millis(25);
 /// A long run of writes is cut off after this time, and planned again from what is true then.
 const LONGEST_RUN: Duration = secs(5);
 
@@ -183,7 +185,10 @@ impl Tender {
         if self.keep_checks_alive(&agent, read_at).await {
             return Ok(Duration::ZERO);
         }
-        let (now, longest) = (clock::now(), jitter(PASS_EVERY, &mut fastrand::Rng::new()));
+        let rest = REST_PER_SERVICE
+            .saturating_mul(held.services.len().try_into().unwrap_or(u32::MAX))
+            .clamp(PASS_EVERY, secs(60));
+        let (now, longest) = (clock::now(), jitter(rest, &mut fastrand::Rng::new()));
         Ok(self
             .planner
             .next_pass(now)

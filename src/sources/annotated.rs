@@ -124,8 +124,8 @@ fn converge(pod: &Pod, registration: Registration, inputs: &Inputs, plan: &mut S
         Some(why) => plan.steps.push(Step::new(Action::Register(registration.into()), why)),
         None => {
             mirror_health(pod, id, health(pod), inputs, plan);
-            if status == Some(health(pod)) {
-                plan.settled.push(registration);
+            if let Some(settled) = plan.settled.as_mut().filter(|_| status == Some(health(pod))) {
+                settled.push(registration);
             }
         }
     }
