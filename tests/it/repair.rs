@@ -99,10 +99,23 @@ fn a_cleared_id_replaces_the_old_entry() {
 }
 
 #[test]
-fn a_reserved_name_is_only_reported_while_the_pods_are_unknown_or_the_repair_is_off() {
+fn a_reserved_name_is_only_reported_until_the_services_are_safe_and_the_repair_is_on() {
     let mut world = World::new(3);
     let (agent, live) = stuck_after(&mut world, crash);
     let before = world.snapshot();
+
+    // The agent will not take the live one's service.
+    let (proxy, spec) = world.proxy_agent(world.sidecar(&agent.spec));
+    proxy.treat(|request| match request.contains("/service/register") {
+        true => Treatment::Reply(500, "no space left on device".into()),
+        false => Treatment::Pass,
+    });
+    let sidecar = spec.start(&world);
+    sidecar.await_condition("ServiceRefused", "no space");
+    sidecar.await_fresh_pass();
+    assert_eq!(world.snapshot(), before);
+    drop(sidecar);
+
     for (flag, why) in [("--no-repair=takeover", "--no-repair turns it off"), ("--observe", "")] {
         let sidecar = world.sidecar(&agent.spec).args(&[flag]).start(&world);
         sidecar.await_condition("NameReserved", why);
@@ -116,18 +129,6 @@ fn a_reserved_name_is_only_reported_while_the_pods_are_unknown_or_the_repair_is_
     throughout(secs(6), "the entry is untouched, past the gossip vote", || {
         world.snapshot() == before && !sidecar.is_ready()
     });
-    drop(sidecar);
-
-    // The pods are known now, but the agent will not take the live one's service.
-    let (proxy, spec) = world.proxy_agent(world.sidecar(&agent.spec));
-    proxy.treat(|request| match request.contains("/service/register") {
-        true => Treatment::Reply(500, "no space left on device".into()),
-        false => Treatment::Pass,
-    });
-    let sidecar = spec.start(&world);
-    sidecar.await_condition("ServiceRefused", "no space");
-    sidecar.await_fresh_pass();
-    assert_eq!(world.snapshot(), before);
     proxy.heal();
     assert_healed(&world, &agent, &sidecar, &live);
 }
