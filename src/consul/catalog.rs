@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::model::or_default;
 use super::transport::{Call, Reply};
 use super::{
-    Agent, Check, CheckReport, Consul, Entry, Fault, FaultKind, Holdings, Node, Purpose, SERF_HEALTH, Service,
+    Agent, Check, CheckReport, Consul, Entry, Fault, FaultKind, Health, Holdings, Node, Purpose, SERF_HEALTH,
+    Service,
 };
 use crate::clock::secs;
 
@@ -33,6 +34,13 @@ pub enum Feed {
 }
 
 impl Feed {
+    /// All that matters in a reply of checks. The agent also syncs their output, every few minutes each.
+    pub fn statuses(self, body: &[u8]) -> Option<Vec<(String, Health)>> {
+        let checks: Vec<Check> =
+            matches!(self, Self::Checks).then(|| serde_json::from_slice(body).ok())??;
+        Some(checks.into_iter().map(|check| (check.id, check.status)).collect())
+    }
+
     fn call(self, node: &str) -> Call {
         let path = match self {
             Self::Services => "v1/catalog/node",

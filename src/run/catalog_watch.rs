@@ -39,7 +39,7 @@ impl CatalogWatch {
             Feed::Services => secs(50),
             Feed::Checks => secs(300),
         };
-        let (hasher, mut content, mut index) = (RandomState::new(), None, 0);
+        let (hasher, mut content, mut gist, mut index) = (RandomState::new(), None, None, 0);
         let mut backoff = Backoff::new(millis(200), secs(55));
         loop {
             let began = Instant::now();
@@ -47,9 +47,12 @@ impl CatalogWatch {
                 Ok((next, body)) => {
                     // The index falls when the node is deleted, and 0 would not block.
                     index = next.max(1);
-                    let hash = Some(hasher.hash_one(body));
+                    let hash = Some(hasher.hash_one(&body));
                     if std::mem::replace(&mut content, hash) != hash {
-                        self.changed.notify_one();
+                        let now = feed.statuses(&body).map(|statuses| hasher.hash_one(statuses));
+                        if std::mem::replace(&mut gist, now) != now || now.is_none() {
+                            self.changed.notify_one();
+                        }
                         backoff.reset();
                     } else if began.elapsed() >= wait {
                         backoff.reset();
@@ -57,7 +60,7 @@ impl CatalogWatch {
                     }
                 }
                 Err(_) => {
-                    (index, content) = (0, None);
+                    (index, content, gist) = (0, None, None);
                     self.suspect_agent.notify_one();
                     self.changed.notify_one();
                 }
