@@ -53,12 +53,17 @@ fn it_names_a_reserved_name_and_a_lost_leader() {
         world.client(10).start(&world)
     });
     let spec = world.sidecar(&agent.spec);
-    eventually("the diagnosis", || spec.exec(&["doctor"]).out.contains("NameReserved"));
-    spec.exec(&["doctor"]).shows(1, &[&old_id, &agent.node_id(), "does not heal by itself"]);
+    // For a moment after each fault, the agent may still call a server that cannot answer.
+    let diagnosis = |reason: &str| {
+        let mut ran = None;
+        eventually(reason, || ran.insert(spec.exec(&["doctor"])).out.contains(reason));
+        ran.unwrap()
+    };
+    diagnosis("NameReserved").shows(1, &[&old_id, &agent.node_id(), "does not heal by itself"]);
     assert_eq!(world.entry()["Node"]["ID"], old_id);
 
     world.lose_quorum();
-    spec.exec(&["doctor"]).shows(1, &["NoLeader", "node:write: needs a leader", "may list, watch pods"]);
+    diagnosis("NoLeader").shows(1, &["node:write: needs a leader", "may list, watch pods"]);
 }
 
 #[test]
