@@ -383,6 +383,7 @@ fn a_missing_verb_or_a_hung_api_server_stalls_nothing_else() {
     sidecar.await_condition("Starting", "a missing permission");
     grant(&world, &VERBS[..3]);
     sidecar.await_state("ready");
+    eventually("the Secret, so that the next save is an update", || !journal(&world).is_empty());
 
     register(&agent, "own", &world.ip(21), json!({}));
     sidecar.await_condition("Forbidden", "update secrets");
