@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use reqwest::{Client, Method, Url};
+use reqwest::{Client, Method, RequestBuilder, StatusCode, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
@@ -199,51 +199,36 @@ impl Transport {
     }
 
     pub async fn send_once(&self, call: &Call) -> Result<Reply, Fault> {
-        let fault = |kind, detail: &str| Fault::new(kind, call.purpose, detail);
-        let broken = |error: reqwest::Error| match error.is_timeout() && !error.is_connect() {
-            true => fault(FaultKind::TimedOut, &format!("no answer in {:?}", call.deadline)),
-            false => fault(FaultKind::Unreachable, &root_cause(&error.without_url())),
-        };
-        let too_large =
-            || fault(FaultKind::Refused, &format!("the reply is over {} MiB", LARGEST_REPLY >> 20));
-
         let token = call.token.clone().unwrap_or_else(|| self.token());
-        let mut response =
-            self.request(call, token.as_ref()).send().await.map_err(broken).inspect_err(|fault| {
-                // A rotated root can keep its name, and then the signature is what fails.
-                if fault.detail.contains("UnknownIssuer") || fault.detail.contains("BadSignature") {
-                    self.doubts.issuer.notify_one();
-                }
-            })?;
-        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-        let index = header("x-consul-index").and_then(|index| index.parse().ok()).unwrap_or(0);
-        let filtered = header("x-consul-results-filtered-by-acls") == Some("true");
-        if response.content_length().is_some_and(|length| length > LARGEST_REPLY as u64) {
-            return Err(too_large());
-        }
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(broken)? {
-            if body.len() + chunk.len() > LARGEST_REPLY {
-                return Err(too_large());
+        // It goes on if the caller gives up. Hanging up earns the agent a SIGPIPE, and one that is leaving
+        // takes any signal as an order to exit at once.
+        let exchange =
+            tokio::spawn(exchange(self.request(call, token.as_ref()), call.purpose, call.deadline));
+        let exchanged = exchange
+            .await
+            .unwrap_or_else(|error| Err(Fault::new(FaultKind::Failed, call.purpose, &error.to_string())));
+        let (status, reply) = exchanged.inspect_err(|fault| {
+            // A rotated root can keep its name, and then the signature is what fails.
+            if fault.detail.contains("UnknownIssuer") || fault.detail.contains("BadSignature") {
+                self.doubts.issuer.notify_one();
             }
-            body.extend_from_slice(&chunk);
+        })?;
+        if status.is_success() {
+            return Ok(reply);
         }
-        let status = response.status().as_u16();
-        if response.status().is_success() {
-            return Ok(Reply { purpose: call.purpose, body, index, filtered });
-        }
-        let mut text = String::from_utf8_lossy(&body).into_owned();
+        let (status, mut text) = (status.as_u16(), String::from_utf8_lossy(&reply.body).into_owned());
         for secret in token.iter().chain(&call.hidden) {
             text = text.replace(secret.expose(), "<token>");
         }
-        let fault = fault(FaultKind::of_reply(status, &text), &format!("HTTP {status}: {text}"));
+        let fault =
+            Fault::new(FaultKind::of_reply(status, &text), call.purpose, &format!("HTTP {status}: {text}"));
         if fault.is_unknown_token() && call.token.is_none() {
             self.doubts.token.notify_one();
         }
         Err(fault)
     }
 
-    fn request(&self, call: &Call, token: Option<&Secret>) -> reqwest::RequestBuilder {
+    fn request(&self, call: &Call, token: Option<&Secret>) -> RequestBuilder {
         let connection = self.connection.borrow();
         let mut url = connection.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -262,6 +247,35 @@ impl Transport {
             None => request,
         }
     }
+}
+
+async fn exchange(
+    request: RequestBuilder,
+    purpose: Purpose,
+    deadline: Duration,
+) -> Result<(StatusCode, Reply), Fault> {
+    let fault = |kind, detail: &str| Fault::new(kind, purpose, detail);
+    let broken = |error: reqwest::Error| match error.is_timeout() && !error.is_connect() {
+        true => fault(FaultKind::TimedOut, &format!("no answer in {deadline:?}")),
+        false => fault(FaultKind::Unreachable, &root_cause(&error.without_url())),
+    };
+    let too_large = || fault(FaultKind::Refused, &format!("the reply is over {} MiB", LARGEST_REPLY >> 20));
+
+    let mut response = request.send().await.map_err(broken)?;
+    let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+    let index = header("x-consul-index").and_then(|index| index.parse().ok()).unwrap_or(0);
+    let filtered = header("x-consul-results-filtered-by-acls") == Some("true");
+    if response.content_length().is_some_and(|length| length > LARGEST_REPLY as u64) {
+        return Err(too_large());
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(broken)? {
+        if body.len() + chunk.len() > LARGEST_REPLY {
+            return Err(too_large());
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok((response.status(), Reply { purpose, body, index, filtered }))
 }
 
 /// As in Consul's client, a token file that is not empty wins over the variable.

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
 use crate::clock::{Backoff, millis, secs};
 use crate::consul::{Consul, Feed};
@@ -24,16 +24,21 @@ impl CatalogWatch {
     pub async fn run(mut self, feed: Feed) -> Infallible {
         loop {
             let node = self.node.borrow_and_update().clone();
-            let mut names = self.node.clone();
-            tokio::select! {
-                Ok(()) = names.changed() => {}
-                never = self.follow(feed, node) => match never {},
+            match node {
+                Some(node) => self.follow(feed, &node).await,
+                None => self.await_other_node().await,
             }
         }
     }
 
-    async fn follow(&self, feed: Feed, node: Option<String>) -> Infallible {
-        let Some(node) = node else { return std::future::pending().await };
+    async fn await_other_node(&mut self) {
+        if self.node.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Until the name changes. A read is never abandoned, since its connection would stay open.
+    async fn follow(&mut self, feed: Feed, node: &str) {
         // The shorter wait finds within a minute what wakes neither read, and a lost quorum.
         let wait = match feed {
             Feed::Services => secs(50),
@@ -41,9 +46,9 @@ impl CatalogWatch {
         };
         let (hasher, mut content, mut gist, mut index) = (RandomState::new(), None, None, 0);
         let mut backoff = Backoff::new(millis(200), secs(55));
-        loop {
+        while self.node.borrow_and_update().as_deref() == Some(node) {
             let began = Instant::now();
-            match self.consul.await_change(feed, &node, index, wait).await {
+            match self.consul.await_change(feed, node, index, wait).await {
                 Ok((next, body)) => {
                     // The index falls when the node is deleted, and 0 would not block.
                     index = next.max(1);
@@ -66,7 +71,9 @@ impl CatalogWatch {
                 }
             }
             // Other nodes' changes wake a node that has no services, so idle wakes must slow us down.
-            sleep(backoff.next_pause()).await;
+            if timeout(backoff.next_pause(), self.await_other_node()).await.is_ok() {
+                return;
+            }
         }
     }
 }

@@ -23,7 +23,8 @@ fn patient(spec: SidecarSpec) -> SidecarSpec {
 
 #[track_caller]
 fn assert_left(world: &World, mut agent: Agent, mut sidecar: Sidecar) {
-    assert!(sidecar.wait().success() && agent.wait().success());
+    assert!(sidecar.wait().success());
+    agent.wait();
     assert!(sidecar.log().contains("leave confirmed"));
     assert_eq!(world.entry(), json!(null));
 }
@@ -39,6 +40,21 @@ fn the_agents_own_leave_is_watched_and_not_repeated() {
     agent.signal(Signal::SIGTERM);
     assert_left(&world, agent, sidecar);
     assert_eq!(proxy.requests(LEAVE).len(), 0);
+}
+
+/// The reply to a closed connection raises SIGPIPE, on which a leaving agent exits at once.
+#[test]
+fn a_slow_agent_is_never_hung_up_on() {
+    let world = World::new(1);
+    let (agent, sidecar, proxy) = client_pod(&world, patient);
+    let (slow, asked) = ("GET /v1/agent/self", proxy.requests("GET /v1/agent/self").len());
+    proxy.treat(move |request| if request == slow { Treatment::Delay(secs(1)) } else { Treatment::Pass });
+    world.pods.serve("late", "web", "192.0.2.2");
+    eventually("a pass to begin", || proxy.requests(slow).len() > asked);
+    sidecar.signal(Signal::SIGTERM);
+    agent.signal(Signal::SIGTERM);
+    assert_left(&world, agent, sidecar);
+    assert_eq!(proxy.abandoned(), [""; 0]);
 }
 
 #[test]

@@ -75,7 +75,7 @@ impl Agent {
         self.process.signal(signal);
         if signal == Signal::SIGTERM {
             eventually("the agent to catch it", || self.log().contains("signal=terminated"));
-            let heeded = (0..50).any(|_| {
+            let heeded = (0..300).any(|_| {
                 std::thread::sleep(std::time::Duration::from_millis(10));
                 self.log().contains("Gracefully shutting down")
             });

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -12,6 +13,8 @@ pub enum Treatment {
     Pass,
     Reply(u16, String),
     Hang,
+    /// Passes it on after this time, unless the caller has hung up.
+    Delay(Duration),
     /// Sends the head of the reply, and then nothing: a watch that has died unnoticed.
     Mute,
     Close,
@@ -27,6 +30,7 @@ struct Shared {
     client: reqwest::blocking::Client,
     rule: Mutex<Arc<Rule>>,
     requests: Mutex<Vec<String>>,
+    abandoned: Mutex<Vec<String>>,
     open: Mutex<Vec<Weak<TcpStream>>>,
 }
 
@@ -44,6 +48,7 @@ impl Proxy {
             client: http().timeout(None).pool_max_idle_per_host(0).build().unwrap(),
             rule: Mutex::new(Arc::new(|_| Treatment::Pass)),
             requests: Mutex::default(),
+            abandoned: Mutex::default(),
             open: Mutex::default(),
         });
         let weak = Arc::downgrade(&shared);
@@ -71,6 +76,11 @@ impl Proxy {
         for stream in self.shared.open.lock().unwrap().drain(..).filter_map(|stream| stream.upgrade()) {
             let _ = stream.shutdown(Shutdown::Both);
         }
+    }
+
+    /// The delayed requests whose caller hung up.
+    pub fn abandoned(&self) -> Vec<String> {
+        self.shared.abandoned.lock().unwrap().clone()
     }
 
     pub fn requests(&self, prefix: &str) -> Vec<String> {
@@ -109,6 +119,13 @@ impl Shared {
             Treatment::Mute => {
                 write!(stream, "HTTP/1.1 200 -\r\nConnection: close\r\n\r\n")?;
                 return reader.read_to_end(&mut body).map(drop);
+            }
+            Treatment::Delay(pause) => {
+                stream.set_read_timeout(Some(pause))?;
+                if stream.peek(&mut [0]).is_ok() {
+                    self.abandoned.lock().unwrap().push(request.into());
+                    return Ok(());
+                }
             }
             Treatment::Close => return Ok(()),
             Treatment::AddHeader(header) => extra = format!("{header}\r\n"),
