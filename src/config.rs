@@ -214,6 +214,20 @@ impl Config {
             let cause = "needs --journal-namespace, since the journal is what ties a service to its pod";
             return Err(BadSetting::new("--prune-ghosts", cause));
         }
+        let for_bridge = [
+            (self.pod_name.is_some(), "needs --pod-name, to know that this pod is being replaced"),
+            (
+                self.data_dir.is_some() && self.state_dir.is_some(),
+                "needs --data-dir and --state-dir, to hand the next agent its services",
+            ),
+            (
+                self.leave != LeaveMode::Never,
+                "is written during the leave, which --leave never does not wait for",
+            ),
+        ];
+        if let Some((_, cause)) = for_bridge.iter().find(|(holds, _)| self.features.bridges() && !holds) {
+            return Err(BadSetting::new("--bridge", cause));
+        }
         for (setting, directory) in [("--data-dir", &self.data_dir), ("--state-dir", &self.state_dir)] {
             if let Some(directory) = directory {
                 std::fs::create_dir_all(directory).map_err(|error| {

@@ -1,12 +1,14 @@
-//! The Consul edge: a client for the few calls that we make, all but two through the local agent.
+//! The Consul edge: a client for the few calls that we make, all but a few through the local agent.
 
 mod acl;
 mod agent;
+mod bridge;
 mod catalog;
 mod definition;
 mod fault;
 mod model;
 mod secret;
+mod seed;
 mod settings;
 mod tls;
 mod transport;
@@ -16,11 +18,13 @@ mod verifier;
 use std::sync::atomic::Ordering;
 
 pub use self::agent::{CheckReport, READ_MEMBERS, READ_SERVICES};
+pub use self::bridge::{BRIDGE_MARK, Span};
 pub use self::catalog::{Claim, Feed, READ_CATALOG, SerfHealth};
 pub use self::definition::{Definition, TtlCheck, maintained_by, maintenance_check};
 pub use self::fault::{Fault, FaultKind, Purpose, forbidden};
 pub use self::model::*;
 pub use self::secret::Secret;
+pub use self::seed::{SEED_CHECK, SEED_MARK, Seed};
 use self::settings::Settings;
 use self::transport::{Doubts, Transport};
 use crate::config::{BadSetting, ServerApi, variable};
@@ -50,9 +54,14 @@ impl Consul {
         self.transport.reload()
     }
 
-    /// A client for one server, for what the agent cannot do: name its own CA, or log us out once it is gone.
+    /// A client for one server, for what the agent cannot do: name its own CA, or serve once it is gone.
     pub fn server(&self, host: &str, api: &ServerApi) -> Result<Self, BadSetting> {
         Ok(Self { transport: Transport::new(self.transport.settings.for_server(host, api)?)? })
+    }
+
+    /// The same, with the token that is in use.
+    pub fn server_as_us(&self, host: &str, api: &ServerApi) -> Option<Self> {
+        self.server(host, api).ok().inspect(|server| server.use_login(self.transport.token()))
     }
 
     pub fn doubts(&self) -> &Doubts {

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
 
+const DRAFT: &str = ".draft";
+
 #[derive(Clone, Copy)]
 pub struct Keeping {
     mode: u32,
@@ -36,12 +38,18 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 
 /// Creates or replaces `path`.
 pub fn replace(path: &Path, content: &[u8], keeping: Keeping) -> io::Result<()> {
-    publish(path, content, keeping, |draft| fs::rename(draft, path))
+    replace_from(&sibling(path, DRAFT), path, content, keeping)
+}
+
+/// The same, with the draft at a place of the caller's choice on that file system.
+pub fn replace_from(draft: &Path, path: &Path, content: &[u8], keeping: Keeping) -> io::Result<()> {
+    publish(draft, content, keeping, || fs::rename(draft, path))
 }
 
 /// Creates `path`, or fails with `AlreadyExists` if someone else was first.
 pub fn create(path: &Path, content: &[u8], keeping: Keeping) -> io::Result<()> {
-    publish(path, content, keeping, |draft| fs::hard_link(draft, path))
+    let draft = sibling(path, DRAFT);
+    publish(&draft, content, keeping, || fs::hard_link(&draft, path))
 }
 
 /// `path` with `suffix` added to its name.
@@ -52,25 +60,24 @@ pub fn sibling(path: &Path, suffix: &str) -> PathBuf {
 }
 
 fn publish(
-    path: &Path,
+    draft: &Path,
     content: &[u8],
     keeping: Keeping,
-    place: impl Fn(&Path) -> io::Result<()>,
+    place: impl Fn() -> io::Result<()>,
 ) -> io::Result<()> {
     let Keeping { mode, durable } = keeping;
-    let draft = sibling(path, ".draft");
-    let _ = fs::remove_file(&draft);
-    let placed = File::options().write(true).create_new(true).mode(mode).open(&draft).and_then(|mut file| {
+    let _ = fs::remove_file(draft);
+    let placed = File::options().write(true).create_new(true).mode(mode).open(draft).and_then(|mut file| {
         file.set_permissions(Permissions::from_mode(mode))?; // whatever the umask
         file.write_all(content)?;
         if durable {
             file.sync_all()?;
         }
-        place(&draft)
+        place()
     });
-    let _ = fs::remove_file(&draft);
+    let _ = fs::remove_file(draft);
     placed?;
-    path.parent().filter(|_| durable).map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+    draft.parent().filter(|_| durable).map_or(Ok(()), |directory| File::open(directory)?.sync_all())
 }
 
 #[cfg(test)]

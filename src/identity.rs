@@ -4,7 +4,7 @@ mod decide;
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
@@ -18,6 +18,14 @@ use crate::files;
 use crate::state_dir::StateDir;
 
 const LARGEST_FILE: u64 = 4 << 10;
+/// Written to the data directory by the agent's container.
+pub const GATE_FILE: &str = "tender-gate";
+
+/// "held" or "passed", or empty if there is no gate.
+pub fn read_gate(data_dir: &Path) -> String {
+    let gate = files::read(&data_dir.join(GATE_FILE), LARGEST_FILE).unwrap_or_default();
+    String::from_utf8_lossy(&gate).trim().into()
+}
 
 /// Kept beside `node-id`.
 #[derive(Clone, Serialize, Deserialize, PartialEq)]
@@ -85,11 +93,11 @@ impl Identity {
         // Only an agent that has started can be slow to answer, so this never delays one.
         let answer = tokio::time::timeout(secs(10), consul.agent_self()).await;
         // Read last, since the gate may run out at any moment.
-        let gate = files::read(&self.id_path.with_file_name("tender-gate"), LARGEST_FILE).unwrap_or_default();
-        match (answer, gate.trim_ascii()) {
+        let gate = self.id_path.parent().map(read_gate).unwrap_or_default();
+        match (answer, gate.as_str()) {
             (Ok(Ok(agent)), _) => Agent::Started(agent.id.parse().ok()),
-            (_, b"held") if first_start => Agent::Held,
-            (_, b"passed") => Agent::Started(None),
+            (_, "held") if first_start => Agent::Held,
+            (_, "passed") => Agent::Started(None),
             (Ok(Err(fault)), _) if fault.kind == FaultKind::Unreachable => Agent::Absent,
             _ => Agent::Started(None),
         }

@@ -180,8 +180,9 @@ impl Journal {
         let mut head = stored.clone().unwrap_or_else(|| self.secret.new_head());
         let mut owner_trouble = None;
         if !head.has_owner() {
-            match self.api.node_uid(&self.secret.name).await {
-                Ok(uid) => head.set_owner(&self.secret.name, &uid),
+            // Read afresh each time: a Secret whose owner has another UID is deleted at once.
+            match self.api.node(&self.secret.name).await {
+                Ok(node) => head.set_owner(&self.secret.name, &node.uid),
                 // The Secret went with its Node, and nothing would ever remove a new one.
                 Err(trouble) if trouble.code == Some(404) && self.had_owner.get() => return Err(trouble),
                 Err(trouble) if trouble.code == Some(404) => {}

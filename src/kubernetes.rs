@@ -2,6 +2,7 @@
 
 mod event;
 mod injected;
+mod node;
 mod operator;
 mod pod;
 mod pods;
@@ -16,6 +17,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::event::Event;
 pub use self::injected::{Injected, MESH_PREFIX};
+pub use self::node::Node;
 pub use self::pod::{Pod, PodName};
 pub use self::pods::{OwnPod, Pods, is_being_deleted, runs_at, watch_pods};
 pub use self::secret::{Secret, SecretHead, SecretName};

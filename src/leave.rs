@@ -1,7 +1,9 @@
 //! After SIGTERM: exactly one leave happens, and it sticks.
 
 mod decide;
+mod vigil;
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -9,21 +11,21 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 use self::decide::{Conduct, Course};
+use self::vigil::{Verdict, Vigil};
+use crate::bridge::Bridge;
 use crate::clock::{millis, secs};
 use crate::config::{Config, LeaveMode};
 use crate::consul::{Agent, Consul, Fault, FaultKind};
 use crate::credentials::Credentials;
 use crate::kubernetes::{self, Kubernetes, Pods};
+use crate::sources::Wanted;
 use crate::text::inert;
 
 /// The agent's preStop hook runs before it gets its own SIGTERM.
 const AGENTS_TURN: Duration = secs(3);
-/// The leader removes a node within 0.6 s of its leave.
-const LEADERS_TURN: Duration = secs(1);
 /// An agent answers for 3 s after it has left.
 const AGENT_LINGERS: Duration = millis(2500);
 const LOGOUT_TAKES: Duration = millis(700);
-/// A blocking read does not wake when its node is deleted.
 const POLL: Duration = millis(40);
 
 pub struct Departure<'a> {
@@ -34,6 +36,7 @@ pub struct Departure<'a> {
     pub pods: watch::Receiver<Pods>,
     /// As the last pass saw it.
     pub agent: Option<&'a Agent>,
+    pub wanted: &'a [Wanted],
 }
 
 impl Departure<'_> {
@@ -60,8 +63,25 @@ impl Departure<'_> {
         }
     }
 
-    /// Returns whether there was a leave.
+    /// Returns whether there was a leave. That never waits for the bridge.
     async fn leave(&self, deadline: Instant) -> bool {
+        let bridge = OnceCell::new();
+        let prepare = async {
+            if self.config.features.bridges() {
+                match Bridge::prepare(self).await {
+                    Ok(prepared) => drop(bridge.set(prepared)),
+                    Err(why) => info!("no bridge: {}", inert(&why)),
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            left = self.leave_once(deadline, &bridge) => left,
+            never = prepare => never,
+        }
+    }
+
+    async fn leave_once(&self, deadline: Instant, bridge: &OnceCell<Bridge>) -> bool {
         let allowed = self.config.leave_timeout;
         let mut agent = self.agent.cloned();
         let (conduct, pod_deleted) = match self.config.leave_mode() {
@@ -75,6 +95,7 @@ impl Departure<'_> {
             }
             course => course == Course::CallLeave,
         };
+        let Some(agent) = agent else { return false };
         info!(
             "{}",
             if call_leave {
@@ -87,21 +108,21 @@ impl Departure<'_> {
         // With no server to turn to, the logout needs the agent's last moments.
         let needs_agent = self.credentials.has_login() && self.config.server_hosts().next().is_none();
         let deadline = if needs_agent { deadline.min(Instant::now() + AGENT_LINGERS) } else { deadline };
-        let mut verdict = Err("the catalog did not answer".to_owned());
-        let _ = timeout_at(deadline, async {
+        let mut vigil = Vigil::new(&agent, bridge);
+        let watched = timeout_at(deadline, async {
             let call = async { if call_leave { self.call_leave().await } else { Ok(()) } };
             let watch = async {
-                self.watch_catalog(agent, &mut verdict).await;
+                vigil.keep(self.consul, || self.a_server()).await;
                 Ok(())
             };
-            if let Err(refusal) = tokio::try_join!(call, watch) {
-                verdict = Err(refusal.condition().message);
-            }
+            tokio::try_join!(call, watch)
         })
         .await;
-        match verdict {
-            Ok(()) => info!("leave confirmed: the catalog no longer has this agent"),
-            Err(why) => warn!("leave unconfirmed: {}", inert(&why)),
+        match (watched, vigil.verdict) {
+            (Ok(Err(refusal)), _) => warn!("leave unconfirmed: {}", inert(&refusal.condition().message)),
+            (_, Verdict::Unconfirmed(why)) => warn!("leave unconfirmed: {}", inert(&why)),
+            (_, Verdict::Gone) => info!("leave confirmed: the catalog no longer has this agent"),
+            (_, Verdict::Bridged) => info!("leave confirmed: the catalog has only the bridge"),
         }
         true
     }
@@ -142,15 +163,17 @@ impl Departure<'_> {
     async fn conduct(&self, agent: &mut Option<Agent>) -> Conduct {
         let leaving = match timeout(millis(300), self.consul.agent_self()).await {
             Ok(Ok(now)) => Some(agent.insert(now).leaving),
-            _ => self.own_row(agent.as_ref()).await,
+            _ => match agent {
+                Some(agent) => own_row(self.consul, agent).await,
+                None => None,
+            },
         };
         leaving.map_or(Conduct::Silent, |leaving| if leaving { Conduct::Leaving } else { Conduct::Staying })
     }
 
-    /// Whether the member list has the agent as leaving. `None` also if the token cannot see the node.
-    async fn own_row(&self, agent: Option<&Agent>) -> Option<bool> {
-        let (agent, members) = (agent?, self.consul.members().await.ok()?);
-        members.all.iter().find(|member| member.name == agent.name).map(|member| member.leaving)
+    fn a_server(&self) -> Option<Consul> {
+        let hosts: Vec<_> = self.config.server_hosts().collect();
+        self.consul.server_as_us(fastrand::choice(hosts)?, &self.config.server_api)
     }
 
     /// Once, whatever comes of it. The agent often exits without answering.
@@ -160,43 +183,10 @@ impl Departure<'_> {
             _ => Ok(()),
         }
     }
+}
 
-    /// Until the agent exits, because a sync in its last seconds can write the node back.
-    async fn watch_catalog(&self, agent: Option<Agent>, verdict: &mut Result<(), String>) {
-        let Some(agent) = agent else { return };
-        let (began, mut sees_node, mut was_gone) = (Instant::now(), false, false);
-        loop {
-            match self.consul.catalog_node(&agent.name).await {
-                Ok(Some(node)) if decide::is_ours(&node, &agent) => {
-                    sees_node = true;
-                    *verdict = Err("the catalog still has this agent".into());
-                    // Only while this very agent is leaving: the port may be a successor's by now.
-                    if (was_gone || began.elapsed() >= LEADERS_TURN)
-                        && self.own_row(Some(&agent)).await == Some(true)
-                    {
-                        match self.consul.remove_node(&node).await {
-                            Ok(()) => {
-                                info!(
-                                    "removed our entry, which {}",
-                                    if was_gone { "had come back" } else { "had stayed" }
-                                );
-                                *verdict = Ok(());
-                            }
-                            Err(fault) => *verdict = Err(fault.condition().message),
-                        }
-                    }
-                }
-                Ok(node) => {
-                    sees_node = sees_node || node.is_some() || self.own_row(Some(&agent)).await.is_some();
-                    was_gone = true;
-                    *verdict = if sees_node { Ok(()) } else { Err("the token cannot see this node".into()) };
-                }
-                Err(fault) if fault.kind == FaultKind::Unreachable => return,
-                // An agent that has left loses its servers just before it exits.
-                Err(_) if verdict.is_ok() => {}
-                Err(fault) => *verdict = Err(fault.condition().message),
-            }
-            sleep(POLL).await;
-        }
-    }
+/// Whether the member list has the agent as leaving. `None` also if the token cannot see the node.
+async fn own_row(consul: &Consul, agent: &Agent) -> Option<bool> {
+    let members = consul.members().await.ok()?;
+    members.all.iter().find(|member| member.name == agent.name).map(|member| member.leaving)
 }

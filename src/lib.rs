@@ -6,7 +6,7 @@
 //! journal, mesh_watch -----^       +--> plan (pure) --> run (apply) --> board --> admin
 //! consul (agent, catalog) ---------+
 //!
-//! before the agent starts: identity          on SIGTERM: leave
+//! before the agent starts: identity          on SIGTERM: leave, bridge
 //! ```
 //!
 //! The program is the interface. The library exposes nothing but its entry point.
@@ -14,6 +14,7 @@
 mod admin;
 mod allow;
 mod board;
+mod bridge;
 mod cli;
 mod clock;
 mod commands;

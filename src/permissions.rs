@@ -21,6 +21,11 @@ pub struct Features {
     #[arg(long, env = "TENDER_MESH", value_name = "BOOL", value_parser = parse::boolean)]
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
     pub mesh: bool,
+
+    /// Keep this node's services in the catalog while its client pod is replaced
+    #[arg(long, env = "TENDER_BRIDGE", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    bridge: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,17 +34,23 @@ pub enum Feature {
     /// Everything but `--observe`.
     Writing,
     Journal,
+    JournalOrBridge,
     /// Always asked for, and never needed.
     Events,
     Mesh,
 }
 
 impl Features {
+    pub fn bridges(&self) -> bool {
+        self.bridge && !self.observe
+    }
+
     fn has(&self, feature: Feature) -> bool {
         match feature {
             Feature::Always | Feature::Events => true,
             Feature::Writing => !self.observe,
             Feature::Journal => self.journal_namespace.is_some(),
+            Feature::JournalOrBridge => self.journal_namespace.is_some() || self.bridges(),
             Feature::Mesh => self.mesh,
         }
     }
@@ -86,11 +97,11 @@ const KUBERNETES: &[KubernetesRule] = &[
         why: "Show conditions and repairs on the pods that they concern. Optional",
     },
     KubernetesRule {
-        feature: Feature::Journal,
+        feature: Feature::JournalOrBridge,
         scope: Scope::Cluster,
         resource: "nodes",
         verbs: &["get"],
-        why: "Make the Node own its journal, so that they go together",
+        why: "Make the Node own its journal; see that it stays, before a bridge",
     },
     KubernetesRule {
         feature: Feature::Journal,

@@ -29,7 +29,7 @@ use crate::condition::{Condition, Reason};
 use crate::consul::{Agent, Entry, Fault, FaultKind, Health, Holdings, Members};
 use crate::kubernetes::{OwnPod, Pods};
 use crate::sources::mesh::{Mesh, Questions};
-use crate::sources::{self, Optional, SourcePlan, Wanted};
+use crate::sources::{self, Optional, SourcePlan, Wanted, seeds};
 
 /// A third of the checks' TTL.
 const KEEP_ALIVE_EVERY: Duration = secs(4 * 3600);
@@ -118,18 +118,33 @@ impl Planner {
         !agent.leaving && pods.own != OwnPod::Deleted
     }
 
+    /// What an empty agent would be given, for [`seeds::choose`].
+    pub fn plan_for_empty_agent(&mut self, pods: &Pods, now: Moment) -> SourcePlan {
+        // Only the agent could be asked. A proxy that it rules out is dropped again.
+        self.optional.mesh.iter_mut().for_each(|mesh| mesh.view.has_gateway_mode = Some(true));
+        sources::plan(pods, &Holdings::default(), &self.policy.allow, &mut self.optional, now)
+    }
+
     pub fn plan_services(&mut self, pods: &Pods, held: &Holdings, now: Moment) -> Vec<Step> {
         self.optional.list_settled = !self.policy.observe && self.renewal.is_pending(&self.memory);
-        self.sources = sources::plan(pods, held, &self.policy.allow, &mut self.optional, now);
+        self.sources = sources::plan(pods, &seeds::hide(held), &self.policy.allow, &mut self.optional, now);
+        seeds::retire(held, |action| self.retries.is_refused(action), &mut self.sources);
         let mut steps = std::mem::take(&mut self.sources.steps);
+        let is_refused = |step: &&Step| self.retries.is_refused(&step.action);
+        let refused: Vec<_> =
+            steps.iter().filter(is_refused).map(|step| step.action.target().into()).collect();
+        let mut is_done = self.sources.complete && refused.len() == steps.len();
+        self.refused = refused.into_iter().collect();
         if let Some(settled) = self.sources.settled.take() {
-            let all = self.sources.complete && steps.iter().all(|step| self.retries.is_refused(&step.action));
-            steps.extend(self.renewal.plan(settled, all, &mut self.memory));
+            for step in self.renewal.plan(settled, is_done, &mut self.memory) {
+                match is_refused(&&step) {
+                    true => drop(self.refused.insert(step.action.target().into())),
+                    false => is_done = false,
+                }
+                steps.push(step);
+            }
         }
-        let refused = steps.iter().filter(|step| self.retries.is_refused(&step.action));
-        self.refused = refused.map(|step| step.action.target().into()).collect();
-        let applied = self.sources.complete
-            && (self.policy.observe || steps.iter().all(|step| self.retries.is_refused(&step.action)));
+        let applied = is_done || self.sources.complete && self.policy.observe;
         if applied != std::mem::replace(&mut self.applied, applied) || self.repair.has_unseen_drift(held) {
             self.repair.survey_soon();
         }

@@ -3,6 +3,7 @@
 mod apply;
 mod catalog_watch;
 mod pulse;
+mod sow;
 mod tender;
 
 use std::cell::RefCell;
@@ -31,7 +32,7 @@ use crate::mesh_watch::MeshWatch;
 use crate::plan::Planner;
 use crate::sources::mesh::Mesh;
 use crate::state_dir::StateDir;
-use crate::{admin, clock, logging};
+use crate::{admin, bridge, clock, logging};
 
 pub async fn run(config: Config) -> Result<(), BadSetting> {
     let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(|error| BadSetting::new("signals", error))?;
@@ -65,6 +66,7 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
     planner.optional.prune_ghosts = config.prune_ghosts;
     planner.optional.mesh = config.features.mesh.then(|| Mesh::new(config.mesh.clone()));
     let mut tender = Tender::new(consul.clone(), board.clone(), senses, planner, state, identity);
+    tender.seeds = config.features.bridges();
     spawn_local(admin::serve(listener, board.clone()));
     let (node, own_pod) = (config.node_name.clone(), config.own_pod());
     spawn_local(Reporter { api: api.clone(), board: board.clone(), pods: pods.clone(), node, own_pod }.run());
@@ -85,6 +87,7 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
         credentials: &credentials,
         pods,
         agent: tender.planner.agent(),
+        wanted: tender.planner.wanted(),
     };
     let end = async {
         let deadline = clock::now() + config.leave_timeout.saturating_sub(clock::millis(200));
@@ -145,8 +148,17 @@ fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes, credenti
             sources_changed.clone(),
         )
     });
+    let node_trouble = Rc::new(RefCell::new(None));
+    if config.features.bridges() {
+        let (known, changed) = (node_trouble.clone(), sources_changed.clone());
+        spawn_local(bridge::try_permission(api.clone(), config.node_name.clone(), move |trouble| {
+            known.replace(trouble);
+            changed.notify_one();
+        }));
+    }
     Senses {
         pods,
+        node_trouble,
         mesh,
         credentials: credentials.troubles(),
         data_dir: config.data_dir.clone(),

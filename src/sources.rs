@@ -6,6 +6,7 @@ mod journaled;
 pub mod mesh;
 #[cfg(test)]
 mod properties;
+pub mod seeds;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -16,7 +16,7 @@ mod security;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use crate::config::Config;
+use crate::config::{Config, parse};
 
 const DEFAULT_IMAGE: &str = concat!("consul-tender:", env!("CARGO_PKG_VERSION"));
 
@@ -58,6 +58,11 @@ pub struct Args {
 }
 
 impl Args {
+    /// `None` if the sidecar is not given this switch.
+    fn sidecar_switch(&self, flag: &str) -> Option<bool> {
+        self.sidecar_value(flag).map(|value| value.is_none_or(|text| parse::boolean(text) == Ok(true)))
+    }
+
     /// `None` if the sidecar is not given this flag; else the value, if any, of its last use.
     fn sidecar_value(&self, flag: &str) -> Option<Option<&str>> {
         let at = self.sidecar_flags.iter().rposition(|arg| arg.split('=').next() == Some(flag))?;

@@ -9,6 +9,8 @@ tender:
   journalNamespace: ""
   # Let the clients read Services and Namespaces, for --mesh.
   mesh: false
+  # Let the clients read Nodes, for --bridge. The journal needs that too.
+  bridge: false
 
   # See docs/monitoring.md. The first two need the Prometheus Operator's resource types.
   monitoring:

@@ -1,6 +1,7 @@
 # Made by `consul-tender values`; run it again whenever your own values change.
 # Give this file to the consul-tender chart, and to the Consul chart after your own values.
 tender:
+  bridge: false
   journal: true
   mesh: false
   serviceAccount: consul-consul-client

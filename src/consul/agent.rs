@@ -216,8 +216,9 @@ pub struct CheckReport {
     id: String,
     #[serde(rename = "ServiceID")]
     pub service_id: String,
+    service_name: String,
     node: String,
-    name: String,
+    pub name: String,
     pub status: Health,
     notes: String,
     pub output: String,

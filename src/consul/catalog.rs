@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::model::or_default;
@@ -15,8 +15,10 @@ use super::{
 use crate::clock::secs;
 
 pub const READ_CATALOG: Purpose = Purpose { what: "read this node's catalog entry", needs: "node:read" };
-const WRITE_NODE: Purpose = Purpose { what: "change this node's catalog entry", needs: "node:write" };
-const WRITE_SERVICE: Purpose = Purpose { what: "mend a service in the catalog", needs: "service:write" };
+pub(super) const WRITE_NODE: Purpose =
+    Purpose { what: "change this node's catalog entry", needs: "node:write" };
+pub(super) const WRITE_SERVICE: Purpose =
+    Purpose { what: "mend a service in the catalog", needs: "service:write" };
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -68,13 +70,34 @@ pub enum SerfHealth {
 }
 
 /// The agent's API adds fields that the catalog refuses.
-fn as_catalog_takes_it(mut service: Value) -> Value {
+pub(super) fn as_catalog_takes_it(mut service: Value) -> Value {
     if let Some(fields) = service.as_object_mut() {
         let multi_port = fields.get("Ports").and_then(Value::as_array).is_some_and(|ports| !ports.is_empty())
             && fields.get("Kind").is_none_or(|kind| kind != "connect-proxy");
         fields.retain(|key, _| !(key == "ContentHash" || key == "Datacenter" || multi_port && key == "Port"));
     }
     service
+}
+
+/// Holds only if the node's `ModifyIndex` is `index`, or there is no node and that is 0.
+pub(super) fn node_operation(agent: &Agent, index: u64) -> Value {
+    json!({"Node": {"Verb": "cas", "Node": {
+        "ID": agent.id, "Node": agent.name, "Address": agent.address, "Datacenter": agent.datacenter,
+        "TaggedAddresses": agent.tagged_addresses, "Meta": agent.meta, "ModifyIndex": index}}})
+}
+
+pub(super) fn delete_node(node: &Node) -> Value {
+    json!({"Node": {"Verb": "delete-cas", "Node": {
+        "ID": node.id, "Node": node.name, "Address": node.address, "ModifyIndex": node.modify_index}}})
+}
+
+impl Agent {
+    /// Makes the node if there is none, and otherwise leaves that as it is.
+    pub(super) fn catalog_registration(&self, service: Option<&Value>, checks: &[impl Serialize]) -> Value {
+        json!({
+            "ID": self.id, "Node": self.name, "Address": self.address, "NodeMeta": self.meta,
+            "SkipNodeUpdate": true, "Service": service, "Checks": checks})
+    }
 }
 
 impl Consul {
@@ -95,7 +118,9 @@ impl Consul {
 
     /// Looks a node up by name or by ID.
     pub async fn catalog_node(&self, name_or_id: &str) -> Result<Option<Node>, Fault> {
-        let reply = self.read_consistently(Feed::Services, name_or_id).await?;
+        let without_services =
+            Feed::Services.call(name_or_id).query("consistent", "").query("filter", r#"ID == """#);
+        let reply = self.transport.send(without_services).await?;
         Ok(reply.json::<Option<NodeReply>>()?.and_then(|reply| reply.node))
     }
 
@@ -138,6 +163,13 @@ impl Consul {
         Ok((reply.index, reply.body))
     }
 
+    /// Waits until the node's checks may have moved past `index`, as when the node is deleted. Returns the new index.
+    pub async fn await_checks(&self, node: &str, index: u64, wait: Duration) -> Result<u64, Fault> {
+        let call =
+            Feed::Checks.call(node).query("index", index).query("wait", format!("{}ms", wait.as_millis()));
+        Ok(self.transport.send_once(&call.query("filter", r#"CheckID == """#)).await?.index.max(1))
+    }
+
     /// One transaction. The entry's services stay, so that those which are still true see no gap.
     pub async fn claim_node(&self, agent: &Agent, claim: Claim) -> Result<(), Fault> {
         let serf_health = |verb, index| {
@@ -145,9 +177,7 @@ impl Consul {
                 "Node": agent.name, "CheckID": SERF_HEALTH, "Name": "Serf Health Status",
                 "Status": "passing", "Output": "Agent alive and reachable", "ModifyIndex": index}}})
         };
-        let node = json!({"Node": {"Verb": "cas", "Node": {
-            "ID": agent.id, "Node": agent.name, "Address": agent.address, "Datacenter": agent.datacenter,
-            "TaggedAddresses": agent.tagged_addresses, "Meta": agent.meta, "ModifyIndex": claim.node_index}}});
+        let node = node_operation(agent, claim.node_index);
         let operations = match claim.serf_health {
             SerfHealth::Keep => json!([node]),
             SerfHealth::Create => json!([node, serf_health("cas", 0)]),
@@ -159,8 +189,7 @@ impl Consul {
     }
 
     pub async fn remove_node(&self, node: &Node) -> Result<(), Fault> {
-        let node = json!({"ID": node.id, "Node": node.name, "Address": node.address, "ModifyIndex": node.modify_index});
-        self.transact(WRITE_NODE, &json!([{"Node": {"Verb": "delete-cas", "Node": node}}])).await
+        self.transact(WRITE_NODE, &json!([delete_node(node)])).await
     }
 
     pub async fn remove_from_catalog(
@@ -185,9 +214,7 @@ impl Consul {
     ) -> Result<(), Fault> {
         let of_service = service.is_some() || checks.iter().any(|check| !check.service_id.is_empty());
         let purpose = if of_service { WRITE_SERVICE } else { WRITE_NODE };
-        let body = json!({
-            "ID": agent.id, "Node": agent.name, "Address": agent.address, "NodeMeta": agent.meta,
-            "SkipNodeUpdate": true, "Service": service.map(as_catalog_takes_it), "Checks": checks});
+        let body = agent.catalog_registration(service.map(as_catalog_takes_it).as_ref(), checks);
         self.transport.send(Call::put(purpose, "v1/catalog/register").json(&body)).await.map(drop)
     }
 

@@ -4,9 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::agent::REGISTER;
+use super::seed::is_seed;
 use super::transport::Call;
 use super::{Consul, Fault, FaultKind, Health, Purpose};
 use crate::clock::secs;
@@ -43,6 +44,20 @@ pub struct Definition {
 impl Definition {
     pub fn new(id: &str, body: &impl Serialize) -> Self {
         Self { id: id.into(), body: serde_json::value::to_raw_value(body).unwrap_or_default() }
+    }
+
+    pub fn fields(&self) -> Option<Map<String, Value>> {
+        serde_json::from_str(self.body.get()).ok()
+    }
+
+    /// With that status for each check that states none.
+    pub fn starting_as_passing(&self) -> Self {
+        let Some(mut body) = self.fields() else { return self.clone() };
+        let checks = body.get_mut("Checks").and_then(Value::as_array_mut).into_iter().flatten();
+        for check in checks.filter_map(Value::as_object_mut) {
+            check.entry("Status").or_insert(json!(Health::Passing));
+        }
+        Self::new(&self.id, &body)
     }
 
     #[cfg(test)]
@@ -83,16 +98,17 @@ impl TtlCheck {
 }
 
 impl Consul {
-    /// Leaves alone what its owner has registered since the plan was made. An entry at the address
-    /// `replaces` counts as absent. Returns whether it wrote.
+    /// Leaves alone what its owner has registered since the plan was made. A seed, or an entry at the
+    /// address `replaces`, counts as absent. Returns whether it wrote.
     pub async fn register_if_absent(
         &self,
         definition: &Definition,
         replaces: Option<&str>,
     ) -> Result<bool, Fault> {
         let held = self.agent_service(&definition.id).await?;
-        let absent = held
-            .is_none_or(|held| replaces.is_some() && held.get("Address").and_then(Value::as_str) == replaces);
+        let absent = held.is_none_or(|held| {
+            is_seed(&held) || replaces.is_some() && held.get("Address").and_then(Value::as_str) == replaces
+        });
         if absent {
             self.register_definition(definition).await?;
         }

@@ -80,6 +80,8 @@ pub struct Check {
     #[serde(rename = "ServiceID")]
     pub service_id: String,
     pub status: Health,
+    #[serde(rename = "Name", deserialize_with = "super::seed::names_seed_check")]
+    pub is_seed: bool,
     pub modify_index: u64,
 }
 

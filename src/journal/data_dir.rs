@@ -16,8 +16,9 @@ use serde::Deserialize;
 use super::definition::{is_self_registered, portable_check, portable_service, text};
 use super::format::{Fields, Json};
 use crate::clock::{Moment, secs};
-use crate::consul::maintained_by;
+use crate::consul::{SEED_CHECK, maintained_by};
 use crate::files;
+use crate::identity::GATE_FILE;
 
 const FOLDERS: [&str; 2] = ["services", "checks"];
 const LARGEST_FILE: u64 = 1 << 20;
@@ -114,7 +115,8 @@ impl DataDir {
             self.unsure_until = Some(now + secs(1));
         }
         let Some(unsure_until) = self.unsure_until else { return Ok(None) };
-        if if_present(fs::metadata(self.path.join("serf")))?.is_none() {
+        if if_present(fs::metadata(self.path.join("serf")))?.is_none() && !self.path.join(GATE_FILE).exists()
+        {
             return Err(io::Error::other("no agent has run in it; check --data-dir"));
         }
         // The agent writes a service after its checks and removes it before them. So one that is there both
@@ -234,7 +236,7 @@ fn decode(json: &[u8]) -> Record {
         }
         Ok(Persisted { check: Some(check), chk_type, .. }) => {
             let (id, service_id) = (text(&check, "CheckID").to_owned(), text(&check, "ServiceID").into());
-            if is_namespaced(&check) {
+            if is_namespaced(&check) || text(&check, "Name") == SEED_CHECK {
                 Record::Irrelevant
             } else if maintained_by(&id).is_some() {
                 Record::Maintenance { id, reason: text(&check, "Notes").into() }

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::format::{Entry, Fields, Json};
-use crate::consul::Health;
+use crate::consul::{Health, SEED_MARK};
 use crate::sources::mesh;
 use crate::text::quoted;
 
@@ -34,8 +34,10 @@ pub fn text<'a>(fields: &'a Fields, key: &str) -> &'a str {
 
 /// Whether a service is an application's own, and neither ours, the controller's nor a gateway.
 pub fn is_self_registered(service: &Fields) -> bool {
-    let manager = service.get("Meta").and_then(|meta| meta.get("managed-by")?.as_str());
-    matches!(text(service, "Kind"), "" | "connect-proxy") && !MANAGERS.contains(&manager.unwrap_or_default())
+    let meta = |key| service.get("Meta").and_then(|meta| meta.get(key)?.as_str());
+    matches!(text(service, "Kind"), "" | "connect-proxy")
+        && !MANAGERS.contains(&meta("managed-by").unwrap_or_default())
+        && meta(SEED_MARK).is_none()
 }
 
 /// From `Service` in a service's file.

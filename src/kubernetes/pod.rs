@@ -101,7 +101,7 @@ struct Status {
     pod_ips: Option<Vec<PodIp>>,
     #[serde(rename = "startTime")]
     start_time: Option<Timestamp>,
-    conditions: Option<Vec<PodCondition>>,
+    conditions: Option<Vec<Condition>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -112,9 +112,15 @@ struct PodIp {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct PodCondition {
+pub(super) struct Condition {
     r#type: String,
     status: String,
+}
+
+impl Condition {
+    pub fn is_ready(&self) -> bool {
+        self.r#type == "Ready" && self.status == "True"
+    }
 }
 
 impl From<Wire> for Pod {
@@ -149,7 +155,7 @@ impl From<Wire> for Pod {
             host_name,
             host_network: spec.host_network,
             started: status.start_time.or(metadata.creation_timestamp).unwrap_or_default(),
-            ready: status.conditions.iter().flatten().any(|c| c.r#type == "Ready" && c.status == "True"),
+            ready: status.conditions.iter().flatten().any(Condition::is_ready),
             terminating: metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
         }

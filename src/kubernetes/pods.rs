@@ -49,6 +49,11 @@ impl Pods {
         pods.map(Arc::as_ref).filter(|pod| !pod.finished)
     }
 
+    /// The names of those that should get traffic.
+    pub fn serving(&self) -> impl Iterator<Item = String> {
+        self.live().filter(|pod| pod.serves()).map(|pod| pod.name.to_string())
+    }
+
     /// Returns whether anything changed.
     fn apply(&mut self, change: Change<Pod>, own: Option<&PodName>) -> bool {
         match change {

@@ -1,10 +1,10 @@
-//! The Secret that holds a node's journal, and the Node that owns it.
+//! The Secret that holds a node's journal.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use k8s_openapi::ByteString;
-use kube::api::{GetParams, PostParams};
+use kube::api::PostParams;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -16,7 +16,6 @@ const KEY: &str = "journal.json";
 
 const CREATE: Access = Access { verb: "create", resource: "secrets" };
 const UPDATE: Access = Access { verb: "update", resource: "secrets" };
-const GET_NODE: Access = Access { verb: "get", resource: "nodes" };
 
 pub struct SecretName {
     pub namespace: String,
@@ -111,16 +110,5 @@ impl Kubernetes {
             secrets.replace(&name.name, &params, body)
         };
         self.call(access, request.map_err(|error| Trouble::new(access, error.to_string()))?).await
-    }
-
-    /// Read afresh for each new Secret: one whose owner has another UID is deleted at once.
-    pub async fn node_uid(&self, name: &str) -> Result<String, Trouble> {
-        #[derive(Deserialize)]
-        struct Node {
-            metadata: SecretHead,
-        }
-        let request = kube::core::Request::new("/api/v1/nodes").get_metadata(name, &GetParams::default());
-        let request = request.map_err(|error| Trouble::new(GET_NODE, error.to_string()))?;
-        Ok(self.call::<Node>(GET_NODE, request).await?.metadata.uid)
     }
 }

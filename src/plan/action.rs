@@ -28,6 +28,14 @@ pub enum Action {
     Deregister {
         id: String,
     },
+    /// Removes a seed, unless it has been registered by then.
+    DropSeed {
+        id: String,
+    },
+    /// Removes a seed's check from the service that has replaced it.
+    DropSeedCheck {
+        id: String,
+    },
     SetHealth {
         id: String,
         status: Health,
@@ -67,6 +75,8 @@ impl Action {
             Self::Renew(_) => "renew",
             Self::EnterMaintenance { .. } => "enter-maintenance",
             Self::Deregister { .. } => "deregister",
+            Self::DropSeed { .. } => "drop-seed",
+            Self::DropSeedCheck { .. } => "drop-seed-check",
             Self::SetHealth { .. } => "set-health",
             Self::KeepAlive { .. } => "keep-alive",
             Self::TakeOver(_) => "takeover",
@@ -86,6 +96,8 @@ impl Action {
             }
             Self::AddCheck(check) => &check.id,
             Self::Deregister { id }
+            | Self::DropSeed { id }
+            | Self::DropSeedCheck { id }
             | Self::EnterMaintenance { id, .. }
             | Self::SetHealth { id, .. }
             | Self::KeepAlive { id }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::clock::millis;
-use crate::consul::{Agent, CheckReport, Consul, Fault, FaultKind};
+use crate::consul::{Agent, CheckReport, Consul, Fault, FaultKind, SEED_CHECK};
 use crate::plan::Action;
 
 /// A leave removes the node after 300 ms at the soonest, and a later write would bring it back.
@@ -50,6 +50,11 @@ impl<'a> Writer<'a> {
             Action::EnterMaintenance { id, reason } => consul.enter_maintenance(id, reason).await,
             Action::Renew(definition) => consul.register_again(definition).await,
             Action::Deregister { id } => consul.deregister(id).await,
+            Action::DropSeed { id } => consul.drop_seed(id).await,
+            Action::DropSeedCheck { id } => match self.checks().await?.get(id) {
+                Some(check) if check.name == SEED_CHECK => consul.drop_check(id).await,
+                _ => Ok(()),
+            },
             Action::SetHealth { id, status, output } => consul.update_check(id, *status, output).await,
             Action::KeepAlive { id } => match self.checks().await?.get(id) {
                 Some(check) => consul.update_check(id, check.status, &check.output).await,

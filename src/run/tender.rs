@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::convert::Infallible;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,15 +11,17 @@ use tokio::time::{Instant, sleep};
 
 use super::apply::Writer;
 use super::pulse::Pulse;
+use super::sow::sow;
 use crate::board::{Board, Outcome};
 use crate::clock::{self, Backoff, jitter, millis, secs};
 use crate::condition::{Condition, Reason};
 use crate::consul::{Agent, Consul, Fault, Gossip, Holdings};
 use crate::identity::Identity;
 use crate::journal::{self, Journal};
-use crate::kubernetes::{OwnPod, Pods};
+use crate::kubernetes::{OwnPod, Pods, Trouble};
 use crate::mesh_watch::MeshWatch;
 use crate::plan::{Planner, Step, Survey};
+use crate::sources::seeds;
 use crate::state_dir::StateDir;
 use crate::status::{self, NodeStatus};
 
@@ -30,6 +32,9 @@ const REST_PER_SERVICE: Duration = millis(25);
 /// A long run of writes is cut off after this time, and planned again from what is true then.
 const LONGEST_RUN: Duration = secs(5);
 
+/// How long the agent is held for the sources, to be handed its services.
+const SOURCES_TURN: Duration = secs(5);
+
 /// What wakes the tender, and what it tells the catalog watch.
 pub struct Senses {
     pub pods: watch::Receiver<Pods>,
@@ -39,6 +44,8 @@ pub struct Senses {
     pub pulse: watch::Receiver<Pulse>,
     /// What is wrong with our token or the trusted roots. It also changes when those do.
     pub credentials: watch::Receiver<Vec<Condition>>,
+    /// What keeps a bridge from reading the Node.
+    pub node_trouble: Rc<RefCell<Option<Trouble>>>,
     pub data_dir: Option<PathBuf>,
     pub catalog_changed: Rc<Notify>,
     pub watched_node: watch::Sender<Option<String>>,
@@ -49,6 +56,8 @@ pub struct Tender {
     board: Rc<RefCell<Board>>,
     senses: Senses,
     pub planner: Planner,
+    /// Whether the agent is handed its services before it starts.
+    pub seeds: bool,
     state: StateDir,
     identity: Option<Identity>,
     /// What the agent held at the last pass, if that could read it.
@@ -76,6 +85,7 @@ impl Tender {
             board,
             senses,
             planner,
+            seeds: false,
             state,
             identity,
             held,
@@ -137,7 +147,27 @@ impl Tender {
         if let Some(identity) = &mut self.identity {
             self.start_faults.extend(identity.prepare(&self.consul, self.state.gate_is_shut()).await.err());
         }
+        if let Some(data_dir) =
+            self.senses.data_dir.clone().filter(|_| self.seeds && self.state.gate_is_shut())
+        {
+            self.hand_over_services(&data_dir).await;
+        }
         self.start_faults.extend(self.state.open_gate().err());
+    }
+
+    /// An empty agent's first sync would delete what the bridge has kept in the catalog.
+    async fn hand_over_services(&mut self, data_dir: &Path) {
+        let deadline = Instant::now() + SOURCES_TURN;
+        let (plan, pods) = loop {
+            self.read_sources(&Holdings::default());
+            let pods = self.senses.pods.borrow_and_update().clone();
+            let plan = self.planner.plan_for_empty_agent(&pods, clock::now());
+            if plan.complete || pods.trouble.is_some() || Instant::now() >= deadline {
+                break (plan, pods);
+            }
+            self.wait(deadline.saturating_duration_since(Instant::now())).await;
+        };
+        sow(data_dir, seeds::choose(&plan, &pods)).await;
     }
 
     async fn wait(&mut self, pause: Duration) {
@@ -195,12 +225,17 @@ impl Tender {
             .map_or(longest, |at| at.saturating_sub(now).clamp(millis(10), longest)))
     }
 
-    fn plan_services(&mut self, held: &Holdings) -> Vec<Step> {
-        let (Senses { pods, journal, mesh, data_dir, .. }, planner) = (&mut self.senses, &mut self.planner);
-        planner.optional.journal = journal.as_ref().map(|journal| journal.recall(held));
-        if let (Some(source), Some(watch)) = (&mut planner.optional.mesh, &mesh) {
+    fn read_sources(&mut self, held: &Holdings) {
+        let optional = &mut self.planner.optional;
+        optional.journal = self.senses.journal.as_ref().map(|journal| journal.recall(held));
+        if let (Some(source), Some(watch)) = (&mut optional.mesh, &self.senses.mesh) {
             source.view = watch.view();
         }
+    }
+
+    fn plan_services(&mut self, held: &Holdings) -> Vec<Step> {
+        self.read_sources(held);
+        let (Senses { pods, mesh, data_dir, .. }, planner) = (&mut self.senses, &mut self.planner);
         if let Some((data_dir, former)) = data_dir.as_ref().zip(planner.renewal.former(planner.memory())) {
             planner.renewal.inherited = journal::registered_with(data_dir, former);
         }
@@ -290,6 +325,7 @@ impl Tender {
         conditions
             .extend(self.senses.journal.iter().flat_map(|journal| journal.conditions(self.held.is_some())));
         conditions.extend(self.senses.mesh.iter().flat_map(|watch| watch.conditions()));
+        conditions.extend(self.senses.node_trouble.borrow().iter().map(Trouble::condition));
         let storage_faults =
             self.start_faults.iter().cloned().chain(self.state.save(self.planner.memory()).err());
         conditions

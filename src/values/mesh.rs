@@ -12,9 +12,7 @@ pub enum Choice {
 }
 
 pub fn choose(values: &Values, args: &Args) -> Choice {
-    let asked =
-        args.sidecar_value("--mesh").map(|value| value.is_none_or(|text| parse::boolean(text) == Ok(true)));
-    match asked {
+    match args.sidecar_switch("--mesh") {
         Some(true) => Choice::On,
         Some(false) => Choice::Off,
         None if !values.has_injector() || args.chart_major.is_some_and(|major| major > 0) => Choice::Off,

@@ -124,6 +124,7 @@ pub fn fit<'a>(values: &'a Values, args: &Args) -> Result<Overlay<'a>, Unfit> {
             "journal": !args.no_journal,
             "journalNamespace": args.sidecar_value("--journal-namespace").flatten().and_then(|name| parse::name(name).ok()),
             "mesh": serves_mesh,
+            "bridge": args.sidecar_switch("--bridge") == Some(true),
         })),
         client: Client {
             // Consul reserves meta keys that begin with "consul-".

@@ -1,6 +1,7 @@
 //! The built binary against real Consul and a real Kubernetes API server. One file for each user's story.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "a failed test panics")]
 
+mod bridge;
 mod doctor;
 mod drift;
 mod duplicates;

@@ -81,6 +81,7 @@ fn the_shipped_roles_are_those_of_the_permission_table() {
         grants(&chart("tender.mesh=true,tender.journalNamespace=j")),
         table(&["--mesh", "--journal-namespace=j"])
     );
+    assert_eq!(grants(&chart("tender.journal=false,tender.bridge=true")), table(&["--bridge"]));
     for shipped in [chart(""), run("kubectl", &["kustomize", "manifests/daemonset"])] {
         assert_eq!(grants(&shipped), table(&["--journal-namespace=consul-tender"]));
         assert_eq!(object(&shipped, "Namespace")["metadata"]["name"], "consul-tender");

@@ -12,7 +12,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  {{- if .Values.tender.journal }}
+  {{- if or .Values.tender.journal .Values.tender.bridge }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]

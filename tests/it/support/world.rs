@@ -1,8 +1,10 @@
 //! One test's Consul servers and Kubernetes node.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::time::Instant;
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::*;
@@ -17,6 +19,8 @@ pub struct World {
     pub node: String,
     pub token: String,
     secured: bool,
+    /// The first election was within this span.
+    elected: Range<Instant>,
     site: Site,
 }
 
@@ -50,14 +54,16 @@ impl World {
                 .with(server_config.clone())
                 .spawn(&site)
         };
+        let began = Instant::now();
         let servers: Vec<_> = addresses.iter().enumerate().map(spawn).collect();
         let pods = plane.namespace(&format!("ns-{id}"), &node);
         let token = pods.service_account();
         pods.grant_on_pods(&["list", "watch"]);
         pods.run(OWN_POD, "192.0.2.250", json!({}));
         eventually("a leader", || servers.iter().all(Agent::has_leader));
+        let elected = began..Instant::now();
         servers.first().filter(|_| secured).map(Agent::create_tokens);
-        Self { servers, pods, node, token, secured, site }
+        Self { servers, pods, node, token, secured, elected, site }
     }
 
     /// A client on host number `host` with an empty data directory, as in a new pod.
@@ -105,6 +111,54 @@ impl World {
         let sidecar = sidecar.start(self);
         sidecar.await_gate();
         (agent.start(self), sidecar)
+    }
+
+    /// Plays the gate's part too, without which the agent is handed no services.
+    pub fn start_at_gate(&self, agent: &AgentSpec, sidecar: &SidecarSpec) -> Sidecar {
+        let gate = |state| std::fs::write(agent.data_dir.join("tender-gate"), state).unwrap();
+        std::fs::create_dir_all(&agent.data_dir).unwrap();
+        gate("held\n");
+        let sidecar = sidecar.start(self);
+        sidecar.await_gate();
+        gate("passed\n");
+        sidecar
+    }
+
+    pub fn start_gated_pod(&self, agent: &AgentSpec, sidecar: &SidecarSpec) -> (Agent, Sidecar) {
+        let sidecar = self.start_at_gate(agent, sidecar);
+        (agent.start(self), sidecar)
+    }
+
+    /// The next client pod has the name of the last.
+    pub fn renew_own_pod(&self) {
+        self.pods.delete(OWN_POD);
+        self.pods.run(OWN_POD, "192.0.2.250", json!({}));
+    }
+
+    /// Grants the verbs for the journal, the mesh and the bridge, and makes a Ready Node.
+    pub fn allow_every_feature(&self) {
+        self.pods.grant(json!([
+            {"apiGroups": [""], "resources": ["pods", "services", "namespaces"], "verbs": ["list", "watch"]},
+            {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch", "create", "update"]},
+            {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]},
+            {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]));
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        let plane = &self.pods.plane;
+        plane.must(Method::POST, "/api/v1/nodes", json!({"metadata": {"name": self.node}, "status": status}));
+        // The API server taints a new Node, and there is no controller to undo that.
+        plane.must(Method::PATCH, &format!("/api/v1/nodes/{}", self.node), json!({"spec": {"taints": null}}));
+    }
+
+    /// This Consul predates transparent proxy.
+    pub fn sidecar_with_every_feature(&self, agent: &AgentSpec) -> SidecarSpec {
+        let mesh = ["--mesh", "--mesh-transparent-proxy=false"];
+        self.sidecar(agent).args(&mesh).args(&["--bridge", "--journal-namespace", &self.pods.name])
+    }
+
+    /// The leader reconciles every 60 s from its election, which removes a bridge. Waits until that is 30 s off.
+    pub fn await_calm_leader(&self) {
+        let minute = |since: Instant, ahead| (since.elapsed() + secs(ahead)).as_secs() / 60;
+        within(secs(120), "a calm leader", || minute(self.elected.start, 30) == minute(self.elected.end, 0));
     }
 
     /// A client pod with default settings, once it is Ready.

@@ -1,0 +1,319 @@
+//! `--bridge`: a node's services stay in discovery while its client pod is replaced.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use k8s_openapi::ByteString;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn prepared(world: World) -> World {
+    world.allow_every_feature();
+    world.pods.serve("p", "web", "192.0.2.1");
+    world
+}
+
+fn bridging(world: &World, client: &AgentSpec) -> SidecarSpec {
+    world.sidecar_with_every_feature(client).args(&["--leave-timeout=30"])
+}
+
+fn ready_pod(world: &World, host: u8) -> (Agent, Sidecar) {
+    let client = world.client(host);
+    let (agent, sidecar) = world.start_gated_pod(&client, &bridging(world, &client));
+    sidecar.await_state("ready");
+    (agent, sidecar)
+}
+
+/// The sidecar calls leave after its turn of 3 s, so the bridge is prepared by then on any machine.
+fn begin_ending(world: &World, sidecar: &Sidecar) {
+    world.await_calm_leader();
+    world.pods.begin_deleting(OWN_POD);
+    sidecar.signal(Signal::SIGTERM);
+}
+
+/// Returns the sidecar's log.
+fn end(world: &World, (mut agent, mut sidecar): (Agent, Sidecar)) -> String {
+    begin_ending(world, &sidecar);
+    assert!(sidecar.wait().success());
+    agent.wait();
+    world.renew_own_pod();
+    sidecar.log()
+}
+
+fn is_bridged(world: &World) -> bool {
+    world.entry()["Node"]["Meta"]["tender-bridge"] == "true"
+}
+
+/// The catalog's services that have no check but passing ones.
+fn passing(world: &World) -> Vec<String> {
+    let failing: Vec<_> = world.checks().into_iter().filter(|check| check["Status"] != "passing").collect();
+    let fails =
+        |id: &String| failing.iter().any(|check| check["ServiceID"] == *id || check["ServiceID"] == "");
+    world.catalog().into_iter().filter(|id| !fails(id)).collect()
+}
+
+fn while_passing<T>(world: &World, ids: &[String], work: impl FnOnce() -> T) -> T {
+    struct Done<'a>(&'a AtomicBool);
+    impl Drop for Done<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                let passing = passing(world);
+                assert_eq!(ids.iter().find(|id| !passing.contains(id)), None, "it left discovery");
+                std::thread::sleep(Duration::from_millis(50));
+            }
+        });
+        let _done = Done(&done);
+        work()
+    })
+}
+
+/// Every field but those that a rewrite changes and the agent derives.
+fn definitions(world: &World) -> Value {
+    let mut services = world.entry()["Services"].take();
+    for service in services.as_object_mut().unwrap().values_mut() {
+        let is_derived = |key: &String| key.ends_with("Index") || key.contains("an_ipv");
+        let tagged = service["TaggedAddresses"].take().as_object().cloned().unwrap_or_default();
+        service["TaggedAddresses"] = tagged.into_iter().filter(|(key, _)| !is_derived(key)).collect();
+        service.as_object_mut().unwrap().retain(|key, _| !is_derived(key));
+    }
+    services
+}
+
+fn assert_no_seed_is_left(world: &World, agent: &Agent) {
+    eventually("every seed to be replaced", || {
+        let all =
+            json!([agent.get("agent/services"), agent.get("agent/checks"), world.snapshot()]).to_string();
+        !all.contains("tender-seed") && !all.contains("consul-tender seed") && !all.contains("tender-bridge")
+    });
+}
+
+/// A pod that registers itself, with a check that the agent runs.
+fn application(world: &World, agent: &Agent, name: &str, host: u8, check: &str) {
+    world.pods.run(name, &world.ip(host), json!({}));
+    world.pods.patch_status(name, json!({"startTime": "2020-01-01T00:00:00Z"}));
+    let check = json!({"TCP": check, "Interval": "1h", "Status": "passing"});
+    let tagged = json!({"wan": {"Address": "192.0.2.99", "Port": 443}});
+    let service = json!({"Name": name, "Address": world.ip(host), "Meta": {"a": "b"}, "TaggedAddresses": tagged, "Check": check});
+    agent.put("agent/service/register", service);
+}
+
+#[test]
+fn what_is_serving_crosses_to_the_successor_from_all_three_sources() {
+    let world = prepared(World::new(1));
+    let pods = &world.pods;
+    let mut ids: Vec<_> =
+        (0..40).map(|n| pods.serve(&format!("a{n}"), "web", &format!("192.0.2.{n}"))).collect();
+    ids.extend([&pods.id("p", "web"), "app", "m-mesh", "m-mesh-sidecar-proxy"].map(String::from));
+    let [dying, drained, _, _] =
+        ["dying", "drained", "unready", "ending"].map(|pod| pods.serve(pod, "web", "192.0.2.100"));
+    pods.set_status("unready", "192.0.2.100", false);
+    pods.expose("mesh", json!({}));
+    pods.inject("m", "mesh", json!({"connect-service-upstreams": "db:1234"}));
+    pods.set_status("m", &world.ip(21), true);
+    let _envoy = std::net::TcpListener::bind((world.ip(21), 20000)).unwrap();
+    let (agent, sidecar) = ready_pod(&world, 10);
+    application(&world, &agent, "app", 22, &world.server().address());
+    application(&world, &agent, "failing", 23, &world.server().address());
+    agent.put("agent/check/register", json!({"Name": "own", "ServiceID": "failing", "TTL": "1h"}));
+    agent.put(&format!("agent/service/maintenance/{drained}?enable=true"), Value::Null);
+    agent.register("of-no-pod");
+    eventually("all to pass, and to be in the journal", || {
+        ids.iter().all(|id| passing(&world).contains(id)) && sidecar.metric("services", "wanted") == 50.0
+    });
+    let before = definitions(&world);
+    pods.begin_deleting("ending");
+
+    assert!(end(&world, (agent, sidecar)).contains("the catalog has only the bridge"));
+    let mut bridged = [&ids[..], std::slice::from_ref(&dying)].concat();
+    bridged.sort();
+    assert_eq!((world.catalog(), passing(&world)), (bridged.clone(), bridged));
+    assert_eq!(world.health("serfHealth"), "");
+    let as_before = || {
+        let now = definitions(&world);
+        ids.iter().for_each(|id| assert_eq!(now[id], before[id]));
+    };
+    as_before();
+
+    pods.delete("dying");
+    let client = world.client(11);
+    let (agent, _sidecar) = while_passing(&world, &ids, || {
+        // The worst case: the agent's first sync comes before any registration.
+        let sidecar = world.start_at_gate(&client, &bridging(&world, &client));
+        sidecar.signal(Signal::SIGSTOP);
+        let agent = client.start(&world);
+        eventually("the first sync", || agent.log().contains("Synced node info"));
+        assert_eq!(agent.services().len(), ids.len());
+        sidecar.signal(Signal::SIGCONT);
+        sidecar.await_state("ready");
+        assert_no_seed_is_left(&world, &agent);
+        (agent, sidecar)
+    });
+    eventually("the dead pod's entry to go", || !world.catalog().contains(&dying));
+    assert!(!passing(&world).contains(&drained));
+    assert_eq!(agent.get("agent/checks")["service:app"]["Type"], "tcp");
+    as_before();
+}
+
+#[test]
+fn a_successor_with_a_new_id_takes_the_bridge_over() {
+    let world = prepared(World::new(1));
+    end(&world, ready_pod(&world, 10));
+    let client = world.client(11);
+    while_passing(&world, &[world.pods.id("p", "web")], || {
+        let (agent, sidecar) =
+            world.start_gated_pod(&client, &bridging(&world, &client).args(&["--node-id=clear"]));
+        sidecar.await_state("ready");
+        assert_no_seed_is_left(&world, &agent);
+        assert_eq!(world.entry()["Node"]["ID"], agent.node_id());
+    });
+}
+
+#[test]
+fn the_agents_last_sync_is_undone_and_with_no_successor_the_leader_removes_the_bridge() {
+    let world = prepared(World::new(1));
+    let (agent, mut sidecar) = ready_pod(&world, 10);
+    let last_sync = json!({"ID": agent.node_id(), "Node": world.node, "Address": agent.spec.ip, "Service": {"Service": "late"}});
+    begin_ending(&world, &sidecar);
+    eventually("the bridge", || is_bridged(&world));
+    world.server().put("catalog/register", last_sync);
+    assert!(sidecar.wait().success());
+    assert!(is_bridged(&world) && world.catalog() == [world.pods.id("p", "web")]);
+    within(secs(60) + PATIENCE, "the leader's reconcile", || world.entry().is_null());
+}
+
+#[test]
+fn it_is_written_again_but_not_beyond_its_lifetime() {
+    let world = prepared(World::new(1));
+    let other = world.pods.serve("other", "web", "192.0.2.2");
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_agent(bridging(&world, &client).args(&["--leave-timeout=1h"]));
+    let (_agent, sidecar) = world.start_gated_pod(&client, &spec);
+    sidecar.await_state("ready");
+    // So the path to the servers stays open, and the test plays the leader.
+    proxy.treat(|request| if request == "PUT /v1/agent/leave" { Treatment::Hang } else { Treatment::Pass });
+    let remove = || world.server().put("catalog/deregister", json!({"Node": world.node}));
+    begin_ending(&world, &sidecar);
+    eventually("the call", || sidecar.log().contains("calling leave"));
+    let prepared_by = Instant::now();
+
+    remove();
+    eventually("the bridge", || is_bridged(&world));
+    world.pods.begin_deleting("p");
+    eventually("a bridge without the terminating pod", || {
+        let is_right = world.catalog() == [&*other];
+        is_right || remove().is_null()
+    });
+
+    std::thread::sleep(secs(10).saturating_sub(prepared_by.elapsed()));
+    remove();
+    let looks = || proxy.requests("GET /v1/catalog/node/").len();
+    let before = looks();
+    eventually("more looks at the catalog", || looks() > before + 3);
+    assert!(!is_bridged(&world));
+}
+
+#[test]
+fn an_agent_that_exits_early_leaves_the_servers_as_a_path() {
+    let world = prepared(World::new(1));
+    let client = world.client(10);
+    let spec = bridging(&world, &client).args(&[
+        "--consul-servers",
+        &world.ip(1),
+        "--consul-servers-tls-name=server.dc1.consul",
+    ]);
+    let (proxy, spec) = world.proxy_agent(spec);
+    let (_agent, mut sidecar) = world.start_gated_pod(&client, &spec);
+    sidecar.await_state("ready");
+    proxy.treat(|request| match request == "PUT /v1/txn" {
+        true => Treatment::Reply(500, "rpc error: shutdown".into()),
+        false => Treatment::Pass,
+    });
+    begin_ending(&world, &sidecar);
+    assert!(sidecar.wait().success());
+    assert!(is_bridged(&world) && world.catalog() == [world.pods.id("p", "web")]);
+}
+
+#[test]
+fn a_node_that_is_going_or_unknown_gets_none() {
+    let world = prepared(World::new(1));
+    let assert_none = |pod, why: &str| {
+        let log = end(&world, pod);
+        assert!(log.contains(&format!("no bridge: {why}")) && log.contains("leave confirmed"), "{log}");
+        assert_eq!(world.entry(), json!(null));
+    };
+    let pod = ready_pod(&world, 10);
+    let node = format!("/api/v1/nodes/{}", world.node);
+    world.pods.plane.must(Method::PATCH, &node, json!({"spec": {"unschedulable": true}}));
+    assert_none(pod, "the node is cordoned");
+
+    world.pods.plane.must(Method::PATCH, &node, json!({"spec": {"unschedulable": false}}));
+    world.pods.grant_on_pods(&["list", "watch"]);
+    let client = world.client(11);
+    let pod =
+        world.start_gated_pod(&client, &world.sidecar(&client).args(&["--bridge", "--leave-timeout=30"]));
+    pod.1.await_state("degraded");
+    pod.1.await_condition("Forbidden", "get nodes");
+    assert_none(pod, "Kubernetes does not let us get nodes");
+}
+
+#[test]
+fn a_service_that_our_token_may_not_write_spoils_no_other() {
+    let world = prepared(World::secured(1, json!({})));
+    world.server().set_rules("tender", &printed_policy(&["--node", &world.node, "--service-prefix=web"]));
+    let (agent, sidecar) = ready_pod(&world, 10);
+    world.pods.run("db", &world.ip(22), json!({}));
+    world.pods.patch_status("db", json!({"startTime": "2020-01-01T00:00:00Z"}));
+    agent.put("agent/service/register", json!({"Name": "db", "Address": world.ip(22)}));
+    eventually("the journal to have it", || sidecar.metric("services", "wanted") == 2.0);
+    assert!(end(&world, (agent, sidecar)).contains("Consul refused 1 more"));
+    assert_eq!(passing(&world), [world.pods.id("p", "web")]);
+}
+
+#[test]
+fn no_seed_stops_the_agent_or_outlives_its_pod_or_its_registration() {
+    let world = prepared(World::new(1));
+    let dying = world.pods.serve("dying", "web", "192.0.2.2");
+    let uid = world.pods.run("app", &world.ip(22), json!({}));
+    let entry = |id: &str, more: Value| {
+        let mut service = json!({"Name": id, "Address": world.ip(22)});
+        json_merge(&mut service, more);
+        json!({"id": id, "pod": {"namespace": world.pods.name, "name": "app", "uid": uid}, "service": service})
+    };
+    let entries = [
+        entry("app", json!({})),
+        entry("bad-family", json!({"TaggedAddresses": {"lan_ipv4": {"Address": "::1"}}})),
+        entry("bad-type", json!({"Port": "eighty"})),
+        entry("no-destination", json!({"Kind": "connect-proxy"})),
+        entry("no-name", json!({"Name": ""})),
+    ];
+    let journal = ByteString(json!({"version": 1, "entries": entries}).to_string().into());
+    let secret = json!({"metadata": {"name": world.node}, "type": "consul-tender/journal", "data": {"journal.json": journal}});
+    world.pods.plane.must(Method::POST, &world.pods.path("secrets"), secret);
+
+    let client = world.client(10);
+    let spec = bridging(&world, &client);
+    world.start_at_gate(&client, &spec).stop(Signal::SIGKILL);
+    world.pods.delete("dying");
+    let agent = client.start(&world);
+    eventually("the seeds", || {
+        [&*dying, "app"].iter().all(|id| agent.services().iter().any(|held| held == id))
+    });
+    agent.put("agent/service/register", json!({"Name": "app", "Address": world.ip(22), "Port": 81}));
+
+    let sidecar = spec.start(&world);
+    let alive = ["app", &world.pods.id("p", "web")];
+    world.await_catalog(&alive);
+    assert_no_seed_is_left(&world, &agent);
+    drop(sidecar);
+    agent.put("agent/reload", Value::Null);
+    assert_eq!(agent.services(), alive);
+    assert_eq!(agent.get("agent/service/app")["Port"], 81);
+}
