@@ -1,72 +1,84 @@
 //! What the sidecar costs its node and the servers.
 
-use std::fs;
 use std::thread::sleep;
+use std::time::Duration;
 
-use reqwest::Method;
-use serde_json::Value;
-
-use crate::add_pods;
+use crate::node::{Mode, Node};
 use crate::support::*;
+use crate::{at_once, sizes, usage};
 
-pub fn mebibytes(process: &Process, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+const MINUTES: u32 = 3;
+
+fn millicores(used: Duration, minutes: u32) -> f64 {
+    used.as_secs_f64() * 1000.0 / 60.0 / f64::from(minutes)
 }
 
-fn cpu_nanoseconds(process: &Process) -> f64 {
-    let schedstat = fs::read_to_string(format!("/proc/{}/schedstat", process.id())).unwrap();
-    schedstat.split(' ').next().unwrap().parse().unwrap()
-}
-
-fn await_rest(sidecar: &Sidecar, services: usize) {
-    within(secs(300), "rest", || {
-        sidecar.count("keep-alive") == services as u64 && sidecar.metric("conditions", "") == 0.0
-    });
-}
-
-/// Memory, and CPU over a minute at rest with both probes every 5 s and a scrape every 15 s.
-pub fn measure_at_rest(sidecar: &Sidecar) -> String {
-    let before = cpu_nanoseconds(sidecar);
-    for tick in 0..12 {
+/// Memory, and CPU at rest with both probes every 5 s and a scrape every 15 s.
+pub fn measure_at_rest(sidecar: &Sidecar, minutes: u32) -> String {
+    let before = usage::cpu(sidecar).unwrap();
+    for tick in 0..12 * minutes {
         sleep(secs(5));
         let routes = ["/livez", "/readyz", "/metrics"];
         routes.iter().take(if tick % 3 == 0 { 3 } else { 2 }).for_each(|route| drop(sidecar.get(route)));
     }
-    let millicores = (cpu_nanoseconds(sidecar) - before) / 60e6;
-    let (resident, peak) = (mebibytes(sidecar, "VmRSS"), mebibytes(sidecar, "VmHWM"));
-    format!("{resident:.1} MiB resident, {peak:.1} at peak, {millicores:.2} millicores")
+    let cpu = millicores(usage::cpu(sidecar).unwrap() - before, minutes);
+    let [resident, peak] = ["VmRSS", "VmHWM"].map(|field| usage::mebibytes(sidecar, field).unwrap());
+    format!("{resident:.1} MiB resident, {peak:.1} at peak, {cpu:.2} millicores")
 }
 
 pub fn footprint() {
-    println!("binary: {:.2} MB", fs::metadata(binary().get_program()).unwrap().len() as f64 / 1e6);
-    for count in [11, 110, 1100] {
-        let world = World::new(1);
-        add_pods(&world, count);
-        let pod_size = world
-            .pods
-            .plane
-            .must(Method::GET, &world.pods.path("pods/pod-0000"), Value::Null)
-            .to_string()
-            .len();
-        let client = world.client(10);
-        let (_agent, sidecar) = world.start_pod(&client, &world.sidecar(&client));
-        await_rest(&sidecar, count);
-        println!("{count} pods of {pod_size} bytes: {}", measure_at_rest(&sidecar));
+    println!("binary: {:.2} MB", std::fs::metadata(binary().get_program()).unwrap().len() as f64 / 1e6);
+    for pods in sizes() {
+        for line in at_once([Mode::NoSidecar, Mode::Loop, Mode::Bridge], |mode| at_rest(mode, pods)) {
+            println!("{pods} pods, {line}");
+        }
     }
 }
 
-/// Requests over five minutes at rest, counted by a proxy, with 110 pods.
+fn at_rest(mode: Mode, pods: usize) -> String {
+    let node = Node::new(mode, pods, 1);
+    sleep(secs(10));
+    let requests = || (node.server_requests(), node.api.requests("").len() as f64);
+    let looped = || node.register_loop.as_ref().map(|of| *of.used.lock().unwrap()).unwrap_or_default();
+    let (to_start, entry, agent_before, loop_before) =
+        (requests(), node.world.snapshot(), usage::cpu(&node.agent).unwrap(), looped().1);
+    let own = match &node.sidecar {
+        Some(sidecar) => measure_at_rest(sidecar, MINUTES),
+        None => {
+            sleep(secs(60) * MINUTES);
+            format!(
+                "{:.1} MiB at peak, {:.2} millicores",
+                looped().0,
+                millicores(looped().1 - loop_before, MINUTES)
+            )
+        }
+    };
+    let agent = millicores(usage::cpu(&node.agent).unwrap() - agent_before, MINUTES);
+    let [consul, api] =
+        [requests().0 - to_start.0, requests().1 - to_start.1].map(|count| count / f64::from(MINUTES));
+    format!(
+        "{}: {own}; the agent {agent:.1} millicores; a minute, {consul:.1} requests to the Consul servers and \
+         {api:.1} to the API server; {} and {} to start; entry unchanged: {}",
+        mode.label(),
+        to_start.0,
+        to_start.1,
+        node.world.snapshot() == entry
+    )
+}
+
+/// The sidecar's own requests over five minutes at rest, counted by a proxy, with 110 pods.
 pub fn requests() {
     const MINUTES: u64 = 5;
     let world = World::new(1);
-    add_pods(&world, 110);
+    world.allow_every_feature();
+    crate::add_pods(&world, 110);
     let client = world.client(10);
-    let (consul, spec) = world.proxy_agent(world.sidecar(&client));
+    let (consul, spec) = world.proxy_agent(world.sidecar_with_every_feature(&client));
     let (api, spec) = world.proxy_api(spec);
-    let (_agent, sidecar) = world.start_pod(&client, &spec);
-    await_rest(&sidecar, 110);
+    let (_agent, sidecar) = world.start_gated_pod(&client, &spec);
+    within(secs(300), "rest", || {
+        sidecar.count("keep-alive") == 110 && sidecar.metric("conditions", "") == 0.0
+    });
     sleep(secs(10));
 
     let (entry, consul_before, api_before) =

@@ -1,19 +1,27 @@
 //! The figures in docs/performance.md, measured on real Consul and a real API server. See scripts/bench.
 #![allow(
     clippy::unwrap_used,
+    clippy::expect_used,
     clippy::panic,
     clippy::indexing_slicing,
     reason = "a failed measurement panics"
 )]
 
+mod discovery;
 mod fleet;
 mod footprint;
+mod node;
+mod recovery;
 mod repair;
+mod rollout;
 mod sources;
 mod speed;
 #[path = "../../tests/it/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
+#[path = "../common/usage.rs"]
+#[allow(dead_code, reason = "the soak uses the rest")]
+mod usage;
 
 use std::time::{Duration, Instant};
 
@@ -22,6 +30,8 @@ use serde_json::json;
 use self::support::{PATIENCE, World};
 
 const FIGURES: &[(&str, fn())] = &[
+    ("rollout", rollout::rollout),
+    ("recovery", recovery::recovery),
     ("restore", speed::restore),
     ("latency", speed::latency),
     ("footprint", footprint::footprint),
@@ -37,6 +47,11 @@ const FIGURES: &[(&str, fn())] = &[
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [command, ip, service, instances] = &chosen[..]
+        && command == "gaps"
+    {
+        return discovery::print_gaps(ip, service, instances);
+    }
     let names: Vec<_> = FIGURES.iter().map(|(name, _)| *name).collect();
     assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "choose from {names:?}");
     for (name, measure) in
@@ -47,13 +62,32 @@ fn main() {
     }
 }
 
+/// The numbers of pods to measure at.
+fn sizes() -> Vec<usize> {
+    let list = std::env::var("PODS").unwrap_or("11,110,1100".into());
+    list.split(',').map(|size| size.trim().parse().expect("PODS is a comma list of numbers")).collect()
+}
+
+/// Each service has 22 instances at most, spread evenly over the pods, and the first has the last pod.
+fn service_of(pod: usize, pods: usize) -> String {
+    format!("web-{}", (pods - 1 - pod) % pods.div_ceil(22))
+}
+
+/// For what mostly waits.
+fn at_once<C: Send, T: Send>(cases: impl IntoIterator<Item = C>, run: impl Fn(C) -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = cases.into_iter().map(|case| scope.spawn(|| run(case))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
 /// Annotated pods of about 10 KB each. Returns their services' IDs.
 fn add_pods(world: &World, count: usize) -> Vec<String> {
     let env: Vec<_> =
         (0..45).map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(110)})).collect();
     let container = json!({"name": "app", "image": "app", "env": env, "ports": [{"containerPort": 8080}]});
     let add = |n: usize| {
-        let (pod, service) = (format!("pod-{n:04}"), format!("web-{}", n % 20));
+        let (pod, service) = (format!("pod-{n:04}"), service_of(n, count));
         let manifest = json!({"metadata": {"annotations": {"consul-tender/service": service}}, "spec": {"containers": [container]}});
         world.pods.run(&pod, &format!("2001:db8::{:x}", n + 1), manifest);
         world.pods.id(&pod, &service)

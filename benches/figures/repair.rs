@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde_json::json;
 
 use crate::support::*;
-use crate::{add_pods, report, time_until};
+use crate::{add_pods, at_once, report, time_until};
 
 fn is_whole(world: &World, node_id: &str, ids: &[String]) -> bool {
     let entry = world.entry();
@@ -57,7 +57,7 @@ pub fn drift() {
 
 /// A crash, then a pod at a new address at once, under a supervisor that restarts the agent.
 pub fn gossip() {
-    let heal = || {
+    let heal = |_| {
         let world = World::new(3);
         let ids = add_pods(&world, 11);
         let (mut old, _) = world.ready_pod(&world.client(10));
@@ -74,12 +74,12 @@ pub fn gossip() {
         });
         killed_at.elapsed()
     };
-    report("gossip shut down, from the kill to Ready", at_once(5, heal));
+    report("gossip shut down, from the kill to Ready", at_once(0..5, heal));
 }
 
 /// Both containers get SIGTERM, about 4 s after the agent's start, when a sync of its own is often due.
 pub fn leave() {
-    let ten_leaves = || {
+    let ten_leaves = |_| {
         let world = World::new(3);
         add_pods(&world, 11);
         let leave = |host| {
@@ -102,7 +102,7 @@ pub fn leave() {
         };
         (10..20).map(leave).collect::<Vec<_>>()
     };
-    let leaves = at_once(5, ten_leaves).concat();
+    let leaves = at_once(0..5, ten_leaves).concat();
     let count = |which: usize| leaves.iter().filter(|(_, outcome)| outcome[which]).count();
     println!(
         "of {}: {} left no entry, {} were confirmed, {} needed our removal",
@@ -112,12 +112,4 @@ pub fn leave() {
         count(2)
     );
     report("SIGTERM to the sidecar's exit", leaves.iter().map(|(took, _)| *took).collect());
-}
-
-/// These mostly wait for Consul's timers.
-fn at_once<T: Send>(count: usize, run: impl Fn() -> T + Sync) -> Vec<T> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..count).map(|_| scope.spawn(&run)).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-    })
 }

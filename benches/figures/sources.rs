@@ -3,19 +3,14 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::footprint::{measure_at_rest, mebibytes};
+use crate::footprint::measure_at_rest;
 use crate::support::*;
-use crate::{add_pods, report, time_until};
+use crate::{add_pods, report, time_until, usage};
 
 fn start(world: &World) -> (Agent, Sidecar) {
-    let (resources, verbs) =
-        (["pods", "services", "namespaces", "secrets"], ["list", "watch", "create", "update"]);
-    world.pods.grant(json!([
-        {"apiGroups": [""], "resources": resources, "verbs": verbs},
-        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]));
+    world.allow_every_feature();
     let client = world.client(10);
-    let flags = ["--mesh", "--mesh-transparent-proxy=false", "--journal-namespace", &world.pods.name];
-    world.start_pod(&client, &world.sidecar(&client).args(&flags))
+    world.start_gated_pod(&client, &world.sidecar_with_every_feature(&client))
 }
 
 /// With a Connect CA, without which an agent that holds proxies spends its time asking for one.
@@ -59,20 +54,23 @@ pub fn footprint() {
     within(secs(300), "rest", || {
         sidecar.metric("services", "wanted") == 147.0 && sidecar.status()["state"] == "ready"
     });
-    println!("110 pods from three sources: {}", measure_at_rest(&sidecar));
+    println!("110 pods from three sources: {}", measure_at_rest(&sidecar, 1));
 
     let elsewhere = namespace("elsewhere", "another-node");
     (0..5000).for_each(|n| elsewhere.expose(&format!("web-{n}"), json!({"clusterIP": "None"})));
     for n in 0..500 {
         elsewhere.inject(&format!("app-{n}"), "web-0", json!({}));
     }
-    println!("with 5,000 Services and 500 pods elsewhere: {}", measure_at_rest(&sidecar));
+    println!("with 5,000 Services and 500 pods elsewhere: {}", measure_at_rest(&sidecar, 1));
 
     let here = Namespace { node: world.node.clone(), ..elsewhere };
     here.inject("here", "web-0", json!({}));
     here.set_status("here", &loopback(&world, 80), true);
     eventually("one more pod", || sidecar.metric("services", "wanted") == 149.0);
-    println!("with a pod here from that namespace: {:.1} MiB resident", mebibytes(&sidecar, "VmRSS"));
+    println!(
+        "with a pod here from that namespace: {:.1} MiB resident",
+        usage::mebibytes(&sidecar, "VmRSS").unwrap()
+    );
 }
 
 pub fn latency() {

@@ -10,11 +10,19 @@ use serde_json::{Value, json};
 use crate::support::*;
 use crate::{add_pods, report, time_until};
 
+fn ready_pod(world: &World) -> (Agent, Sidecar) {
+    world.allow_every_feature();
+    let client = world.client(10);
+    let (agent, sidecar) = world.start_pod(&client, &world.sidecar_with_every_feature(&client));
+    sidecar.await_state("ready");
+    (agent, sidecar)
+}
+
 /// From an empty agent's first answer to 110 services in the catalog, against a bare loop of the same PUTs.
 pub fn restore() {
     let world = World::new(3);
     let ids = add_pods(&world, 110);
-    let (mut agent, sidecar) = world.ready_pod(&world.client(10));
+    let (mut agent, sidecar) = ready_pod(&world);
     let (node_id, spec) = (agent.node_id(), sidecar.spec.clone());
     let bodies: Vec<_> =
         agent.get("agent/services").as_object().unwrap().values().map(registration).collect();
@@ -77,7 +85,7 @@ fn put_each(agent: &Agent, bodies: &[String]) {
 pub fn latency() {
     let world = World::new(3);
     let ids = add_pods(&world, 110);
-    let (agent, _sidecar) = world.ready_pod(&world.client(10));
+    let (agent, _sidecar) = ready_pod(&world);
     let change = |run: usize| {
         let (n, ready) = (run % 110, run / 110 % 2 == 1);
         std::thread::sleep(std::time::Duration::from_millis(fastrand::u64(50..250)));

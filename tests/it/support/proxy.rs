@@ -30,6 +30,7 @@ struct Shared {
     client: reqwest::blocking::Client,
     rule: Mutex<Arc<Rule>>,
     requests: Mutex<Vec<String>>,
+    writes: Mutex<Vec<(String, Value)>>,
     abandoned: Mutex<Vec<String>>,
     open: Mutex<Vec<Weak<TcpStream>>>,
 }
@@ -48,6 +49,7 @@ impl Proxy {
             client: http().timeout(None).pool_max_idle_per_host(0).build().unwrap(),
             rule: Mutex::new(Arc::new(|_| Treatment::Pass)),
             requests: Mutex::default(),
+            writes: Mutex::default(),
             abandoned: Mutex::default(),
             open: Mutex::default(),
         });
@@ -76,6 +78,12 @@ impl Proxy {
         for stream in self.shared.open.lock().unwrap().drain(..).filter_map(|stream| stream.upgrade()) {
             let _ = stream.shutdown(Shutdown::Both);
         }
+    }
+
+    /// Every request but GET, with its body.
+    #[allow(dead_code, reason = "for the soak")]
+    pub fn writes(&self) -> Vec<(String, Value)> {
+        self.shared.writes.lock().unwrap().clone()
     }
 
     /// The delayed requests whose caller hung up.
@@ -107,6 +115,12 @@ impl Shared {
         let mut body = vec![0; length];
         reader.read_exact(&mut body)?;
         self.requests.lock().unwrap().push(request.into());
+        if !request.starts_with("GET") {
+            self.writes
+                .lock()
+                .unwrap()
+                .push((request.into(), serde_json::from_slice(&body).unwrap_or_default()));
+        }
 
         let rule = self.rule.lock().unwrap().clone();
         let (mut extra, mut rewrite) = (String::new(), None);

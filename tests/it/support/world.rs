@@ -37,7 +37,7 @@ impl World {
         Self::build(&ControlPlane::shared(), servers, Some(server_config))
     }
 
-    fn build(plane: &Arc<ControlPlane>, servers: u8, secured_with: Option<Value>) -> Self {
+    pub fn build(plane: &Arc<ControlPlane>, servers: u8, secured_with: Option<Value>) -> Self {
         let (site, id) = (Site::new(), format!("{:08x}", fastrand::u32(..)));
         let node = format!("node-{id}");
         let (secured, mut server_config) = (secured_with.is_some(), json!({}));
@@ -152,7 +152,10 @@ impl World {
     /// This Consul predates transparent proxy.
     pub fn sidecar_with_every_feature(&self, agent: &AgentSpec) -> SidecarSpec {
         let mesh = ["--mesh", "--mesh-transparent-proxy=false"];
-        self.sidecar(agent).args(&mesh).args(&["--bridge", "--journal-namespace", &self.pods.name])
+        self.sidecar(agent)
+            .args(&mesh)
+            .args(&["--journal-namespace", &self.pods.name])
+            .env("TENDER_BRIDGE", true)
     }
 
     /// The leader reconciles every 60 s from its election, which removes a bridge. Waits until that is 30 s off.

@@ -1,0 +1,194 @@
+//! One node and its pods, with the sidecar or with a baseline in its place.
+
+use std::process::Command;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::support::*;
+use crate::{add_pods, service_of, usage};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Each service is registered once.
+    NoSidecar,
+    /// `consul services register` runs every 10 s, as in consul-k8s's consul-sidecar, but once for the node.
+    Loop,
+    /// With the journal and the mesh.
+    Tender,
+    /// Every feature.
+    Bridge,
+}
+
+impl Mode {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::NoSidecar => "Baseline: no sidecar",
+            Self::Loop => "Baseline: register every 10 s",
+            Self::Tender => "consul-tender",
+            Self::Bridge => "consul-tender --bridge",
+        }
+    }
+
+    fn has_sidecar(self) -> bool {
+        matches!(self, Self::Tender | Self::Bridge)
+    }
+}
+
+pub struct Node {
+    pub register_loop: Option<RegisterLoop>,
+    pub sidecar: Option<Sidecar>,
+    pub agent: Agent,
+    /// Between the sidecar and the API server.
+    pub api: Proxy,
+    pub world: World,
+    mode: Mode,
+    pods: usize,
+    host: u8,
+}
+
+impl Node {
+    /// Returns once every service is in the catalog.
+    pub fn new(mode: Mode, pods: usize, servers: u8) -> Self {
+        let world = World::new(servers);
+        world.allow_every_feature();
+        if mode.has_sidecar() {
+            add_pods(&world, pods);
+        }
+        let api = Proxy::start(&world.ip(200), &world.pods.plane.url());
+        let (agent, sidecar) = start_pod(&world, mode, 10, &api);
+        let mut node = Self { register_loop: None, sidecar, agent, api, world, mode, pods, host: 10 };
+        if !mode.has_sidecar() {
+            eventually("the agent to join", || node.agent.has_leader());
+            let register_loop = RegisterLoop::start(&node.world, pods);
+            node.await_whole();
+            node.register_loop = (mode == Mode::Loop).then_some(register_loop);
+        }
+        node.await_whole();
+        node
+    }
+
+    /// Whether the agent holds every service, and the catalog has this agent with all of them passing.
+    pub fn is_whole(&self) -> bool {
+        let (server, name) = (self.world.server(), &self.world.node);
+        let Some(own) = self.agent.try_get("agent/self") else { return false };
+        let entry = server.try_get(&format!("catalog/node/{name}?filter=ID==none")).unwrap_or_default();
+        let checks = || server.call(Method::GET, &format!("health/node/{name}"), &Value::Null).1;
+        own["Stats"]["agent"]["services"] == *self.pods.to_string()
+            && (&entry["Node"]["ID"], &entry["Node"]["Address"])
+                == (&own["Config"]["NodeID"], &own["Member"]["Addr"])
+            && checks().matches("\"Status\":\"passing\"").count() == self.pods + 1
+    }
+
+    pub fn await_whole(&self) {
+        within(secs(300), "the node to be whole", || {
+            std::thread::sleep(Duration::from_millis(400));
+            self.sidecar
+                .as_ref()
+                .is_none_or(|sidecar| sidecar.is_ready() && sidecar.count("keep-alive") >= self.pods as u64)
+                && self.is_whole()
+        });
+    }
+
+    /// As the kubelet does in a rollout.
+    pub fn end_pod(&mut self) {
+        self.world.pods.begin_deleting(OWN_POD);
+        self.sidecar.iter().for_each(|sidecar| sidecar.signal(Signal::SIGTERM));
+        self.agent.stop(Signal::SIGTERM);
+        self.sidecar.take().map(|mut sidecar| sidecar.wait());
+    }
+
+    pub fn kill_pod(&mut self) {
+        self.sidecar.take().map(|mut sidecar| sidecar.stop(Signal::SIGKILL));
+        self.agent.stop(Signal::SIGKILL);
+    }
+
+    pub fn start_next_pod(&mut self, at_new_address: bool) {
+        self.host += u8::from(at_new_address);
+        self.world.renew_own_pod();
+        (self.agent, self.sidecar) = start_pod(&self.world, self.mode, self.host, &self.api);
+    }
+
+    /// As the kubelet does.
+    pub fn restart_agent_if_it_exited(&mut self) {
+        if !self.agent.is_running() {
+            self.agent = self.agent.spec.start(&self.world);
+        }
+    }
+
+    /// Every call that the agent has made to the servers, by its own count.
+    pub fn server_requests(&self) -> f64 {
+        let metrics = self.agent.call(Method::GET, "agent/metrics?format=prometheus", &Value::Null).1;
+        metrics.lines().find_map(|line| line.strip_prefix("consul_client_rpc ")?.parse().ok()).unwrap()
+    }
+}
+
+/// Its HTTP address stays, as a host port does.
+fn start_pod(world: &World, mode: Mode, host: u8, api: &Proxy) -> (Agent, Option<Sidecar>) {
+    let telemetry = json!({"prometheus_retention_time": "1h", "disable_hostname": true});
+    let client = world.client(10).with(json!({"bind_addr": world.ip(host), "telemetry": telemetry}));
+    if !mode.has_sidecar() {
+        return (client.start(world), None);
+    }
+    let spec =
+        world.sidecar_with_every_feature(&client).args(&[&format!("--bridge={}", mode == Mode::Bridge)]);
+    let spec = spec.env("KUBECONFIG", world.kubeconfig(&format!("http://{}", api.address)));
+    let (agent, sidecar) = world.start_gated_pod(&client, &spec);
+    (agent, Some(sidecar))
+}
+
+/// It belongs to the applications, and so outlives the client pod.
+pub struct RegisterLoop {
+    /// Its runs' largest memory in MiB, and their CPU time.
+    pub used: Arc<Mutex<(f64, Duration)>>,
+    running: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+impl RegisterLoop {
+    fn start(world: &World, pods: usize) -> Self {
+        let service = |n: usize| {
+            let check = json!({"ttl": "12h", "status": "passing"});
+            json!({"id": format!("pod-{n:04}"), "name": service_of(n, pods), "address": format!("2001:db8::{:x}", n + 1), "port": 8080, "check": check})
+        };
+        let file = world
+            .file("services.json", json!({"services": Value::from_iter((0..pods).map(service))}).to_string());
+        let mut command = Command::new(tool("consul"));
+        command
+            .env_clear()
+            .env("CONSUL_HTTP_ADDR", format!("{}:8500", world.ip(10)))
+            .env("CONSUL_HTTP_TOKEN", ROOT_TOKEN);
+        command.args(["services", "register", &file]);
+        let (used, log, (stop, stopped)) =
+            (Arc::<Mutex<(f64, Duration)>>::default(), world.path("loop.log"), channel());
+        let total = used.clone();
+        let thread = std::thread::spawn(move || {
+            loop {
+                let (mut run, before) = (Process::start(&mut command, &log), total.lock().unwrap().1);
+                while let Some((peak, cpu)) = usage::mebibytes(&run, "VmHWM").zip(usage::cpu(&run)) {
+                    let mut total = total.lock().unwrap();
+                    *total = (total.0.max(peak), total.1.max(before + cpu));
+                    drop(total);
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                run.wait();
+                if stopped.recv_timeout(secs(10)) != Err(RecvTimeoutError::Timeout) {
+                    return;
+                }
+            }
+        });
+        Self { used, running: Some((stop, thread)) }
+    }
+}
+
+impl Drop for RegisterLoop {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! How long the node takes to be whole after each fault, beside the baselines.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::node::{Mode, Node};
+use crate::support::*;
+use crate::{at_once, sizes};
+
+/// Longer than the agent's own full sync, which comes every 60 to 120 s.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(130);
+
+type Fault = (&'static str, fn(&mut Node));
+
+const FAULTS: [Fault; 3] = [
+    ("the node is deleted from the catalog", |node| {
+        node.world.server().put("catalog/deregister", json!({"Node": node.world.node}));
+    }),
+    ("the pod is killed, and returns at its address", |node| kill_and_replace(node, false)),
+    ("the pod is killed, and returns at a new address", |node| kill_and_replace(node, true)),
+];
+
+/// The servers are frozen meanwhile, so that the pod is back before gossip misses it on any machine.
+fn kill_and_replace(node: &mut Node, at_new_address: bool) {
+    node.world.server().signal(Signal::SIGSTOP);
+    node.kill_pod();
+    node.start_next_pod(at_new_address);
+    node.world.server().signal(Signal::SIGCONT);
+}
+
+pub fn recovery() {
+    for pods in sizes() {
+        // These mostly wait in vain, and leave a broken node behind.
+        let cases = FAULTS.iter().flat_map(|fault| [(Mode::NoSidecar, fault), (Mode::Loop, fault)]);
+        at_once(cases, |(mode, fault)| suffer(&mut Node::new(mode, pods, 1), mode, pods, fault));
+        let mut node = Node::new(Mode::Bridge, pods, 1);
+        for fault in &FAULTS {
+            node.await_whole();
+            suffer(&mut node, Mode::Bridge, pods, fault);
+        }
+    }
+}
+
+fn suffer(node: &mut Node, mode: Mode, pods: usize, (what, inflict): &Fault) {
+    let began = Instant::now();
+    inflict(node);
+    while !node.is_whole() && began.elapsed() < GIVE_UP_AFTER {
+        node.restart_agent_if_it_exited();
+        std::thread::sleep((began.elapsed() / 50).max(Duration::from_millis(20)));
+    }
+    let took = began.elapsed();
+    let outcome =
+        if took < GIVE_UP_AFTER { format!("{took:.2?}") } else { format!("not within {GIVE_UP_AFTER:?}") };
+    println!("{pods} pods, {}: {what}: {outcome}", mode.label());
+}
