@@ -7,46 +7,49 @@
 
 mod decide;
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::time::Duration;
 
+use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use self::decide::Checks;
-use crate::clock::{Backoff, secs};
+use crate::clock::{Backoff, millis, secs};
 use crate::consul::{Agent, BRIDGE_MARK, Consul, Fault, FaultKind, Node, Span};
 use crate::kubernetes::{self, Kubernetes, Pods, Trouble};
 use crate::leave::Departure;
 
-/// From the reading of the services' health to the last write. The leader then removes it within a minute.
+/// From SIGTERM to the last write. The leader then removes the bridge within a minute.
 const LIFETIME: Duration = secs(10);
+/// How often agent and catalog are compared with the bridge, while they can be.
+pub const REVIEW_EVERY: Duration = millis(500);
 
 pub struct Bridge {
     /// With the mark in its meta.
     agent: Agent,
     /// Each with its pod's name.
     spans: Vec<(String, Span)>,
+    /// Services that have stopped passing since, or that Consul has refused.
+    withdrawn: RefCell<BTreeSet<String>>,
     pods: watch::Receiver<Pods>,
-    expires: Cell<Instant>,
-    is_whole: Cell<bool>,
+    expires: RefCell<Instant>,
 }
 
 impl Bridge {
     /// The error says why there is to be none.
     pub async fn prepare(departure: &Departure<'_>) -> Result<Self, String> {
-        let Departure { config, consul, api, pods, wanted, .. } = departure;
+        let Departure { config, consul, api, pods, planner, .. } = departure;
         let (own, mut agent) =
-            config.own_pod().zip(departure.agent.cloned()).ok_or("the agent was never seen")?;
-        let known = pods.borrow().clone();
-        let expires = Instant::now() + LIFETIME;
-        let (pod_deleted, node, services, checks) = tokio::join!(
+            config.own_pod().zip(planner.agent().cloned()).ok_or("the agent was never seen")?;
+        let (known, expires) = (pods.borrow().clone(), Instant::now() + LIFETIME);
+        let (pod_deleted, node, held) = tokio::join!(
             kubernetes::is_being_deleted(api, &own, &known),
             api.node(&config.node_name),
-            consul.agent_services(),
-            consul.agent_checks(),
+            read_agent(consul),
         );
         if pod_deleted != Some(true) {
             return Err("this pod is not known to be deleted".into());
@@ -55,51 +58,89 @@ impl Bridge {
         if !known.is_complete() {
             return Err("this node's pods are not known".into());
         }
-        let explain = |fault: Fault| fault.condition().message;
-        let (services, mut checks) =
-            (services.map_err(explain)?, Checks::of(checks.map_err(explain)?.into_values())?);
+        // Writing our ID would make Consul delete another node that has it.
+        if planner.has_rival() {
+            return Err("another agent claims this node's name or ID".into());
+        }
+        let (services, mut checks) = held.map_err(|fault| fault.condition().message)?;
         agent.meta.insert(BRIDGE_MARK.into(), "true".into());
         // Only the sources' services, since nothing would bring any other to the next agent.
-        let spans = wanted.iter().filter_map(|wanted| {
-            let span = Span::new(&agent, services.get(&wanted.id)?, &checks.take_if_passing(&wanted.id)?)?;
-            Some((wanted.pod.clone()?, span))
+        let spans = planner.wanted().iter().filter_map(|wanted| {
+            let (service, checks) = (services.get(&wanted.id)?, checks.take_if_passing(&wanted.id)?);
+            Some((wanted.pod.clone()?, Span::new(&agent, &wanted.id, service, &checks)?))
         });
         let spans: Vec<_> = spans.collect();
         if spans.is_empty() {
             return Err("no service of a pod is passing".into());
         }
-        Ok(Self { agent, spans, pods: pods.clone(), expires: expires.into(), is_whole: false.into() })
+        Ok(Self { agent, spans, withdrawn: RefCell::default(), pods: pods.clone(), expires: expires.into() })
+    }
+
+    /// A preStop hook may yet turn maintenance on, and an application deregister.
+    pub async fn follow_agent(&self, consul: &Consul) -> Infallible {
+        while self.may_write() {
+            sleep(REVIEW_EVERY).await;
+            if let Ok((services, mut checks)) = read_agent(consul).await {
+                let ids = self.spans.iter().map(|(_, span)| &span.id);
+                let lapsed =
+                    ids.filter(|id| !services.contains_key(*id) || checks.take_if_passing(id).is_none());
+                self.withdrawn.borrow_mut().extend(lapsed.cloned());
+            }
+        }
+        std::future::pending().await
     }
 
     pub fn may_write(&self) -> bool {
-        Instant::now() < self.expires.get()
+        Instant::now() < *self.expires.borrow()
     }
 
-    /// Whether the last write went through.
-    pub fn is_whole(&self) -> bool {
-        self.is_whole.get()
+    fn serving(&self) -> Vec<&Span> {
+        let (pods, withdrawn) = (BTreeSet::from_iter(self.pods.borrow().serving()), self.withdrawn.borrow());
+        let serves = |(pod, span): &&(String, Span)| pods.contains(pod) && !withdrawn.contains(&span.id);
+        self.spans.iter().filter(serves).map(|(_, span)| span).collect()
     }
 
-    /// In place of `found`, which is absent or ours.
+    /// In place of `found`, which is absent or this agent's own entry.
     pub async fn write(&self, consul: &Consul, found: Option<&Node>) -> Result<(), Fault> {
-        let serving: BTreeSet<_> = self.pods.borrow().serving().collect();
-        let spans: Vec<_> =
-            self.spans.iter().filter(|(pod, _)| serving.contains(pod)).map(|(_, span)| span).collect();
+        self.write_spans(consul, found, &self.serving()).await
+    }
+
+    /// Makes a standing bridge whole, and rids it of what the agent's last sync has added or is no longer true.
+    pub async fn mend(&self, consul: &Consul, node: &Node) -> Result<(), Fault> {
+        let (found, mut surplus) = consul.catalog_services(&node.name).await?;
+        if found.as_ref() != Some(node) {
+            return Ok(());
+        }
+        let mut missing = self.serving();
+        missing.retain(|span| surplus.remove(&span.id).is_none());
+        for (id, service) in surplus {
+            match consul.remove_from_catalog(&self.agent, &id, &service.name, service.modify_index).await {
+                Err(fault) if fault.kind.is_general() => return Err(fault),
+                _ => {}
+            }
+        }
+        if missing.is_empty() { Ok(()) } else { self.write_spans(consul, Some(node), &missing).await }
+    }
+
+    async fn write_spans(&self, consul: &Consul, found: Option<&Node>, spans: &[&Span]) -> Result<(), Fault> {
         let began = Instant::now();
-        self.is_whole.set(false);
-        let refused = consul.write_bridge(&self.agent, found, &spans).await.inspect_err(|fault| {
+        let refused = consul.write_bridge(&self.agent, found, spans).await.inspect_err(|fault| {
             if fault.kind == FaultKind::Forbidden {
                 warn!("no bridge: {}", fault.condition().message);
-                self.expires.set(began);
+                self.expires.replace(began);
             }
         })?;
-        self.is_whole.set(true);
-        info!("bridged {} services in {} ms", spans.len() - refused, began.elapsed().as_millis());
-        if refused > 0 {
-            warn!("Consul refused {refused} more; the token may lack service:write on them");
+        info!("bridged {} services in {} ms", spans.len() - refused.len(), began.elapsed().as_millis());
+        if !refused.is_empty() {
+            warn!("Consul refused {} more; the token may lack service:write on them", refused.len());
         }
+        self.withdrawn.borrow_mut().extend(refused);
         Ok(())
     }
+}
+
+async fn read_agent(consul: &Consul) -> Result<(BTreeMap<String, Box<RawValue>>, Checks), Fault> {
+    Ok((consul.agent_services().await?, Checks::of(consul.agent_checks().await?.into_values())))
 }
 
 /// Reads the Node until that has worked once, so that a missing verb is named before a rollout needs it.

@@ -18,7 +18,7 @@ use crate::config::{Config, LeaveMode};
 use crate::consul::{Agent, Consul, Fault, FaultKind};
 use crate::credentials::Credentials;
 use crate::kubernetes::{self, Kubernetes, Pods};
-use crate::sources::Wanted;
+use crate::plan::Planner;
 use crate::text::inert;
 
 /// The agent's preStop hook runs before it gets its own SIGTERM.
@@ -34,9 +34,8 @@ pub struct Departure<'a> {
     pub api: &'a Kubernetes,
     pub credentials: &'a Credentials<'a>,
     pub pods: watch::Receiver<Pods>,
-    /// As the last pass saw it.
-    pub agent: Option<&'a Agent>,
-    pub wanted: &'a [Wanted],
+    /// As the last pass left it.
+    pub planner: &'a Planner,
 }
 
 impl Departure<'_> {
@@ -69,7 +68,7 @@ impl Departure<'_> {
         let prepare = async {
             if self.config.features.bridges() {
                 match Bridge::prepare(self).await {
-                    Ok(prepared) => drop(bridge.set(prepared)),
+                    Ok(prepared) => match bridge.get_or_init(|| prepared).follow_agent(self.consul).await {},
                     Err(why) => info!("no bridge: {}", inert(&why)),
                 }
             }
@@ -83,7 +82,7 @@ impl Departure<'_> {
 
     async fn leave_once(&self, deadline: Instant, bridge: &OnceCell<Bridge>) -> bool {
         let allowed = self.config.leave_timeout;
-        let mut agent = self.agent.cloned();
+        let mut agent = self.planner.agent().cloned();
         let (conduct, pod_deleted) = match self.config.leave_mode() {
             LeaveMode::Never => (Conduct::Staying, None),
             _ => self.observe(&mut agent, Instant::now() + AGENTS_TURN.min(allowed / 2)).await,

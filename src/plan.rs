@@ -310,6 +310,10 @@ impl Planner {
         self.agent.as_ref()
     }
 
+    pub fn has_rival(&self) -> bool {
+        self.repair.is_contested()
+    }
+
     pub fn questions(&self) -> &Questions {
         &self.sources.questions
     }

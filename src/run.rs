@@ -86,8 +86,7 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
         api: &api,
         credentials: &credentials,
         pods,
-        agent: tender.planner.agent(),
-        wanted: tender.planner.wanted(),
+        planner: &tender.planner,
     };
     let end = async {
         let deadline = clock::now() + config.leave_timeout.saturating_sub(clock::millis(200));

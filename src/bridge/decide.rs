@@ -35,22 +35,18 @@ pub fn node_stays(node: &Node) -> Result<(), String> {
 pub struct Checks(BTreeMap<String, Vec<CheckReport>>);
 
 impl Checks {
-    /// Fails if a check of the whole node keeps every service out of discovery.
-    pub fn of(all: impl IntoIterator<Item = CheckReport>) -> Result<Self, String> {
+    pub fn of(all: impl IntoIterator<Item = CheckReport>) -> Self {
         let mut checks = Self(BTreeMap::new());
         all.into_iter().for_each(|check| checks.0.entry(check.service_id.clone()).or_default().push(check));
-        match checks.take_if_passing("") {
-            Some(_) => Ok(checks),
-            None => Err("the node is in maintenance, or one of its own checks is not passing".into()),
-        }
+        checks
     }
 
+    /// A check of the whole node counts for every service.
     pub fn take_if_passing(&mut self, service: &str) -> Option<Vec<CheckReport>> {
-        let mut checks = self.0.remove(service).unwrap_or_default();
-        checks
-            .iter_mut()
-            .for_each(|check| check.output = "As it last was: the agent is being replaced".into());
-        checks.iter().all(|check| check.status == Health::Passing).then_some(checks)
+        let mut own = self.0.remove(service).unwrap_or_default();
+        own.iter_mut().for_each(|check| check.output = "As it last was: the agent is being replaced".into());
+        let mut all = own.iter().chain(self.0.get("").into_iter().flatten());
+        all.all(|check| check.status == Health::Passing).then_some(own)
     }
 }
 
@@ -84,11 +80,11 @@ mod tests {
             serde_json::from_value::<CheckReport>(json!({"ServiceID": service, "Status": status})).unwrap()
         };
         let all = [check("a", "passing"), check("b", "passing"), check("b", "warning"), check("", "passing")];
-        let mut checks = Checks::of(all).unwrap();
+        let mut checks = Checks::of(all);
         assert_eq!(
             ["a", "b", "c"].map(|id| checks.take_if_passing(id).map(|c| c.len())),
             [Some(1), None, Some(0)]
         );
-        assert!(Checks::of([check("a", "passing"), check("", "critical")]).is_err());
+        assert!(Checks::of([check("a", "passing"), check("", "critical")]).take_if_passing("a").is_none());
     }
 }

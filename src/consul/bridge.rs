@@ -24,6 +24,7 @@ const PLAIN_FIELDS: &[&str] =
 
 /// One service with its checks, encoded beforehand: the time to write them is the gap.
 pub struct Span {
+    pub id: String,
     registration: Box<RawValue>,
     /// Empty if a transaction would lose something of it.
     operations: Vec<Box<RawValue>>,
@@ -31,7 +32,7 @@ pub struct Span {
 
 impl Span {
     /// `agent` has the meta that the node is to have.
-    pub fn new(agent: &Agent, service: &RawValue, checks: &[CheckReport]) -> Option<Self> {
+    pub fn new(agent: &Agent, id: &str, service: &RawValue, checks: &[CheckReport]) -> Option<Self> {
         let service = as_catalog_takes_it(serde_json::from_str(service.get()).ok()?);
         let registration = to_raw_value(&agent.catalog_registration(Some(&service), checks)).ok()?;
         let mut operations = Vec::new();
@@ -40,6 +41,7 @@ impl Span {
             operations.extend(checks.iter().map(|check| json!({"Check": {"Verb": "set", "Check": check}})));
         }
         Some(Self {
+            id: id.into(),
             registration,
             operations: operations.iter().map(to_raw_value).collect::<Result<_, _>>().ok()?,
         })
@@ -106,13 +108,13 @@ impl Consul {
     }
 
     /// Each transaction holds only while the node's entry is as `found`, or as the first one left it.
-    /// Returns how many services Consul would not take.
+    /// Returns the IDs that Consul would not take.
     pub async fn write_bridge(
         &self,
         agent: &Agent,
         found: Option<&Node>,
         spans: &[&Span],
-    ) -> Result<usize, Fault> {
+    ) -> Result<Vec<String>, Fault> {
         let opening = match found {
             None => vec![node_operation(agent, 0)],
             Some(node) if node.meta.contains_key(BRIDGE_MARK) => {
@@ -130,7 +132,7 @@ impl Consul {
         }
         singles.extend(spans.iter().filter(|span| span.operations.is_empty()));
         let written = stream::iter(singles).map(|span| self.write_single(span)).buffer_unordered(AT_ONCE);
-        written.try_fold(0, async |refused, taken| Ok(refused + usize::from(!taken))).await
+        written.try_filter_map(async |refused| Ok(refused)).try_collect().await
     }
 
     /// Returns the node's index, and the batch itself if one of its services has spoilt it.
@@ -155,14 +157,15 @@ impl Consul {
             .ok_or_else(|| Fault::new(FaultKind::Failed, WRITE_NODE, "the reply lacks the node"))
     }
 
-    async fn write_single(&self, span: &Span) -> Result<bool, Fault> {
+    /// Returns its ID if it is refused.
+    async fn write_single(&self, span: &Span) -> Result<Option<String>, Fault> {
         match self
             .transport
             .send(Call::put(WRITE_SERVICE, "v1/catalog/register").json(&span.registration))
             .await
         {
-            Err(fault) if is_refusal(&fault) => Ok(false),
-            written => written.map(|_| true),
+            Err(fault) if is_refusal(&fault) => Ok(Some(span.id.clone())),
+            written => written.map(|_| None),
         }
     }
 }
@@ -177,7 +180,7 @@ mod tests {
 
     fn span(service: Value, checks: usize) -> Span {
         let checks: Vec<_> = (0..checks).map(|_| CheckReport::default()).collect();
-        Span::new(&Agent::default(), &to_raw_value(&service).unwrap(), &checks).unwrap()
+        Span::new(&Agent::default(), "", &to_raw_value(&service).unwrap(), &checks).unwrap()
     }
 
     #[test]

@@ -124,6 +124,14 @@ impl Consul {
         Ok(reply.json::<Option<NodeReply>>()?.and_then(|reply| reply.node))
     }
 
+    pub async fn catalog_services(
+        &self,
+        node: &str,
+    ) -> Result<(Option<Node>, BTreeMap<String, Service>), Fault> {
+        let reply: Option<NodeReply> = self.read_consistently(Feed::Services, node).await?.json()?;
+        Ok(reply.map(|reply| (reply.node, reply.services)).unwrap_or_default())
+    }
+
     pub async fn catalog_entry(&self, agent: &Agent) -> Result<Entry, Fault> {
         let reply = self.read_consistently(Feed::Services, &agent.name).await?;
         let (NodeReply { node, services }, filtered) =

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::agent::REGISTER;
-use super::seed::is_seed;
+use super::seed::{is_seed, own_check};
 use super::transport::Call;
 use super::{Consul, Fault, FaultKind, Health, Purpose};
 use crate::clock::secs;
@@ -106,11 +106,16 @@ impl Consul {
         replaces: Option<&str>,
     ) -> Result<bool, Fault> {
         let held = self.agent_service(&definition.id).await?;
+        let was_seed = held.as_ref().is_some_and(is_seed);
         let absent = held.is_none_or(|held| {
-            is_seed(&held) || replaces.is_some() && held.get("Address").and_then(Value::as_str) == replaces
+            was_seed || replaces.is_some() && held.get("Address").and_then(Value::as_str) == replaces
         });
         if absent {
             self.register_definition(definition).await?;
+        }
+        if was_seed {
+            // At once, since it would turn critical if we stopped. A failure is left to the next pass.
+            let _ = self.drop_check(&own_check(&definition.id)).await;
         }
         Ok(absent)
     }

@@ -32,15 +32,11 @@ pub struct Seed {
 
 impl Seed {
     /// From the body of a registration. `None` if the agent might not start with it.
-    pub fn of(mut body: Map<String, Value>) -> Option<Self> {
+    /// Only a TTL check can start as passing, so it has one of its own, unless `check_id` names the service's.
+    pub fn of(mut body: Map<String, Value>, check_id: Option<&str>) -> Option<Self> {
         let id = body.get("ID")?.as_str().filter(|id| !id.is_empty())?.to_owned();
         let name = body.remove("Name").filter(|name| name.as_str().is_some_and(|name| !name.is_empty()))?;
-        // Only a TTL check can start as passing. A check of another kind must not take its ID: the timer
-        // would run on.
-        let checks = body.remove("Checks").unwrap_or_default();
-        let own_ttl = checks.as_array().into_iter().flatten().find(|check| check.get("TTL").is_some());
-        let check_id = own_ttl.and_then(|check| check.get("CheckID")?.as_str().map(str::to_owned));
-
+        body.remove("Checks");
         let meta = body.entry("Meta").or_insert_with(|| json!({})).as_object_mut()?;
         meta.insert(SEED_MARK.into(), "true".into());
         if meta.len() > MOST_META || !body.get("TaggedAddresses").is_none_or(loads) {
@@ -50,7 +46,7 @@ impl Seed {
             .and_then(Value::as_object_mut)
             .map(|connect| connect.remove("SidecarService"));
         body.insert("Service".into(), name);
-        Some(Self { check_id: check_id.unwrap_or_else(|| format!("{SEED_MARK}:{id}")), id, service: body })
+        Some(Self { check_id: check_id.map_or_else(|| own_check(&id), str::to_owned), id, service: body })
     }
 
     /// The service that this is the proxy of.
@@ -72,6 +68,10 @@ impl Seed {
             (file("services", id), json!({"Source": "remote", "Service": service})),
         ]
     }
+}
+
+pub(super) fn own_check(service_id: &str) -> String {
+    format!("{SEED_MARK}:{service_id}")
 }
 
 /// Consul 1.11 and later name files by SHA-256, and rename these as they load them.
@@ -133,14 +133,7 @@ mod tests {
     fn seed(more: Value) -> Option<Seed> {
         let mut body = json!({"ID": "a", "Name": "web"}).as_object().unwrap().clone();
         body.extend(more.as_object().unwrap().clone());
-        Seed::of(body)
-    }
-
-    #[test]
-    fn only_a_ttl_check_lends_its_id() {
-        let (http, ttl) = (json!({"CheckID": "h", "HTTP": "x"}), json!({"CheckID": "t", "TTL": "1h"}));
-        assert_eq!(seed(json!({"Checks": [http, ttl]})).unwrap().check_id, "t");
-        assert_eq!(seed(json!({"Checks": [http]})).unwrap().check_id, "tender-seed:a");
+        Seed::of(body, None)
     }
 
     #[test]

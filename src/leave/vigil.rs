@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tracing::info;
 
 use super::{decide, own_row};
-use crate::bridge::Bridge;
+use crate::bridge::{Bridge, REVIEW_EVERY};
 use crate::clock::{millis, secs};
 use crate::consul::{Agent, BRIDGE_MARK, Consul, Fault, FaultKind, Node};
 
@@ -31,6 +31,7 @@ pub struct Vigil<'a> {
     bridge: &'a OnceCell<Bridge>,
     pub verdict: Verdict,
     began: Instant,
+    bridged_at: Instant,
     sees_node: bool,
     was_gone: bool,
 }
@@ -38,7 +39,15 @@ pub struct Vigil<'a> {
 impl<'a> Vigil<'a> {
     pub fn new(agent: &'a Agent, bridge: &'a OnceCell<Bridge>) -> Self {
         let verdict = Verdict::Unconfirmed("the catalog did not answer".into());
-        Self { agent, bridge, verdict, began: Instant::now(), sees_node: false, was_gone: false }
+        Self {
+            agent,
+            bridge,
+            verdict,
+            began: Instant::now(),
+            bridged_at: Instant::now(),
+            sees_node: false,
+            was_gone: false,
+        }
     }
 
     /// `server` is a path to the catalog that outlasts the agent.
@@ -95,19 +104,22 @@ impl<'a> Vigil<'a> {
                     true => Verdict::Gone,
                     false => Verdict::Unconfirmed("the token cannot see this node".into()),
                 };
-                if let Some(bridge) = self.writable_bridge().filter(|_| other.is_none() && self.sees_node)
-                    && bridge.write(consul, None).await.is_ok()
-                {
-                    self.verdict = Verdict::Bridged;
+                if let Some(bridge) = self.writable_bridge().filter(|_| other.is_none() && self.sees_node) {
+                    self.note_bridge(bridge.write(consul, None).await);
                 }
                 return;
             }
         };
         self.sees_node = true;
         if self.bridge.get().is_some() && node.meta.contains_key(BRIDGE_MARK) {
-            self.verdict = Verdict::Bridged;
-            if let Some(bridge) = self.writable_bridge().filter(|bridge| !bridge.is_whole()) {
-                let _ = bridge.write(consul, Some(&node)).await;
+            let is_due = self.verdict != Verdict::Bridged || self.bridged_at.elapsed() >= REVIEW_EVERY;
+            match self.writable_bridge() {
+                Some(bridge) if is_due => match bridge.mend(consul, &node).await {
+                    // An agent that has left loses its servers just before it exits.
+                    Err(_) if self.verdict == Verdict::Bridged => {}
+                    mended => self.note_bridge(mended),
+                },
+                _ => self.verdict = Verdict::Bridged,
             }
             return;
         }
@@ -116,17 +128,25 @@ impl<'a> Vigil<'a> {
         if (self.was_gone || self.began.elapsed() >= LEADERS_TURN)
             && own_row(consul, self.agent).await == Some(true)
         {
-            self.verdict = self.remove(consul, &node).await.unwrap_or_else(unconfirmed);
+            self.remove(consul, &node).await;
         }
     }
 
-    async fn remove(&mut self, consul: &Consul, node: &Node) -> Result<Verdict, Fault> {
-        let verdict = match self.writable_bridge() {
-            Some(bridge) => bridge.write(consul, Some(node)).await.map(|()| Verdict::Bridged)?,
-            None => consul.remove_node(node).await.map(|()| Verdict::Gone)?,
-        };
-        info!("removed our entry, which {}", if self.was_gone { "had come back" } else { "had stayed" });
-        Ok(verdict)
+    async fn remove(&mut self, consul: &Consul, node: &Node) {
+        match self.writable_bridge() {
+            Some(bridge) => self.note_bridge(bridge.write(consul, Some(node)).await),
+            None => {
+                self.verdict = consul.remove_node(node).await.map_or_else(unconfirmed, |()| Verdict::Gone)
+            }
+        }
+        if !matches!(self.verdict, Verdict::Unconfirmed(_)) {
+            info!("removed our entry, which {}", if self.was_gone { "had come back" } else { "had stayed" });
+        }
+    }
+
+    fn note_bridge(&mut self, written: Result<(), Fault>) {
+        self.verdict = written.map_or_else(unconfirmed, |()| Verdict::Bridged);
+        self.bridged_at = Instant::now();
     }
 }
 

@@ -1,8 +1,8 @@
 //! Puts seeds into the data directory of an agent that the gate is holding.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -10,19 +10,17 @@ use tracing::{info, warn};
 
 use crate::consul::Seed;
 use crate::files;
-use crate::identity::{GATE_FILE, read_gate};
+use crate::identity::read_gate;
+
+const FOLDERS: [&str; 3] = ["services", "checks", "checks/state"];
+const OPEN_TO_ALL: u32 = 0o777;
 
 /// A failure costs a gap in discovery, and nothing else.
 pub async fn sow(data_dir: &Path, seeds: impl Iterator<Item = Seed>) {
-    // As on a host path. Files of ours would replace the agent's own.
-    if fs::read_dir(data_dir.join("services"))
-        .is_ok_and(|mut files| files.any(|f| f.is_ok_and(|f| f.path().is_file())))
-    {
-        return info!("the agent has its services in its data directory already");
-    }
     let mut sown = 0;
     for seed in seeds {
-        if let Err(error) = write(data_dir, &seed) {
+        let prepared = if sown == 0 { make_folders(data_dir) } else { Ok(()) };
+        if let Err(error) = prepared.and_then(|()| write(data_dir, &seed)) {
             return warn!("handed the agent only {sown} services before its start: {error}");
         }
         sown += 1;
@@ -31,25 +29,37 @@ pub async fn sow(data_dir: &Path, seeds: impl Iterator<Item = Seed>) {
     info!("handed the agent {sown} services before its start");
 }
 
+fn require_gate(data_dir: &Path) -> io::Result<()> {
+    (read_gate(data_dir) == "held").then_some(()).ok_or(io::Error::other("the start gate is not holding it"))
+}
+
+/// An agent that cannot use them does not start, and its user is unknown. So they are made only where they
+/// can be open to all without giving anything away: in a directory that is so already, as an emptyDir is.
+fn make_folders(data_dir: &Path) -> io::Result<()> {
+    require_gate(data_dir)?;
+    if data_dir.join("services").exists() {
+        return Err(io::Error::other("its data directory has been used before"));
+    }
+    if fs::metadata(data_dir)?.permissions().mode() & OPEN_TO_ALL != OPEN_TO_ALL {
+        return Err(io::Error::other("its data directory is not an emptyDir"));
+    }
+    // None is ever in place with another mode, wherever we are killed.
+    let draft = data_dir.join("seeds.draft");
+    for folder in FOLDERS.map(|folder| draft.join(folder)) {
+        fs::create_dir_all(&folder)?;
+        fs::set_permissions(&folder, Permissions::from_mode(OPEN_TO_ALL))?;
+    }
+    ["checks", "services"]
+        .iter()
+        .try_for_each(|folder| fs::rename(draft.join(folder), data_dir.join(folder)))?;
+    fs::remove_dir(draft)
+}
+
 fn write(data_dir: &Path, seed: &Seed) -> io::Result<()> {
-    if read_gate(data_dir) != "held" {
-        return Err(io::Error::other("the start gate is not holding it"));
-    }
-    // An agent does not start if it cannot read these files. The gate runs as the agent does.
-    if fs::metadata(data_dir.join(GATE_FILE))?.uid() != nix::unistd::geteuid().as_raw() {
-        return Err(io::Error::other("it runs as another user"));
-    }
-    for (file, content) in seed.files(Timestamp::now()) {
-        let path = data_dir.join(file);
-        path.parent()
-            .map_or(Ok(()), |folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
-        // The agent loads every file in its folders, so the draft lies outside them.
-        files::replace_from(
-            &data_dir.join("seed.draft"),
-            &path,
-            content.to_string().as_bytes(),
-            files::PRIVATE,
-        )?;
-    }
-    Ok(())
+    require_gate(data_dir)?;
+    // The agent loads every file in its folders, so the draft lies outside them.
+    let draft = data_dir.join("seed.draft");
+    seed.files(Timestamp::now()).iter().try_for_each(|(file, content)| {
+        files::replace_from(&draft, &data_dir.join(file), content.to_string().as_bytes(), files::PUBLIC)
+    })
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
+use tracing::warn;
 
 use super::apply::Writer;
 use super::pulse::Pulse;
@@ -20,7 +21,7 @@ use crate::identity::Identity;
 use crate::journal::{self, Journal};
 use crate::kubernetes::{OwnPod, Pods, Trouble};
 use crate::mesh_watch::MeshWatch;
-use crate::plan::{Planner, Step, Survey};
+use crate::plan::{Action, Planner, Step, Survey};
 use crate::sources::seeds;
 use crate::state_dir::StateDir;
 use crate::status::{self, NodeStatus};
@@ -162,11 +163,14 @@ impl Tender {
             self.read_sources(&Holdings::default());
             let pods = self.senses.pods.borrow_and_update().clone();
             let plan = self.planner.plan_for_empty_agent(&pods, clock::now());
-            if plan.complete || pods.trouble.is_some() || Instant::now() >= deadline {
+            if plan.complete || plan.lacks_permission || Instant::now() >= deadline {
                 break (plan, pods);
             }
             self.wait(deadline.saturating_duration_since(Instant::now())).await;
         };
+        if self.planner.optional.journal.as_ref().is_some_and(|recall| !recall.complete) {
+            return warn!("handed the agent no services: without the journal, maintenance modes are unknown");
+        }
         sow(data_dir, seeds::choose(&plan, &pods)).await;
     }
 
@@ -297,7 +301,9 @@ impl Tender {
         for step in steps {
             let pods_changed = self.senses.pods.has_changed().unwrap_or(false);
             let overdue = began.elapsed() >= if pods_changed { patience } else { LONGEST_RUN };
-            if overdue && wrote
+            // Until that call, the service just registered is in discovery.
+            let cannot_wait = matches!(step.action, Action::EnterMaintenance { .. });
+            if overdue && wrote && !cannot_wait
                 || !writer.may_write().await
                 || self.senses.pods.borrow().own == OwnPod::Deleted
             {

@@ -25,7 +25,12 @@ pub fn choose<'a>(plan: &'a SourcePlan, pods: &Pods) -> impl Iterator<Item = See
         .collect();
     let mut chosen = BTreeSet::new();
     plan.steps.iter().filter(move |step| fit.contains(step.action.target())).filter_map(move |step| {
-        let seed = Seed::of(body(&step.action).filter(starts_passing)?)?;
+        // Never another writer's check ID: its updates would succeed, and it would not register again.
+        let our_check = match &step.action {
+            Action::Register(registration) => registration.checks.first().map(|check| check.id.as_str()),
+            _ => None,
+        };
+        let seed = Seed::of(body(&step.action).filter(starts_passing)?, our_check)?;
         // A proxy is as healthy as its service, which comes before it.
         let is_fit = seed.destination().is_none_or(|service| chosen.contains(service));
         (is_fit && chosen.insert(seed.id.clone())).then_some(seed)

@@ -41,3 +41,9 @@ restore_servers() {
 }
 
 await_rollout() { kube rollout status "$1" --timeout 300s >/dev/null; } # KIND/NAME
+
+roll_out() { # [SIDECAR_FLAG...]
+  deploy_sidecar "$SIDECAR_IMAGE" "$@"
+  await_rollout daemonset/consul-client
+  wait_until_in_step
+}

@@ -190,27 +190,39 @@ fn the_agents_last_sync_is_undone_and_with_no_successor_the_leader_removes_the_b
 }
 
 #[test]
-fn it_is_written_again_but_not_beyond_its_lifetime() {
+fn it_is_kept_true_but_not_beyond_its_lifetime() {
     let world = prepared(World::new(1));
-    let other = world.pods.serve("other", "web", "192.0.2.2");
+    let [kept, drained] = ["kept", "drained"].map(|pod| world.pods.serve(pod, "web", "192.0.2.2"));
     let client = world.client(10);
     let (proxy, spec) = world.proxy_agent(bridging(&world, &client).args(&["--leave-timeout=1h"]));
-    let (_agent, sidecar) = world.start_gated_pod(&client, &spec);
+    let (agent, sidecar) = world.start_gated_pod(&client, &spec);
     sidecar.await_state("ready");
     // So the path to the servers stays open, and the test plays the leader.
     proxy.treat(|request| if request == "PUT /v1/agent/leave" { Treatment::Hang } else { Treatment::Pass });
     let remove = || world.server().put("catalog/deregister", json!({"Node": world.node}));
+    let await_bridge = |ids: &[&str]| {
+        eventually(&format!("a bridge with {ids:?}"), || {
+            // The agent is in truth alive, and may sync its node back.
+            let node = world.entry()["Node"].take();
+            if node.is_object() && node["Meta"]["tender-bridge"].is_null() {
+                remove();
+            }
+            is_bridged(&world) && world.catalog() == ids
+        });
+    };
     begin_ending(&world, &sidecar);
     eventually("the call", || sidecar.log().contains("calling leave"));
     let prepared_by = Instant::now();
+    await_bridge(&[&drained, &kept, &world.pods.id("p", "web")]);
 
-    remove();
-    eventually("the bridge", || is_bridged(&world));
     world.pods.begin_deleting("p");
-    eventually("a bridge without the terminating pod", || {
-        let is_right = world.catalog() == [&*other];
-        is_right || remove().is_null()
-    });
+    agent.put(&format!("agent/service/maintenance/{drained}?enable=true"), Value::Null);
+    agent.register("late");
+    await_bridge(&[&kept]);
+    world.server().put("catalog/deregister", json!({"Node": world.node, "ServiceID": kept}));
+    await_bridge(&[&kept]);
+    remove();
+    await_bridge(&[&kept]);
 
     std::thread::sleep(secs(10).saturating_sub(prepared_by.elapsed()));
     remove();

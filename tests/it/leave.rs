@@ -179,6 +179,7 @@ fn the_timeout_or_a_second_signal_ends_the_wait() {
     assert!(sidecar.stop(Signal::SIGTERM).success());
 
     sidecar = sidecar.spec.clone().args(&["--leave-timeout=4"]).start(&world);
+    sidecar.await_state("ready");
     assert!(sidecar.stop(Signal::SIGTERM).success());
     assert!(sidecar.log().contains("leave unconfirmed"));
     // The agent never left, so its entry was not ours to remove.

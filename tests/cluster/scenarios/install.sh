@@ -6,9 +6,7 @@ client_template() { kube get daemonset consul-client --output json | jq -S .spec
 
 adding_the_sidecar() {
   client_template >"$WORK/stock-template.json"
-  deploy_sidecar "$SIDECAR_IMAGE"
-  await_rollout daemonset/consul-client
-  wait_until_in_step
+  roll_out
   check "the agents keep their node meta" on_every_node has_default_meta
 }
 

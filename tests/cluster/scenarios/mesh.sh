@@ -6,8 +6,7 @@ proxy_passes() { server "health/connect/meshed?passing" | jq -e 'length == 1' >/
 
 with_sidecar() {
   local node
-  deploy_sidecar "$SIDECAR_IMAGE" --mesh
-  await_rollout daemonset/consul-client
+  roll_out --mesh
   kube apply --filename "$HERE/manifests/mesh.yaml" >/dev/null
   wait_for 120 "the pod to leave init" app .ready
   wait_for 60 "its proxy to pass" proxy_passes

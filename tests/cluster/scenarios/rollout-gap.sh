@@ -57,8 +57,13 @@ with_sidecar() {
   WATCHER=$(cd "$ROOT" && cargo build --quiet --locked --bench figures --message-format json-render-diagnostics |
     jq -r 'select(.target.name == "figures").executable')
   add_pods "$node"
-  wait_until_in_step
   rm -f "$WORK"/gaps-*
+
+  roll_out --bridge
+  for ((run = 0; run < RUNS; run++)); do gaps replace_client "$node" >>"$WORK/gaps-bridged"; done
+  summarize "replaced, with the bridge" "$WORK/gaps-bridged"
+
+  roll_out
   for ((run = 0; run < RUNS; run++)); do
     gaps replace_client "$node" >>"$WORK/gaps-replaced"
     # In a new pod each time, since the kubelet delays a second restart.
@@ -66,12 +71,6 @@ with_sidecar() {
   done
   summarize "replaced, without the bridge" "$WORK/gaps-replaced"
   summarize "crashed, without the bridge" "$WORK/gaps-crashed"
-
-  deploy_sidecar "$SIDECAR_IMAGE" --bridge
-  await_rollout daemonset/consul-client
-  wait_until_in_step
-  for ((run = 0; run < RUNS; run++)); do gaps replace_client "$node" >>"$WORK/gaps-bridged"; done
-  summarize "replaced, with the bridge" "$WORK/gaps-bridged"
   kube delete deployment many >/dev/null
   wait_until_in_step
 }

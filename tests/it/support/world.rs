@@ -1,6 +1,7 @@
 //! One test's Consul servers and Kubernetes node.
 
 use std::ops::{Deref, Range};
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -113,10 +114,11 @@ impl World {
         (agent.start(self), sidecar)
     }
 
-    /// Plays the gate's part too, without which the agent is handed no services.
+    /// Plays the gate's and the emptyDir's part too, without which the agent is handed no services.
     pub fn start_at_gate(&self, agent: &AgentSpec, sidecar: &SidecarSpec) -> Sidecar {
         let gate = |state| std::fs::write(agent.data_dir.join("tender-gate"), state).unwrap();
         std::fs::create_dir_all(&agent.data_dir).unwrap();
+        std::fs::set_permissions(&agent.data_dir, PermissionsExt::from_mode(0o777)).unwrap();
         gate("held\n");
         let sidecar = sidecar.start(self);
         sidecar.await_gate();
