@@ -21,7 +21,7 @@ use crate::files;
 use crate::identity::GATE_FILE;
 
 const FOLDERS: [&str; 2] = ["services", "checks"];
-const LARGEST_FILE: u64 = 1 << 20;
+pub const LARGEST_FILE: u64 = 1 << 20;
 
 /// A self-registered service, or a maintenance mode.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -123,26 +123,15 @@ impl DataDir {
         // before and after the checks are read has all of them.
         self.read_folder("services")?;
         self.read_folder("checks")?;
-        let still_there = self.list("services")?;
+        let still_there = list(&self.path, "services")?;
         self.records.retain(|file, _| file.starts_with("checks") || still_there.contains(file));
         self.unsure_until = (now < unsure_until).then_some(unsure_until);
         let folders = folders.map(|folder| folder.map(|folder| (folder.ino(), folder.created().ok())));
         Ok(Some(Contents { folders, ..self.assemble() }))
     }
 
-    fn list(&self, folder: &str) -> io::Result<BTreeSet<String>> {
-        let mut files = BTreeSet::new();
-        for entry in if_present(fs::read_dir(self.path.join(folder)))?.into_iter().flatten() {
-            let name = entry?.file_name().to_string_lossy().into_owned();
-            if matches!(name.len(), 32 | 64) && name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-                files.insert(format!("{folder}/{name}"));
-            }
-        }
-        Ok(files)
-    }
-
     fn read_folder(&mut self, folder: &str) -> io::Result<()> {
-        let files = self.list(folder)?;
+        let files = list(&self.path, folder)?;
         self.records.retain(|file, _| !file.starts_with(folder) || files.contains(file));
         for file in files {
             let path = self.path.join(&file);
@@ -198,6 +187,18 @@ impl DataDir {
     }
 }
 
+/// The agent's files in one of its folders, relative to the data directory.
+pub fn list(data_dir: &Path, folder: &str) -> io::Result<BTreeSet<String>> {
+    let mut files = BTreeSet::new();
+    for entry in if_present(fs::read_dir(data_dir.join(folder)))?.into_iter().flatten() {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        if matches!(name.len(), 32 | 64) && name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            files.insert(format!("{folder}/{name}"));
+        }
+    }
+    Ok(files)
+}
+
 fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -214,14 +215,16 @@ fn read_record(path: &Path) -> io::Result<Record> {
     }
 }
 
+/// A service's file, or a check's.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Persisted {
+    pub service: Option<Fields>,
+    pub check: Option<Fields>,
+    pub chk_type: Option<Fields>,
+}
+
 fn decode(json: &[u8]) -> Record {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Persisted {
-        service: Option<Fields>,
-        check: Option<Fields>,
-        chk_type: Option<Fields>,
-    }
     let is_namespaced = |fields: &Fields| !matches!(text(fields, "Namespace"), "" | "default");
     match serde_json::from_slice(json) {
         Ok(Persisted { service: Some(service), .. }) if !text(&service, "ID").is_empty() => {

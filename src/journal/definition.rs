@@ -97,6 +97,18 @@ pub struct Replay {
 impl Replay {
     /// The error says why it is withheld.
     pub fn of(entry: &Entry) -> Result<Self, String> {
+        let replay = Self::of_any_writer(entry)?;
+        match replay.is_self_registered() {
+            true => Ok(replay),
+            false => Err("it is a gateway, or claims to be consul-tender's or the controller's".into()),
+        }
+    }
+
+    pub fn is_self_registered(&self) -> bool {
+        is_self_registered(&self.service)
+    }
+
+    pub fn of_any_writer(entry: &Entry) -> Result<Self, String> {
         let mut service =
             entry.service.as_ref().and_then(Json::fields).ok_or("its definition is unreadable")?;
         let checks: Option<Vec<_>> = entry.checks.iter().map(Json::fields).collect();
@@ -106,9 +118,6 @@ impl Replay {
             Some(Value::Object(connect)) => only(&["Native"], connect)?,
             Some(_) => return Err("its definition is unreadable".into()),
             None => {}
-        }
-        if !is_self_registered(&service) {
-            return Err("it is a gateway, or claims to be consul-tender's or the controller's".into());
         }
         for check in &checks {
             let id = text(check, "CheckID");
