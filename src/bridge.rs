@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use self::decide::Checks;
-use crate::clock::{Backoff, millis, secs};
+use crate::clock::{Backoff, secs};
 use crate::consul::{Agent, BRIDGE_MARK, Consul, Fault, FaultKind, Node, Span};
 use crate::kubernetes::{self, Kubernetes, Pods, Trouble};
 use crate::leave::Departure;
@@ -26,7 +26,7 @@ use crate::leave::Departure;
 /// From SIGTERM to the last write. The leader then removes the bridge within a minute.
 const LIFETIME: Duration = secs(10);
 /// How often agent and catalog are compared with the bridge, while they can be.
-pub const REVIEW_EVERY: Duration = millis(500);
+pub const REVIEW_EVERY: Duration = secs(1);
 
 pub struct Bridge {
     /// With the mark in its meta.
@@ -62,12 +62,12 @@ impl Bridge {
         if planner.has_rival() {
             return Err("another agent claims this node's name or ID".into());
         }
-        let (services, mut checks) = held.map_err(|fault| fault.condition().message)?;
+        let (mut services, mut checks) = held.map_err(|fault| fault.condition().message)?;
         agent.meta.insert(BRIDGE_MARK.into(), "true".into());
         // Only the sources' services, since nothing would bring any other to the next agent.
         let spans = planner.wanted().iter().filter_map(|wanted| {
-            let (service, checks) = (services.get(&wanted.id)?, checks.take_if_passing(&wanted.id)?);
-            Some((wanted.pod.clone()?, Span::new(&agent, &wanted.id, service, &checks)?))
+            let (id, service) = services.remove_entry(&wanted.id)?;
+            Some((wanted.pod.clone()?, Span::new(id, service, checks.take_if_passing(&wanted.id)?)))
         });
         let spans: Vec<_> = spans.collect();
         if spans.is_empty() {

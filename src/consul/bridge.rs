@@ -1,14 +1,17 @@
 //! Writes this node's services to the catalog alone, in as few requests as Consul allows.
+//!
+//! The time that this takes is the gap in discovery, and the sidecar has little CPU. So definitions stay the
+//! text that the agent sent, and all services go before any check: one without checks counts as passing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::catalog::{WRITE_NODE, WRITE_SERVICE, as_catalog_takes_it, delete_node, node_operation};
-use super::transport::Call;
+use super::transport::{Call, Reply};
 use super::{Agent, CheckReport, Consul, Fault, FaultKind, Node, READ_SERVICES};
 
 /// In the node's meta while its entry is a bridge. The next agent's first sync replaces that.
@@ -18,53 +21,39 @@ const MOST_OPERATIONS: usize = 62;
 /// Half of what it takes by default.
 const MOST_BYTES: usize = 256 << 10;
 const AT_ONCE: usize = 4;
-/// All that a transaction keeps of a service, in every version.
-const PLAIN_FIELDS: &[&str] =
-    &["ID", "Service", "Address", "Port", "Tags", "Meta", "Weights", "EnableTagOverride"];
+/// What a transaction keeps of a service in every version, or has no need of.
+#[rustfmt::skip]
+const PLAIN_FIELDS: &[&str] = &[
+    "ID", "Service", "Address", "Port", "Tags", "Meta", "Weights", "EnableTagOverride", "Datacenter",
+    "Namespace", "Partition",
+];
 
-/// One service with its checks, encoded beforehand: the time to write them is the gap.
+/// One service on the bridge.
 pub struct Span {
     pub id: String,
-    registration: Box<RawValue>,
-    /// Empty if a transaction would lose something of it.
-    operations: Vec<Box<RawValue>>,
+    service: Box<RawValue>,
+    checks: Vec<CheckReport>,
+    /// Whether a transaction would lose nothing of it.
+    is_plain: bool,
 }
 
 impl Span {
-    /// `agent` has the meta that the node is to have.
-    pub fn new(agent: &Agent, id: &str, service: &RawValue, checks: &[CheckReport]) -> Option<Self> {
-        let service = as_catalog_takes_it(serde_json::from_str(service.get()).ok()?);
-        let registration = to_raw_value(&agent.catalog_registration(Some(&service), checks)).ok()?;
-        let mut operations = Vec::new();
-        if let Some(plain) = plain(service).filter(|_| checks.len() < MOST_OPERATIONS) {
-            operations.push(json!({"Service": {"Verb": "set", "Node": agent.name, "Service": plain}}));
-            operations.extend(checks.iter().map(|check| json!({"Check": {"Verb": "set", "Check": check}})));
-        }
-        Some(Self {
-            id: id.into(),
-            registration,
-            operations: operations.iter().map(to_raw_value).collect::<Result<_, _>>().ok()?,
-        })
-    }
-
-    fn bytes(&self) -> usize {
-        self.operations.iter().map(|operation| operation.get().len()).sum()
+    pub fn new(id: String, service: Box<RawValue>, checks: Vec<CheckReport>) -> Self {
+        Self { is_plain: is_plain(&service), id, service, checks }
     }
 }
 
-/// `None` for a proxy, say, or a tagged address that is not just the service's own.
-fn plain(service: Value) -> Option<Map<String, Value>> {
-    let Value::Object(mut fields) = service else { return None };
-    let own = json!({"Address": fields.get("Address"), "Port": fields.get("Port")});
+/// Not a proxy, say, or a service with a tagged address that is not just its own.
+fn is_plain(service: &RawValue) -> bool {
+    let Ok(fields) = serde_json::from_str::<BTreeMap<&str, &RawValue>>(service.get()) else { return false };
+    let parse = |field: &RawValue| serde_json::from_str::<Value>(field.get()).unwrap_or_default();
+    let own = |key| fields.get(key).map(|field| parse(field));
+    let own = json!({"Address": own("Address"), "Port": own("Port")});
     let is_derived = |(tag, address): (&String, &Value)| tag.contains("an_ipv") && *address == own;
-    let mut rest = fields.iter().filter(|(key, _)| !PLAIN_FIELDS.contains(&key.as_str()));
-    let loses_nothing = rest.all(|(key, value)| match key.as_str() {
-        "TaggedAddresses" => value.as_object().into_iter().flatten().all(is_derived),
-        "Namespace" | "Partition" => true,
-        _ => is_blank(value),
-    });
-    fields.retain(|key, _| PLAIN_FIELDS.contains(&key.as_str()));
-    loses_nothing.then_some(fields)
+    fields.iter().filter(|(key, _)| !PLAIN_FIELDS.contains(key)).all(|(key, field)| match *key {
+        "TaggedAddresses" => parse(field).as_object().into_iter().flatten().all(is_derived),
+        _ => is_blank(&parse(field)),
+    })
 }
 
 fn is_blank(value: &Value) -> bool {
@@ -73,32 +62,46 @@ fn is_blank(value: &Value) -> bool {
         .map_or(value.is_null() || value == "" || value == false, |fields| fields.values().all(is_blank))
 }
 
-/// Never splits a service from its checks.
-fn batches<'a>(spans: &[&'a Span]) -> Vec<Vec<&'a Span>> {
-    let (mut batches, mut operations, mut bytes) = (Vec::<Vec<_>>::new(), 0, 0);
-    for span in spans.iter().filter(|span| !span.operations.is_empty()) {
-        (operations, bytes) = (operations + span.operations.len(), bytes + span.bytes());
-        match batches.last_mut().filter(|_| operations <= MOST_OPERATIONS && bytes <= MOST_BYTES) {
-            Some(batch) => batch.push(*span),
+#[derive(Serialize)]
+#[serde(rename_all_fields = "PascalCase")]
+enum Operation<'a> {
+    Service { verb: &'static str, node: &'a str, service: &'a RawValue },
+    Check { verb: &'static str, check: &'a CheckReport },
+}
+
+/// Encoded operations, each with the ID of its service.
+type Batch<'a> = Vec<(&'a str, Box<RawValue>)>;
+
+fn batches<'a>(operations: impl Iterator<Item = (&'a str, Operation<'a>)>) -> Vec<Batch<'a>> {
+    let (mut batches, mut bytes) = (Vec::<Batch>::new(), 0);
+    for (id, json) in operations.filter_map(|(id, operation)| Some((id, to_raw_value(&operation).ok()?))) {
+        bytes += json.get().len();
+        match batches.last_mut().filter(|batch| batch.len() < MOST_OPERATIONS && bytes <= MOST_BYTES) {
+            Some(batch) => batch.push((id, json)),
             None => {
-                (operations, bytes) = (span.operations.len(), span.bytes());
-                batches.push(vec![span]);
+                bytes = json.get().len();
+                batches.push(vec![(id, json)]);
             }
         }
     }
     batches
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Outcome {
-    results: Vec<OperationResult>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct OperationResult {
-    node: Option<Node>,
+/// The node's index, from the reply to a transaction that wrote it.
+fn node_index(reply: &Reply) -> Result<u64, Fault> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Outcome {
+        results: Vec<Written>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Written {
+        node: Option<Box<Node>>,
+    }
+    let node = reply.json::<Outcome>()?.results.into_iter().find_map(|written| written.node);
+    node.map(|node| node.modify_index)
+        .ok_or_else(|| Fault::new(FaultKind::Failed, WRITE_NODE, "the reply lacks the node"))
 }
 
 impl Consul {
@@ -108,7 +111,7 @@ impl Consul {
     }
 
     /// Each transaction holds only while the node's entry is as `found`, or as the first one left it.
-    /// Returns the IDs that Consul would not take.
+    /// `agent` has the meta that the node is to have. Returns the IDs that Consul would not take.
     pub async fn write_bridge(
         &self,
         agent: &Agent,
@@ -122,52 +125,64 @@ impl Consul {
             }
             Some(node) => vec![delete_node(node), node_operation(agent, 0)],
         };
-        let mut batches = batches(spans).into_iter();
-        let (index, mut singles) = self.write_batch(&opening, batches.next().unwrap_or_default()).await?;
-        let guard = [node_operation(agent, index)];
-        let mut rest =
-            stream::iter(batches).map(|batch| self.write_batch(&guard, batch)).buffer_unordered(AT_ONCE);
-        while let Some((_, refused)) = rest.try_next().await? {
-            singles.extend(refused);
-        }
-        singles.extend(spans.iter().filter(|span| span.operations.is_empty()));
-        let written = stream::iter(singles).map(|span| self.write_single(span)).buffer_unordered(AT_ONCE);
-        written.try_filter_map(async |refused| Ok(refused)).try_collect().await
+        let plain = spans.iter().filter(|span| span.is_plain);
+        let mut services = batches(plain.map(|span| to_service(agent, span))).into_iter();
+        let (reply, mut spoilt) = self.write_batch(&opening, services.next().unwrap_or_default()).await?;
+        let guard = [node_operation(agent, node_index(&reply)?)];
+        spoilt.extend(self.write_batches(&guard, services).await?);
+
+        let (singles, written): (Vec<&Span>, Vec<&Span>) =
+            spans.iter().partition(|span| !span.is_plain || spoilt.contains(span.id.as_str()));
+        let singles =
+            stream::iter(singles).map(|span| self.write_single(agent, span)).buffer_unordered(AT_ONCE);
+        let refused = singles.try_filter_map(async |refused| Ok(refused)).try_collect().await?;
+
+        let checks = written.iter().flat_map(|span| &span.checks);
+        let checks = checks.map(|check| (check.service_id.as_str(), Operation::Check { verb: "set", check }));
+        self.write_batches(&guard, batches(checks).into_iter()).await?;
+        Ok(refused)
     }
 
-    /// Returns the node's index, and the batch itself if one of its services has spoilt it.
+    async fn write_batches<'a>(
+        &self,
+        node: &[Value],
+        batches: impl Iterator<Item = Batch<'a>>,
+    ) -> Result<Vec<&'a str>, Fault> {
+        let written =
+            stream::iter(batches).map(|batch| self.write_batch(node, batch)).buffer_unordered(AT_ONCE);
+        written.map_ok(|(_, spoilt)| Vec::from_iter(spoilt)).try_concat().await
+    }
+
+    /// If Consul objects to one of them, writes the node alone and returns the IDs of all.
     async fn write_batch<'a>(
         &self,
         node: &[Value],
-        batch: Vec<&'a Span>,
-    ) -> Result<(u64, Vec<&'a Span>), Fault> {
-        match self.write_operations(node, &batch).await {
-            Err(fault) if is_refusal(&fault) => Ok((self.write_operations(node, &[]).await?, batch)),
-            written => Ok((written?, Vec::new())),
+        batch: Batch<'a>,
+    ) -> Result<(Reply, BTreeSet<&'a str>), Fault> {
+        let node: Vec<_> = node.iter().flat_map(to_raw_value).collect();
+        let all: Vec<_> = node.iter().chain(batch.iter().map(|(_, operation)| operation)).collect();
+        let call = Call::put(WRITE_NODE, "v1/txn");
+        match self.transport.send(call.clone().json(&all)).await {
+            Err(fault) if is_refusal(&fault) => {
+                Ok((self.transport.send(call.json(&node)).await?, batch.iter().map(|(id, _)| *id).collect()))
+            }
+            reply => Ok((reply?, BTreeSet::new())),
         }
     }
 
-    async fn write_operations(&self, node: &[Value], batch: &[&Span]) -> Result<u64, Fault> {
-        let node: Vec<_> = node.iter().flat_map(to_raw_value).collect();
-        let operations: Vec<_> = node.iter().chain(batch.iter().flat_map(|span| &span.operations)).collect();
-        let outcome: Outcome =
-            self.transport.send(Call::put(WRITE_NODE, "v1/txn").json(&operations)).await?.json()?;
-        let node = outcome.results.into_iter().find_map(|result| result.node);
-        node.map(|node| node.modify_index)
-            .ok_or_else(|| Fault::new(FaultKind::Failed, WRITE_NODE, "the reply lacks the node"))
-    }
-
     /// Returns its ID if it is refused.
-    async fn write_single(&self, span: &Span) -> Result<Option<String>, Fault> {
-        match self
-            .transport
-            .send(Call::put(WRITE_SERVICE, "v1/catalog/register").json(&span.registration))
-            .await
-        {
+    async fn write_single(&self, agent: &Agent, span: &Span) -> Result<Option<String>, Fault> {
+        let service = serde_json::from_str(span.service.get()).ok().map(as_catalog_takes_it);
+        let body = agent.catalog_registration(service.as_ref(), &span.checks);
+        match self.transport.send(Call::put(WRITE_SERVICE, "v1/catalog/register").json(&body)).await {
             Err(fault) if is_refusal(&fault) => Ok(Some(span.id.clone())),
             written => written.map(|_| None),
         }
     }
+}
+
+fn to_service<'a>(agent: &'a Agent, span: &'a Span) -> (&'a str, Operation<'a>) {
+    (&span.id, Operation::Service { verb: "set", node: &agent.name, service: &span.service })
 }
 
 fn is_refusal(fault: &Fault) -> bool {
@@ -178,33 +193,30 @@ fn is_refusal(fault: &Fault) -> bool {
 mod tests {
     use super::*;
 
-    fn span(service: Value, checks: usize) -> Span {
-        let checks: Vec<_> = (0..checks).map(|_| CheckReport::default()).collect();
-        Span::new(&Agent::default(), "", &to_raw_value(&service).unwrap(), &checks).unwrap()
+    fn span(service: Value) -> Span {
+        Span::new(String::new(), to_raw_value(&service).unwrap(), Vec::new())
     }
 
     #[test]
     fn what_a_transaction_would_lose_goes_by_itself() {
         let own = json!({"Address": "192.0.2.1", "Port": 80});
-        let with = |key: &str, value: Value| span(json!({"Address": "192.0.2.1", "Port": 80, key: value}), 1);
-        assert_eq!(with("TaggedAddresses", json!({"lan_ipv4": own, "wan_ipv4": own})).operations.len(), 2);
-        assert_eq!(with("Proxy", json!({"MeshGateway": {}, "Mode": ""})).operations.len(), 2);
-        assert!(with("TaggedAddresses", json!({"virtual": own})).operations.is_empty());
-        assert!(
-            with("TaggedAddresses", json!({"wan_ipv4": {"Address": "192.0.2.2", "Port": 80}}))
-                .operations
-                .is_empty()
-        );
-        assert!(with("Kind", json!("connect-proxy")).operations.is_empty());
-        assert!(with("Connect", json!({"Native": true})).operations.is_empty());
-        assert!(span(json!({}), 62).operations.is_empty());
+        let is_plain =
+            |key: &str, value: Value| span(json!({"Address": "192.0.2.1", "Port": 80, key: value})).is_plain;
+        assert!(is_plain("TaggedAddresses", json!({"lan_ipv4": own, "wan_ipv4": own})));
+        assert!(is_plain("Proxy", json!({"MeshGateway": {}, "Mode": ""})));
+        assert!(!is_plain("TaggedAddresses", json!({"virtual": own})));
+        assert!(!is_plain("TaggedAddresses", json!({"wan_ipv4": {"Address": "192.0.2.2", "Port": 80}})));
+        assert!(!is_plain("Kind", json!("connect-proxy")));
+        assert!(!is_plain("Connect", json!({"Native": true})));
     }
 
     #[test]
     fn batches_keep_to_both_limits() {
-        let sizes = |span: Span, count| batches(&vec![&span; count]).iter().map(Vec::len).collect::<Vec<_>>();
-        assert_eq!(sizes(span(json!({}), 1), 70), [31, 31, 8]);
-        assert_eq!(sizes(span(json!({}), 3), 16), [15, 1]);
-        assert_eq!(sizes(span(json!({"Tags": ["x".repeat(100 << 10)]}), 1), 3), [2, 1]);
+        let agent = Agent::default();
+        let sizes = |span: Span, count| {
+            batches((0..count).map(|_| to_service(&agent, &span))).iter().map(Vec::len).collect::<Vec<_>>()
+        };
+        assert_eq!(sizes(span(json!({})), 130), [62, 62, 6]);
+        assert_eq!(sizes(span(json!({"Tags": ["x".repeat(100 << 10)]})), 3), [2, 1]);
     }
 }

@@ -23,6 +23,7 @@ const NEW_HANDSHAKE_EVERY: Duration = secs(600);
 /// Without a leader the agent answers only after 7 to 14 s.
 const DEADLINE: Duration = secs(20);
 
+#[derive(Clone)]
 pub struct Call {
     purpose: Purpose,
     method: Method,

@@ -110,7 +110,7 @@ fn what_is_serving_crosses_to_the_successor_from_all_three_sources() {
     let world = prepared(World::new(1));
     let pods = &world.pods;
     let mut ids: Vec<_> =
-        (0..40).map(|n| pods.serve(&format!("a{n}"), "web", &format!("192.0.2.{n}"))).collect();
+        (0..70).map(|n| pods.serve(&format!("a{n}"), "web", &format!("192.0.2.{n}"))).collect();
     ids.extend([&pods.id("p", "web"), "app", "m-mesh", "m-mesh-sidecar-proxy"].map(String::from));
     let [dying, drained, _, _] =
         ["dying", "drained", "unready", "ending"].map(|pod| pods.serve(pod, "web", "192.0.2.100"));
@@ -126,7 +126,7 @@ fn what_is_serving_crosses_to_the_successor_from_all_three_sources() {
     agent.put(&format!("agent/service/maintenance/{drained}?enable=true"), Value::Null);
     agent.register("of-no-pod");
     eventually("all to pass, and to be in the journal", || {
-        ids.iter().all(|id| passing(&world).contains(id)) && sidecar.metric("services", "wanted") == 50.0
+        ids.iter().all(|id| passing(&world).contains(id)) && sidecar.metric("services", "wanted") == 80.0
     });
     let before = definitions(&world);
     pods.begin_deleting("ending");
@@ -135,7 +135,7 @@ fn what_is_serving_crosses_to_the_successor_from_all_three_sources() {
     let mut bridged = [&ids[..], std::slice::from_ref(&dying)].concat();
     bridged.sort();
     assert_eq!((world.catalog(), passing(&world)), (bridged.clone(), bridged));
-    assert_eq!(world.health("serfHealth"), "");
+    assert_eq!((world.health("serfHealth"), world.health(&dying)), ("".into(), "passing".into()));
     let as_before = || {
         let now = definitions(&world);
         ids.iter().for_each(|id| assert_eq!(now[id], before[id]));
