@@ -58,6 +58,10 @@ pub struct Args {
 }
 
 impl Args {
+    fn bridges(&self) -> bool {
+        self.sidecar_switch("--bridge") == Some(true)
+    }
+
     /// `None` if the sidecar is not given this switch.
     fn sidecar_switch(&self, flag: &str) -> Option<bool> {
         self.sidecar_value(flag).map(|value| value.is_none_or(|text| parse::boolean(text) == Ok(true)))

@@ -43,10 +43,10 @@ pub fn watch(ip: &str, service: &str, work: impl FnOnce()) -> [Series; 2] {
     })
 }
 
-/// The number of SRV records.
+/// The number of addresses.
 fn resolve(ip: &str, service: &str) -> Option<usize> {
     const ONE_QUESTION_AND_ONE_OPTION: [u8; 12] = [0, 1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 1];
-    const SRV_IN: [u8; 4] = [0, 33, 0, 1];
+    const ANY_IN: [u8; 4] = [0, 255, 0, 1];
     // Without it Consul gives three records at most.
     const LARGE_REPLIES: [u8; 11] = [0, 0, 41, 0x7f, 0xff, 0, 0, 0, 0, 0, 0];
     let mut query = ONE_QUESTION_AND_ONE_OPTION.to_vec();
@@ -54,7 +54,7 @@ fn resolve(ip: &str, service: &str) -> Option<usize> {
         query.push(label.len().try_into().ok()?);
         query.extend(label.bytes());
     }
-    query.extend(SRV_IN.into_iter().chain(LARGE_REPLIES));
+    query.extend(ANY_IN.into_iter().chain(LARGE_REPLIES));
     let socket = UdpSocket::bind("0.0.0.0:0").ok()?;
     socket.set_read_timeout(Some(secs(2))).ok()?;
     socket.connect((ip, 8600)).ok()?;

@@ -47,7 +47,7 @@ spec:
             httpGet: {path: /readyz, port: tender-health}
             periodSeconds: 2
             timeoutSeconds: 2
-          # Equal, as the agent's are, so that the pod stays in the Guaranteed class.
+          # Equal, as the agent's are, so that the pod stays in the Guaranteed class. With --bridge, 100m.
           resources:
             requests: {cpu: 50m, memory: 32Mi}
             limits: {cpu: 50m, memory: 32Mi}

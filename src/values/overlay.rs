@@ -124,7 +124,7 @@ pub fn fit<'a>(values: &'a Values, args: &Args) -> Result<Overlay<'a>, Unfit> {
             "journal": !args.no_journal,
             "journalNamespace": args.sidecar_value("--journal-namespace").flatten().and_then(|name| parse::name(name).ok()),
             "mesh": serves_mesh,
-            "bridge": args.sidecar_switch("--bridge") == Some(true),
+            "bridge": args.bridges(),
         })),
         client: Client {
             // Consul reserves meta keys that begin with "consul-".
@@ -185,7 +185,8 @@ fn sidecar_args(args: &Args) -> Vec<String> {
 
 fn container(values: &Values, args: &Args) -> Container {
     // Equal, as the agent's are by default, so that the pod stays in the Guaranteed class.
-    let resources = json!({"cpu": "50m", "memory": "32Mi"});
+    // A bridge is written in one burst, and a pause for lack of CPU would be part of the gap.
+    let resources = json!({"cpu": if args.bridges() { "100m" } else { "50m" }, "memory": "32Mi"});
     Container {
         name: NAME,
         image: args.image.clone(),
