@@ -78,6 +78,7 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
         never = tender.run() => match never {},
         never = credentials.keep() => match never {},
     }
+    tender.stop_watching();
     let stopping = Condition::new(Reason::Leaving, "the sidecar was told to stop");
     board.borrow_mut().set_conditions(vec![stopping], true);
     let departure = Departure {

@@ -126,8 +126,10 @@ impl Consul {
             Some(node) => vec![delete_node(node), node_operation(agent, 0)],
         };
         let plain = spans.iter().filter(|span| span.is_plain);
-        let mut services = batches(plain.map(|span| to_service(agent, span))).into_iter();
-        let (reply, mut spoilt) = self.write_batch(&opening, services.next().unwrap_or_default()).await?;
+        let mut services = batches(plain.map(|span| to_service(agent, span)));
+        // The others wait for the first, so where there are others that is only the node.
+        let first = if services.len() == 1 { services.pop() } else { None };
+        let (reply, mut spoilt) = self.write_batch(&opening, first.unwrap_or_default()).await?;
         let guard = [node_operation(agent, node_index(&reply)?)];
         spoilt.extend(self.write_batches(&guard, services).await?);
 
@@ -139,14 +141,14 @@ impl Consul {
 
         let checks = written.iter().flat_map(|span| &span.checks);
         let checks = checks.map(|check| (check.service_id.as_str(), Operation::Check { verb: "set", check }));
-        self.write_batches(&guard, batches(checks).into_iter()).await?;
+        self.write_batches(&guard, batches(checks)).await?;
         Ok(refused)
     }
 
     async fn write_batches<'a>(
         &self,
         node: &[Value],
-        batches: impl Iterator<Item = Batch<'a>>,
+        batches: Vec<Batch<'a>>,
     ) -> Result<Vec<&'a str>, Fault> {
         let written =
             stream::iter(batches).map(|batch| self.write_batch(node, batch)).buffer_unordered(AT_ONCE);

@@ -141,6 +141,11 @@ impl Tender {
         }
     }
 
+    /// The catalog watch's replies are large, and would compete with the leave.
+    pub fn stop_watching(&self) {
+        self.senses.watched_node.send_replace(None);
+    }
+
     /// The gate opens whatever became of the ID: we must never keep the agent from starting.
     async fn let_the_agent_start(&mut self) {
         // The pod's token must be on disk before a record names it.
