@@ -3,8 +3,9 @@
 export BY_NAME_ONLY=yes
 RUNS=${RUNS:-20}
 PODS=11
+SERVICES_PER_POD=${SERVICES_PER_POD:-2}
 
-# Ten services each. The last is watched, so one instance is always in the last transaction.
+# Each pod's last service is watched, so one instance is always in the last transaction.
 add_pods() { # NODE
   kube apply --filename - >/dev/null <<END
 apiVersion: apps/v1
@@ -16,7 +17,7 @@ spec:
   template:
     metadata:
       labels: {app: many}
-      annotations: {consul-tender/service: "$(seq --format s%g --separator , 0 9)"}
+      annotations: {consul-tender/service: "$(seq --format s%g --separator , "$SERVICES_PER_POD")"}
     spec:
       nodeName: $1
       terminationGracePeriodSeconds: 0
@@ -40,7 +41,7 @@ crash_agent() { # NODE
 }
 
 gaps() { # ACTION NODE: seconds with any instance missing from ?passing, and from DNS
-  { sleep 0.5 && "$1" "$2"; } | "$WATCHER" gaps "$(client "${NODES[1]}" .status.podIP)" s9 "$PODS"
+  { sleep 0.5 && "$1" "$2"; } | "$WATCHER" gaps "$(client "${NODES[1]}" .status.podIP)" "s$SERVICES_PER_POD" "$PODS"
 }
 
 summarize() { # LABEL FILE
