@@ -45,12 +45,10 @@ fn replace(mode: Mode, pods: usize, instances: usize) -> Series {
             if mode == Mode::NoSidecar { sleep(secs(13)) } else { node.await_whole() }
         })
     };
-    let count = if mode == Mode::NoSidecar {
-        1
-    } else if pods > 110 {
-        3
-    } else {
-        5
+    let count = match mode {
+        Mode::NoSidecar => 1,
+        Mode::Loop | Mode::Tender => 3,
+        Mode::Bridge => 5,
     };
     let mut runs: Vec<_> = (0..count).map(replace_once).collect();
     for (kind, reader) in ["?passing", "DNS"].iter().enumerate() {

@@ -40,6 +40,19 @@ fn a_bad_setting_exits_2_and_is_named() {
 }
 
 #[test]
+fn a_bridge_that_could_never_be_written_is_refused() {
+    let world = World::new(0);
+    let spec = world.sidecar(&world.client(10)).args(&["--bridge"]);
+    for (variable, value, named) in [
+        ("TENDER_POD_NAME", "", "--pod-name"),
+        ("TENDER_DATA_DIR", "", "--data-dir"),
+        ("TENDER_LEAVE", "never", "--leave never"),
+    ] {
+        Ran::of(&mut spec.clone().env(variable, value).command()).shows(2, &["--bridge", named]);
+    }
+}
+
+#[test]
 fn settings_as_people_type_them_work() {
     let world = World::new(1);
     let web = world.pods.serve("p", "web", "192.0.2.1");

@@ -203,6 +203,14 @@ fn the_journal_is_on_and_our_chart_makes_its_namespace() {
 }
 
 #[test]
+fn a_bridge_gets_its_permission_and_more_cpu() {
+    for (flag, bridges, cpu) in [("--bridge", true, "100m"), ("--bridge=False", false, "50m")] {
+        assert_eq!(overlay(&[], &["--", flag])["tender"]["bridge"], bridges);
+        assert_eq!(sidecar("", &["--", flag])["resources"]["limits"]["cpu"], cpu);
+    }
+}
+
+#[test]
 fn an_agent_based_injector_turns_mesh_on_with_its_defaults() {
     let mesh = |file: &str, arguments: &[&str]| {
         let sidecar = sidecar(file, arguments);
