@@ -28,19 +28,25 @@ struct Usage {
 pub struct Checker {
     neighbour: Value,
     writes_seen: usize,
+    live: View,
     /// For each sidecar, what it used after each fault.
     lives: Vec<Vec<Usage>>,
 }
 
 impl Checker {
     pub fn new(lane: &mut Lane) -> Self {
-        await_agreement(lane);
+        let live = await_agreement(lane);
         eventually("the neighbour's service", || neighbour(lane).is_object());
-        Self { neighbour: neighbour(lane), writes_seen: 0, lives: vec![Vec::new()] }
+        Self { neighbour: neighbour(lane), writes_seen: 0, live, lives: vec![Vec::new()] }
     }
 
     pub fn after(&mut self, fault: &Fault, lane: &mut Lane) {
-        let live = await_agreement(lane);
+        let before = std::mem::replace(&mut self.live, await_agreement(lane));
+        let mut live = self.live.clone();
+        if fault.name == ROLLOUT {
+            // The leave removes everything, and a bridge rightly keeps only what passes.
+            live.retain(|id, (_, passing)| *passing == Some(true) && before.get(id) == self.live.get(id));
+        }
         let writes = lane.to_agent.writes().split_off(self.writes_seen);
         self.writes_seen += writes.len();
         for (request, body) in &writes {

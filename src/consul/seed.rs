@@ -54,6 +54,13 @@ impl Seed {
         self.service.get("Proxy")?.get("DestinationServiceID")?.as_str()
     }
 
+    /// For a cluster with ACLs. A seed has no token, and the agent would ask for a proxy's certificate and
+    /// intentions without one, many times a second and long after the seed has gone.
+    pub fn into_plain_service(mut self) -> Self {
+        self.service.retain(|key, _| key != "Kind" && key != "Proxy");
+        self
+    }
+
     /// In the order of writing, so that the service is never there without its check.
     pub fn files(&self, now: Timestamp) -> [(String, Value); 3] {
         let Self { id, check_id, service } = self;

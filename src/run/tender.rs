@@ -176,7 +176,9 @@ impl Tender {
         if self.planner.optional.journal.as_ref().is_some_and(|recall| !recall.complete) {
             return warn!("handed the agent no services: without the journal, maintenance modes are unknown");
         }
-        sow(data_dir, seeds::choose(&plan, &pods)).await;
+        let has_acls = self.consul.token_fingerprint().is_some() || self.consul.awaits_login();
+        let seeds = seeds::choose(&plan, &pods);
+        sow(data_dir, seeds.map(|seed| if has_acls { seed.into_plain_service() } else { seed })).await;
     }
 
     async fn wait(&mut self, pause: Duration) {

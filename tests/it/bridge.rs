@@ -157,6 +157,7 @@ fn what_is_serving_crosses_to_the_successor_from_all_three_sources() {
         (agent, sidecar)
     });
     eventually("the dead pod's entry to go", || !world.catalog().contains(&dying));
+    assert!(!agent.log().contains("Intention.Match"), "a proxy ran without a token");
     assert!(!passing(&world).contains(&drained));
     assert_eq!(agent.get("agent/checks")["service:app"]["Type"], "tcp");
     as_before();
