@@ -24,7 +24,7 @@ pub use self::definition::{Definition, TtlCheck, maintained_by, maintenance_chec
 pub use self::fault::{Fault, FaultKind, Purpose, forbidden};
 pub use self::model::*;
 pub use self::secret::Secret;
-pub use self::seed::{SEED_CHECK, SEED_MARK, Seed};
+pub use self::seed::{SEED_CHECK, SEED_MARK, Seed, Seeds};
 use self::settings::Settings;
 use self::transport::{Doubts, Transport};
 use crate::config::{BadSetting, ServerApi, variable};

@@ -127,8 +127,8 @@ impl Planner {
 
     pub fn plan_services(&mut self, pods: &Pods, held: &Holdings, now: Moment) -> Vec<Step> {
         self.optional.list_settled = !self.policy.observe && self.renewal.is_pending(&self.memory);
-        self.sources = sources::plan(pods, &seeds::hide(held), &self.policy.allow, &mut self.optional, now);
-        seeds::retire(held, |action| self.retries.is_refused(action), &mut self.sources);
+        self.sources = sources::plan(pods, held, &self.policy.allow, &mut self.optional, now);
+        seeds::retire(&held.seeds, |action| self.retries.is_refused(action), &mut self.sources);
         let mut steps = std::mem::take(&mut self.sources.steps);
         let is_refused = |step: &&Step| self.retries.is_refused(&step.action);
         let refused: Vec<_> =

@@ -127,7 +127,7 @@ impl Consul {
             read("v1/agent/services").await.and_then(|r| Ok((r.json()?, r.filtered)))?;
         let checks = read("v1/agent/checks").await?;
         let filtered = filtered || checks.filtered || self.hides_services().await?;
-        Ok(Holdings { services, checks: checks.json()?, filtered })
+        Ok(Holdings { services, checks: checks.json()?, filtered, ..Holdings::default() }.set_seeds_apart())
     }
 
     /// Before Consul 1.11 a list that ACLs have filtered looks whole. Asking for one name gives an honest 403.

@@ -152,7 +152,12 @@ impl Consul {
         };
         Ok(Entry {
             node,
-            holdings: Holdings { services, checks, filtered: filtered || reply.filtered },
+            holdings: Holdings {
+                services,
+                checks,
+                filtered: filtered || reply.filtered,
+                ..Holdings::default()
+            },
             id_holder,
         })
     }

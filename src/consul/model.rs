@@ -92,6 +92,8 @@ pub struct Holdings {
     pub checks: BTreeMap<String, Check>,
     /// Consul said that ACLs hid some of them.
     pub filtered: bool,
+    /// On the agent. They are not among the services, so that each source registers its own as on an empty one.
+    pub seeds: super::Seeds,
 }
 
 /// The agent, in its own words.

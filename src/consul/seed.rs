@@ -3,6 +3,7 @@
 //! It is written as the agent would have persisted it. In a configuration file one bad key would stop the
 //! agent, a reload would bring it back, and it would stay in every reply of `/v1/agent/self`.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
 use super::transport::Call;
-use super::{Consul, Fault, FaultKind, Purpose, Service};
+use super::{Consul, Fault, FaultKind, Holdings, Purpose};
 use crate::clock::secs;
 
 /// In a seed's meta. Whoever registers the service replaces that.
@@ -101,9 +102,21 @@ fn loads(tagged_addresses: &Value) -> bool {
     })
 }
 
-impl Service {
-    pub fn is_seed(&self) -> bool {
-        self.meta.contains_key(SEED_MARK)
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Seeds {
+    pub services: BTreeSet<String>,
+    /// Seeds' checks on services that have been registered since.
+    pub left_over_checks: Vec<String>,
+}
+
+impl Holdings {
+    pub fn set_seeds_apart(mut self) -> Self {
+        let seeds = self.services.extract_if(.., |_, service| service.meta.contains_key(SEED_MARK));
+        let services: BTreeSet<_> = seeds.map(|(id, _)| id).collect();
+        let checks = self.checks.extract_if(.., |_, check| check.is_seed);
+        let left_over = checks.filter(|(_, check)| !services.contains(&check.service_id));
+        let left_over_checks = left_over.map(|(id, _)| id).collect();
+        Self { seeds: Seeds { services, left_over_checks }, ..self }
     }
 }
 

@@ -27,15 +27,12 @@ pub struct Drift {
 
 impl Drift {
     pub fn between(agent: &Holdings, catalog: &Holdings) -> Self {
-        // A seed is about to be replaced, and the catalog may well have the real thing.
-        let services = agent
-            .services
-            .iter()
-            .filter(|(id, service)| !service.is_seed() && !has_service(agent, catalog, id));
-        let checks = agent.checks.values().filter(|check| !check.is_seed);
-        let checks = checks.filter(|a| catalog.checks.get(&a.id).is_none_or(|b| b.status != a.status));
+        let services = agent.services.iter().filter(|(id, _)| !has_service(agent, catalog, id));
+        let checks =
+            agent.checks.values().filter(|a| catalog.checks.get(&a.id).is_none_or(|b| b.status != a.status));
         // The catalog ignores case in IDs, so a removal there would also hit the agent's spelling.
-        let held: BTreeSet<_> = agent.services.keys().map(|id| id.to_lowercase()).collect();
+        let held: BTreeSet<_> =
+            agent.services.keys().chain(&agent.seeds.services).map(|id| id.to_lowercase()).collect();
         Self {
             missing: services
                 .map(|(id, _)| id)

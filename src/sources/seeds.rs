@@ -1,13 +1,12 @@
 //! Which services a new agent starts with, and how their registrations then replace these seeds. Pure.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 use super::SourcePlan;
-use crate::consul::{Holdings, Seed};
+use crate::consul::{Seed, Seeds};
 use crate::kubernetes::Pods;
 use crate::plan::{Action, Step};
 
@@ -53,22 +52,9 @@ fn starts_passing(body: &Map<String, Value>) -> bool {
     checks.all(|check| check.get("Status").is_none_or(|status| status == "passing"))
 }
 
-/// What the sources are shown, so that each registers its services as on an empty agent.
-pub fn hide(held: &Holdings) -> Cow<'_, Holdings> {
-    let mut shown = Cow::Borrowed(held);
-    if held.services.values().any(|service| service.is_seed())
-        || held.checks.values().any(|check| check.is_seed)
-    {
-        let Holdings { services, checks, .. } = shown.to_mut();
-        services.retain(|_, service| !service.is_seed());
-        checks.retain(|_, check| !check.is_seed);
-    }
-    shown
-}
-
 /// Runs after the sources. `is_refused` tells whether Consul will never take a step.
-pub fn retire(held: &Holdings, is_refused: impl Fn(&Action) -> bool, plan: &mut SourcePlan) {
-    let is_seed = |id: &str| held.services.get(id).is_some_and(|service| service.is_seed());
+pub fn retire(seeds: &Seeds, is_refused: impl Fn(&Action) -> bool, plan: &mut SourcePlan) {
+    let is_seed = |id: &str| seeds.services.contains(id);
     let mut replaced = BTreeSet::new();
     for action in plan.steps.iter_mut().map(|step| &mut step.action).filter(|action| is_seed(action.target()))
     {
@@ -80,12 +66,12 @@ pub fn retire(held: &Holdings, is_refused: impl Fn(&Action) -> bool, plan: &mut 
             replaced.insert(action.target().to_owned());
         }
     }
-    let unwanted = held.services.keys().filter(|id| plan.complete && is_seed(id) && !replaced.contains(*id));
+    let unwanted = seeds.services.difference(&replaced).filter(|_| plan.complete);
     let unwanted =
         unwanted.map(|id| Step::new(Action::DropSeed { id: id.clone() }, "no source registers it"));
-    let left_over = held.checks.values().filter(|check| check.is_seed && !is_seed(&check.service_id));
-    let left_over = left_over
-        .map(|check| Step::new(Action::DropSeedCheck { id: check.id.clone() }, "its service is registered"));
+    let left_over = seeds.left_over_checks.iter();
+    let left_over =
+        left_over.map(|id| Step::new(Action::DropSeedCheck { id: id.clone() }, "its service is registered"));
     plan.steps.splice(..0, unwanted.chain(left_over).collect::<Vec<_>>());
 }
 
@@ -94,7 +80,7 @@ mod tests {
     use super::*;
     use crate::allow::Allow;
     use crate::clock::secs;
-    use crate::consul::{Check, Health, SEED_MARK, Service};
+    use crate::consul::{Check, Health, Holdings, SEED_MARK, Service};
     use crate::kubernetes::{Pod, PodName};
     use crate::sources::{self, Drain, Optional, Recall};
 
@@ -141,13 +127,13 @@ mod tests {
                 .map(|(id, service)| (id.into(), service))
                 .into(),
             checks: ["n_a_web", "dead", "theirs"].map(check).into(),
-            filtered: false,
-        };
+            ..Holdings::default()
+        }
+        .set_seeds_apart();
         let steps = |watching, refused| {
             let pods = Pods { watching, ..Pods::listing([pod("a", true, false)]) };
-            let mut plan =
-                sources::plan(&pods, &hide(&held), &Allow::default(), &mut Optional::default(), secs(0));
-            retire(&held, |_| refused, &mut plan);
+            let mut plan = sources::plan(&pods, &held, &Allow::default(), &mut Optional::default(), secs(0));
+            retire(&held.seeds, |_| refused, &mut plan);
             plan.steps
                 .iter()
                 .map(|s| format!("{} {}", s.action.name(), s.action.target()))
