@@ -10,6 +10,7 @@ use crate::{at_once, sizes};
 
 /// Longer than the agent's own full sync, which comes every 60 to 120 s.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(130);
+const MUST_LAST: Duration = Duration::from_secs(20);
 
 type Fault = (&'static str, fn(&mut Node));
 
@@ -45,12 +46,13 @@ pub fn recovery() {
 fn suffer(node: &mut Node, mode: Mode, pods: usize, (what, inflict): &Fault) {
     let began = Instant::now();
     inflict(node);
-    while !node.is_whole() && began.elapsed() < GIVE_UP_AFTER {
+    // An entry can look whole while gossip is still voting on the name, so the time counts only once it has lasted.
+    let mut whole_since = None;
+    while began.elapsed() < whole_since.map_or(GIVE_UP_AFTER, |since| since + MUST_LAST) {
+        whole_since = node.is_whole().then(|| whole_since.unwrap_or(began.elapsed()));
         node.restart_agent_if_it_exited();
-        std::thread::sleep((began.elapsed() / 50).max(Duration::from_millis(20)));
+        std::thread::sleep((began.elapsed() / 20).clamp(Duration::from_millis(20), secs(1)));
     }
-    let took = began.elapsed();
-    let outcome =
-        if took < GIVE_UP_AFTER { format!("{took:.2?}") } else { format!("not within {GIVE_UP_AFTER:?}") };
+    let outcome = whole_since.map_or(format!("not within {GIVE_UP_AFTER:?}"), |took| format!("{took:.2?}"));
     println!("{pods} pods, {}: {what}: {outcome}", mode.label());
 }
