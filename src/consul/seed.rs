@@ -18,8 +18,8 @@ use crate::clock::secs;
 /// In a seed's meta. Whoever registers the service replaces that.
 pub const SEED_MARK: &str = "tender-seed";
 pub const SEED_CHECK: &str = "consul-tender seed";
-/// Then it turns critical, should nobody have replaced it.
-const SEED_LASTS: Duration = secs(120);
+/// Then it turns critical, should nobody have replaced it. A busy agent has taken 100 s over 1,100.
+const SEED_LASTS: Duration = secs(300);
 const MOST_META: usize = 64;
 
 const DROP_CHECK: Purpose = Purpose { what: "remove a seed's check", needs: "service:write" };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::SourcePlan;
-use crate::consul::{Seed, Seeds};
+use crate::consul::{Health, Seed, Seeds};
 use crate::kubernetes::Pods;
 use crate::plan::{Action, Step};
 
@@ -66,6 +66,13 @@ pub fn retire(seeds: &Seeds, is_refused: impl Fn(&Action) -> bool, plan: &mut So
             replaced.insert(action.target().to_owned());
         }
     }
+    // A seed is passing, so that of a pod which is no longer Ready cannot wait behind a thousand others.
+    plan.steps.sort_by_key(|step| match &step.action {
+        Action::Register(of) => {
+            !(is_seed(&of.id) && of.checks.iter().any(|check| check.status != Health::Passing))
+        }
+        _ => true,
+    });
     let unwanted = seeds.services.difference(&replaced).filter(|_| plan.complete);
     let unwanted =
         unwanted.map(|id| Step::new(Action::DropSeed { id: id.clone() }, "no source registers it"));
@@ -80,7 +87,7 @@ mod tests {
     use super::*;
     use crate::allow::Allow;
     use crate::clock::secs;
-    use crate::consul::{Check, Health, Holdings, SEED_MARK, Service};
+    use crate::consul::{Check, Holdings, SEED_MARK, Service};
     use crate::kubernetes::{Pod, PodName};
     use crate::sources::{self, Drain, Optional, Recall};
 
@@ -113,6 +120,16 @@ mod tests {
         assert_eq!(seeds(&pods, &[]), ["n_a_web", "n_b_web"]);
         assert_eq!(seeds(&pods, &["n_a_web"]), ["n_b_web"]);
         assert_eq!(seeds(&pods, &[""]), [""; 0]);
+    }
+
+    #[test]
+    fn the_seed_of_an_unready_pod_is_replaced_first() {
+        let pods = Pods::listing([pod("a", true, false), pod("b", false, false)]);
+        let mut plan =
+            sources::plan(&pods, &Holdings::default(), &Allow::default(), &mut Optional::default(), secs(0));
+        let seeds = Seeds { services: ["n_a_web".into(), "n_b_web".into()].into(), ..Seeds::default() };
+        retire(&seeds, |_| false, &mut plan);
+        assert!(plan.steps.iter().map(|step| step.action.target()).eq(["n_b_web", "n_a_web"]));
     }
 
     #[test]
