@@ -202,6 +202,10 @@ impl Planner {
         let applied = self.applied && !survey.entry.as_ref().is_ok_and(relies_on_entry);
         let cx = &mut Context { now, policy: &self.policy, memory: &self.memory, rng: &mut self.rng };
         let steps = self.repair.plan(cx, agent, held, applied, survey);
+        // A restart that has worked is no part of a loop, so the next such fault need not wait.
+        if self.repair.membership.is_sound() && self.entry().is_some_and(|entry| entry.is_sound(agent)) {
+            self.memory.restarts.clear();
+        }
         // An observer has registered nothing, so what it sees proves nothing for a later, real run.
         if !self.memory.proven && !self.policy.observe && self.awaited_proof(now).is_none() {
             self.memory.proven = true;

@@ -63,6 +63,9 @@ impl Sidecar {
         if std::mem::replace(&mut self.client_pod, world.client_pods) != world.client_pods {
             (self.planner, self.restarted_at) = (Self::planner(world, Memory::default()), None);
         }
+        if world.cluster.ours.as_ref().is_some_and(|ours| ours.gossips(world.now + secs(60))) {
+            self.restarted_at = None;
+        }
         if std::mem::replace(&mut self.run, world.sidecar_runs) != world.sidecar_runs {
             (self.planner, self.pods) =
                 (Self::planner(world, self.planner.memory().clone()), Pods::default());

@@ -153,11 +153,12 @@ fn an_agent_that_shut_down_its_gossip_is_restarted_once() {
         assert!(!sidecar.is_ready());
         !agent.is_running()
     });
+    let state = || std::fs::read_to_string(sidecar.spec.state_dir.join("tender.state")).unwrap();
+    assert!(!state().contains(r#""restarts":[]"#), "the next run of the sidecar would not know of it");
     let mut agent = moved.start(&world);
     assert_healed(&world, &agent, &sidecar, &live);
     assert!(agent.is_running() && sidecar.count("restart-agent") == 1);
-    let state = std::fs::read_to_string(sidecar.spec.state_dir.join("tender.state")).unwrap();
-    assert!(!state.contains(r#""restarts":[]"#), "the next run of the sidecar would not know of it");
+    eventually("a restart that worked to stop counting", || state().contains(r#""restarts":[]"#));
 }
 
 #[test]
