@@ -59,7 +59,7 @@ pub struct Args {
 
 impl Args {
     fn bridges(&self) -> bool {
-        self.sidecar_switch("--bridge") == Some(true)
+        self.sidecar_switch("--bridge") == Some(true) && self.sidecar_switch("--observe") != Some(true)
     }
 
     /// `None` if the sidecar is not given this switch.

@@ -178,6 +178,8 @@ fn compare(lane: &Lane, expected: &View, applications: &[String]) -> Result<(), 
         Err("a seed or the bridge is left".into())
     } else if let Some(id) = applications.iter().find(|id| !journal.contains(&format!("\"id\":\"{id}\""))) {
         Err(format!("the journal lacks {id}"))
+    } else if lane.agent_started.elapsed() < secs(7) {
+        Err("gossip may still be voting on the agent's name".into())
     } else if !lane.sidecar.is_ready() {
         Err("the sidecar is not Ready".into())
     } else {

@@ -1,5 +1,7 @@
 //! One secured Consul, one API server, and a node whose sidecar has every feature on.
 
+use std::time::Instant;
+
 use serde_json::json;
 
 use crate::pods::Population;
@@ -16,6 +18,7 @@ pub struct Lane {
     pub population: Population,
     pub token: String,
     pub rng: fastrand::Rng,
+    pub agent_started: Instant,
     gossip_host: u8,
 }
 
@@ -43,6 +46,7 @@ impl Lane {
             population,
             token,
             rng,
+            agent_started: Instant::now(),
             gossip_host: 10,
         };
         (0..24).for_each(|_| lane.add_pod(true));
@@ -57,6 +61,7 @@ impl Lane {
 
     pub fn start_agent(&mut self) {
         self.agent = self.agent.spec.start(&self.world);
+        self.agent_started = Instant::now();
     }
 
     /// With empty directories.
@@ -66,6 +71,7 @@ impl Lane {
         let spec = SidecarSpec { state_dir: self.world.new_path("state"), ..self.sidecar.spec.clone() };
         let spec = spec.env("TENDER_DATA_DIR", client.data_dir.display());
         (self.agent, self.sidecar) = self.world.start_gated_pod(&client, &spec);
+        self.agent_started = Instant::now();
     }
 
     pub fn leader(&self) -> usize {

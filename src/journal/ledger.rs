@@ -24,6 +24,7 @@ const REMEMBERED_FOR: SignedDuration = SignedDuration::from_mins(10);
 pub struct Sighting {
     file: String,
     modified: Timestamp,
+    address: String,
     pub pod: Option<Binding>,
     pub settled: bool,
     /// When its file was found gone.
@@ -58,17 +59,22 @@ impl Ledger {
                 || stored.is_none_or(|stored| stored.entries.contains_key(id))
         });
         for (id, found) in &disk.found {
-            // Whoever registers an ID again may be another pod.
-            let earlier = sightings.remove(id).filter(|sighting| sighting.modified == found.modified);
-            let Sighting { mut pod, mut settled, .. } = earlier.unwrap_or_default();
+            let (mut pod, mut settled) = match sightings.remove(id) {
+                Some(earlier) if earlier.modified == found.modified => (earlier.pod, earlier.settled),
+                // Whoever registers it again may be another pod, or we ourselves, just as its pod has gone.
+                Some(earlier) if earlier.address == found.address && earlier.removed.is_none() => {
+                    (earlier.pod, false)
+                }
+                _ => (None, false),
+            };
             if pod.is_none() || !settled {
                 pod = owner(&found.address, found.modified, pods).map(bind).or(pod);
                 settled = pod.is_some()
                     && pods.is_complete()
                     && now.duration_since(found.modified) >= SETTLES_AFTER;
             }
-            let (file, modified) = (found.file.clone(), found.modified);
-            sightings.insert(id.clone(), Sighting { file, modified, pod, settled, removed: None });
+            let (file, modified, address) = (found.file.clone(), found.modified, found.address.clone());
+            sightings.insert(id.clone(), Sighting { file, modified, address, pod, settled, removed: None });
         }
         Self { folders: disk.folders, sightings }
     }
@@ -91,4 +97,36 @@ pub fn holders<'a>(address: &str, pods: &'a Pods) -> impl Iterator<Item = &'a Po
         Err(_) => address.trim_end_matches('.').to_ascii_lowercase(),
     };
     pods.live().filter(move |pod| !pod.host_network && pod.answers_to(&address))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::data_dir::Found;
+
+    #[test]
+    fn a_service_registered_again_after_its_pod_has_gone_stays_bound_unless_it_moved() {
+        let disk = |address: &str, second| {
+            let found = Found {
+                address: address.into(),
+                modified: Timestamp::constant(second, 0),
+                ..Found::default()
+            };
+            Contents { found: [("web".into(), found)].into(), ..Contents::default() }
+        };
+        let (pod, now) = (
+            Pod { uid: "u".into(), ip: Some("192.0.2.1".into()), ..Pod::default() },
+            Timestamp::constant(3, 0),
+        );
+        let bound = Ledger::default().after(&disk("192.0.2.1", 1), &Pods::listing([pod]), None, now);
+        let is_bound = |address| {
+            bound
+                .after(&disk(address, 2), &Pods::listing([]), None, now)
+                .sighting("web")
+                .unwrap()
+                .pod
+                .is_some()
+        };
+        assert!(is_bound("192.0.2.1") && !is_bound("192.0.2.2"));
+    }
 }

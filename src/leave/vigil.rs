@@ -77,15 +77,8 @@ impl<'a> Vigil<'a> {
             if until_bridged && self.verdict == Verdict::Bridged {
                 return;
             }
-            sleep_until(
-                asked_at
-                    + if changed.is_ok() && self.bridge.get().is_some() {
-                        SHORTEST_ROUND
-                    } else {
-                        LOOK_EVERY / 2
-                    },
-            )
-            .await;
+            let is_urgent = changed.is_ok() && self.bridge.get().is_some();
+            sleep_until(asked_at + if is_urgent { SHORTEST_ROUND } else { LOOK_EVERY / 2 }).await;
         }
     }
 

@@ -208,6 +208,7 @@ fn a_bridge_gets_its_permission_and_more_cpu() {
         assert_eq!(overlay(&[], &["--", flag])["tender"]["bridge"], bridges);
         assert_eq!(sidecar("", &["--", flag])["resources"]["limits"]["cpu"], cpu);
     }
+    assert_refused("", &["--", "--bridge", "--leave", "never"], &["--bridge", "--leave never"]);
 }
 
 #[test]
