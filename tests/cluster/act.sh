@@ -24,6 +24,16 @@ register_by_hand() { # NODE ID
 
 in_catalog() { server "catalog/node/$1" | jq -e --arg id "$2" '.Services[$id]' >/dev/null; } # NODE ID
 
+on_server() { kube exec --stdin consul-server-0 -- env "CONSUL_HTTP_TOKEN=$ROOT_TOKEN" sh -ec "$1"; } # SCRIPT
+
+# The commands of docs/security.md.
+grant_policy() { # AUTH_METHOD [POLICY_FLAG...]
+  "$WORK/images/consul-tender" policy "${@:2}" | on_server "consul acl policy create -name consul-tender -rules -
+    consul acl role create -name consul-tender -policy-name consul-tender
+    consul acl binding-rule create -method $1 -bind-type role -bind-name consul-tender \
+      -selector 'serviceaccount.namespace==\"$NAMESPACE\" and serviceaccount.name==\"consul-client\"'" >/dev/null
+}
+
 scale_servers() { kube scale statefulset consul-server --replicas "$1" >/dev/null; }
 
 # One server stays, so that a new agent can join the gossip pool before there is a leader.

@@ -4,34 +4,38 @@
 
 if [[ -n ${CONSUL_CHART:-} ]]; then FLAVOUR=chart; else FLAVOUR=daemonset; fi
 SIDECAR_IMAGE=localhost/consul-tender:lab
+CHART_VALUES=(--values "$HERE/manifests/chart-values.yaml")
 
 deploy_stock() { "${FLAVOUR}_stock"; }
 deploy_sidecar() { "${FLAVOUR}_sidecar" "$@"; } # IMAGE [SIDECAR_FLAG...]
 remove_permissions() { "${FLAVOUR}_remove_permissions"; }
 
-set_up() {
+prepare_nodes() {
   mapfile -t NODES < <(api nodes | jq -r '.items[] | select(.spec.taints | not).metadata.name')
   ((${#NODES[@]} == 3)) || die "the scenarios need three schedulable nodes, not ${#NODES[@]}"
   kubectl create namespace "$NAMESPACE" >/dev/null
   # All on one node, so that another can die without an election.
   kubectl label node "${NODES[0]}" --overwrite consul-tender-test/servers=here >/dev/null
-  kube apply --filename "$HERE/manifests/apps.yaml" >/dev/null
+  kube apply --filename "$HERE/manifests/node-shell.yaml" >/dev/null
+  await_rollout daemonset/node-shell
+}
+
+install_stock() {
+  kube apply --filename "$HERE/manifests/web.yaml" >/dev/null
   deploy_stock
   restore_servers
   await_rollout daemonset/web
-  await_rollout daemonset/node-shell
   wait_for 180 "the clients to register" on_every_node node_registered
 }
 
 lab_helm() { helm --namespace "$NAMESPACE" "$@" >/dev/null; }
 
 chart_stock() { # [HELM_ARGUMENT...]
-  lab_helm upgrade --install consul "$CONSUL_CHART" --values "$HERE/manifests/chart-values.yaml" "$@"
+  lab_helm upgrade --install consul "$CONSUL_CHART" --timeout 10m "${CHART_VALUES[@]}" "$@"
 }
 
 chart_sidecar() {
-  "$WORK/images/consul-tender" values --values "$HERE/manifests/chart-values.yaml" --image "$1" -- "${@:2}" \
-    >"$WORK/tender.yaml"
+  "$WORK/images/consul-tender" values "${CHART_VALUES[@]}" --image "$1" -- "${@:2}" >"$WORK/tender.yaml"
   lab_helm upgrade --install consul-tender "$ROOT/manifests/chart" --values "$WORK/tender.yaml"
   chart_stock --values "$WORK/tender.yaml"
 }

@@ -2,6 +2,7 @@
 # Reading Kubernetes, the agents and the catalog, all through the API server's proxy.
 
 NAMESPACE=consul-tender-test
+CONSUL_SCHEME=http CONSUL_PORT=8500 ROOT_TOKEN='' # until TLS or ACLs are turned on
 kube() { kubectl --namespace "$NAMESPACE" "$@"; }
 
 # One `kubectl proxy` makes each look a cheap curl, and passes on HTTP status codes.
@@ -43,9 +44,13 @@ client_containers() {
 }
 
 pod_http() { api "namespaces/$NAMESPACE/pods/$1/proxy/$2" "${@:3}"; } # POD:PORT PATH
-agent() { pod_http "$(client_name "$1"):8500" "v1/$2"; }              # NODE PATH
+agent() { consul_http "$(client_name "$1")" "${@:2}"; }               # NODE PATH
 sidecar() { pod_http "$(client_name "$1"):8590" "$2"; }               # NODE PATH
-server() { pod_http consul-server-0:8500 "v1/$1"; }                   # PATH
+server() { consul_http consul-server-0 "$1"; }                        # PATH
+
+consul_http() { # POD PATH [CURL_ARGUMENT...]
+  pod_http "$CONSUL_SCHEME:$1:$CONSUL_PORT" "v1/$2" --header "X-Consul-Token: $ROOT_TOKEN" "${@:3}"
+}
 
 agent_id() { agent "$1" agent/self | jq -er .Config.NodeID; } # NODE
 catalog_id() { server "catalog/node/$1" | jq -er .Node.ID; }  # NODE
@@ -88,15 +93,21 @@ catalog_services() { # NODE: a line for each instance, with its address and heal
     | sort[]'
 }
 
-annotated_services() { # NODE: the same lines, worked out from the pods
-  pods "" "$1" | jq -r '[.[] | . as $pod | .metadata.annotations["consul-tender/service"] // empty | split(",")[]
-    | "\($pod.metadata.namespace)_\($pod.metadata.name)_\(.) \($pod.status.podIP) passing"] | sort[]'
+# The tests name an injected pod's Service after its label `app`.
+wanted_services() { # NODE: the same lines, worked out from the annotated and the injected pods
+  pods "" "$1" | jq -r '[.[] | .status.podIP as $ip | .metadata as $pod | $pod.annotations
+    | (.["consul-tender/service"] // empty | split(",")[] | "\($pod.namespace)_\($pod.name)_\(.) \($ip) passing"),
+      (select(.["consul.hashicorp.com/connect-inject-status"]) | "\($pod.name)-\($pod.labels.app)"
+        | "\(.) \($ip) passing", "\(.)-sidecar-proxy \($ip) passing,passing")] | sort[]'
 }
+
+# Any write to the node or its services, even a removal that was undone, changes an index.
+catalog_indexes() { server "catalog/node/$1" | jq -ec '[.Node, .Services[] | .CreateIndex, .ModifyIndex]'; } # NODE
 
 # None missing, and no ghost.
 services_match_pods() { # NODE
   local wanted
-  wanted=$(annotated_services "$1") && [[ -n $wanted ]] && is "$wanted" catalog_services "$1"
+  wanted=$(wanted_services "$1") && [[ -n $wanted ]] && is "$wanted" catalog_services "$1"
 }
 
 node_registered() { # NODE: the client is Ready, and the catalog has this very agent, alive
@@ -116,7 +127,7 @@ save_evidence() {
   mkdir -p "$folder"
   kube get pods --output wide >&2
   kube get events --sort-by .lastTimestamp >"$folder/events"
-  for pod in $(pods app=consul | jq -r '.[].metadata.name'); do
+  for pod in $(pods 'app!=node-shell' | jq -r '.[].metadata.name'); do
     kube logs "$pod" --all-containers --prefix --timestamps --request-timeout 5s >"$folder/$pod.log" 2>&1 || true
   done
   grep -r '/consul-tender\]' "$folder" --no-filename | sort -k2 | tail -n 40 >&2

@@ -53,7 +53,8 @@ init_control() {
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 \
     --listen-peer-urls http://127.0.0.1:2380
   wait_for 30 etcd curl -fs --noproxy '*' http://127.0.0.1:2379/health
-  spawn kube-apiserver --etcd-servers http://127.0.0.1:2379 \
+  # No kube-proxy runs here, so the API server must call a webhook at its pod's address.
+  spawn kube-apiserver --etcd-servers http://127.0.0.1:2379 --enable-aggregator-routing \
     --bind-address "$CONTROL_IP" --advertise-address "$CONTROL_IP" \
     --service-cluster-ip-range "$SERVICE_CIDR" --allow-privileged \
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \

@@ -15,6 +15,6 @@ server:
   # The default before chart 1.0. Servers that leave shrink the quorum, and keep their leader.
   extraConfig: '{"leave_on_terminate": false}'
 connectInject:
-  enabled: false # needs the real consul-k8s-control-plane
+  enabled: false # see chart-injector.yaml
 ui:
   enabled: false # Consul 1.7 does not know ui_config

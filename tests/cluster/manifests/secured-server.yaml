@@ -39,5 +39,4 @@ spec:
              -config-file=/secrets/config.json]
       env:
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-        - {name: CONSUL_HTTP_TOKEN_FILE, value: /secrets/root-token}
       volumeMounts: [{name: secrets, mountPath: /secrets}]

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The official chart's TLS and ACL jobs need images that the lab lacks. So each combination is rendered
 # with its overlay, and the API server judges the client DaemonSet, mounts included, in a dry run.
-export ONE_NODE=yes CHART_ONLY=yes
+export ONE_NODE=yes
+export CHART_ONLY=yes
 
 TLS='tls: {enabled: true}'
 AUTO_ENCRYPT='tls: {enabled: true, enableAutoEncrypt: true}'

@@ -15,13 +15,36 @@ has_default_meta() { # NODE
 }
 default_meta() { agent "$1" agent/self | jq -r '.Meta | "\(.["pod-name"]) \(.["host-ip"])"'; }
 
-removing_the_sidecar() {
+# With the real control plane, the sidecar is part of the first install. Under ACLs its policy can only come later.
+starting_with_the_sidecar() {
+  if [[ -n $ROOT_TOKEN ]]; then
+    wait_for 240 "each sidecar to log in and miss its policy" on_every_node reports Forbidden
+    grant_policy consul-k8s-component-auth-method
+  fi
+  local start=$SECONDS
+  wait_for 180 "the sidecars to be ready" on_every_node is_ready
+  note "every sidecar was ready after $((SECONDS - start)) s"
+  check "no container has restarted" on_every_node never_restarted
+  await_rollout deployment/consul-connect-injector
+  mesh_app shop 3
+  await_rollout deployment/shop
+  wait_until_in_step
+}
+
+is_ready() { [[ $(sidecar "$1" status | jq -r .state) == ready ]] && client_ready "$1"; } # NODE
+never_restarted() { is 0 restarts "$1" consul && is 0 restarts "$1" consul-tender; }      # NODE
+
+returning_to_stock() {
   deploy_stock
   await_rollout daemonset/consul-client
   remove_permissions
-  check "the clients are stock again" diff "$WORK/stock-template.json" <(client_template)
   check "no permission is left" is "" sidecar_roles clusterroles,clusterrolebindings
   wait_for 120 "the stock clients to register" on_every_node node_registered
+}
+
+removing_the_sidecar() {
+  returning_to_stock
+  check "the clients are stock again" diff "$WORK/stock-template.json" <(client_template)
   check "no ghost is left" on_every_node has_no_services
 }
 

@@ -14,7 +14,7 @@ with_sidecar() {
   wait_for 120 "the new client" node_registered "$node"
   check "the service is back by the time it is Ready" in_catalog "$node" kept
 
-  pod_http "$(client_name "$node"):8500" v1/agent/service/deregister/kept --request PUT
+  agent "$node" agent/service/deregister/kept --request PUT
   wait_for 60 "the journal to forget it" is "" journaled "$node"
   wait_for 60 "the node to be as it was" in_step "$node"
 }

@@ -3,8 +3,6 @@
 # with its pod's own token, and its client pod is replaced.
 export ONE_NODE=yes
 
-server() { pod_http consul-server-0:8500 "v1/$1" --header "X-Consul-Token: $ROOT_TOKEN"; }
-on_server() { kube exec --stdin consul-server-0 -- sh -ec "$1"; }
 logins() { server "acl/tokens?authmethod=kubernetes" | jq -r '.[].AccessorID'; }
 has_services() { client_ready "$1" && is "$2" catalog_services "$1"; } # NODE EXPECTED
 
@@ -13,7 +11,6 @@ create_secrets() { # FOLDER
   openssl req -x509 "${key[@]}" -subj /CN=ca -keyout "$1.key" -out "$1/ca.crt" 2>/dev/null
   openssl req -x509 "${key[@]}" -subj /CN=consul -CA "$1/ca.crt" -CAkey "$1.key" -keyout "$1/tls.key" -out "$1/tls.crt" \
     -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:server.dc1.consul,DNS:consul-server,IP:127.0.0.1 2>/dev/null
-  echo "$ROOT_TOKEN" >"$1/root-token"
   jq -n --arg key "$(openssl rand -base64 32)" --arg token "$ROOT_TOKEN" '{
     encrypt: $key, ports: {https: 8501}, verify_outgoing: true, verify_incoming_rpc: true, verify_server_hostname: true,
     ca_file: "/secrets/ca.crt", cert_file: "/secrets/tls.crt", key_file: "/secrets/tls.key", primary_datacenter: "dc1",
@@ -23,13 +20,10 @@ create_secrets() { # FOLDER
 
 # shellcheck disable=SC2016 # expanded in the pod
 create_login() {
-  "$WORK/images/consul-tender" policy --service-prefix web | on_server 'consul acl policy create -name tender -rules -
-    cd /var/run/secrets/kubernetes.io/serviceaccount
-    consul acl role create -name tender -policy-name tender
+  on_server 'cd /var/run/secrets/kubernetes.io/serviceaccount
     consul acl auth-method create -name kubernetes -type kubernetes -kubernetes-host https://kubernetes.default.svc \
-      -kubernetes-ca-cert @ca.crt -kubernetes-service-account-jwt "$(cat token)"
-    consul acl binding-rule create -method kubernetes -bind-type role -bind-name tender \
-      -selector "serviceaccount.name==\"consul-client\""' >/dev/null
+      -kubernetes-ca-cert @ca.crt -kubernetes-service-account-jwt "$(cat token)"' </dev/null >/dev/null
+  grant_policy kubernetes --service-prefix web
 }
 
 deploy_client() { # FOLDER
@@ -55,7 +49,7 @@ END
 
 with_sidecar() {
   local node=$1 folder=$WORK/secured services id login
-  services=$(annotated_services "$node")
+  services=$(wanted_services "$node")
   NAMESPACE=consul-tender-secured ROOT_TOKEN=$(cat /proc/sys/kernel/random/uuid)
   rm -rf "$folder"
   mkdir -p "$folder/secrets"

@@ -2,9 +2,6 @@
 # Only the sidecar's container is stopped: politely, as a failed probe does, and then not.
 export ONE_NODE=yes
 
-# Any write to the node or its services, even a removal that was undone, changes an index.
-catalog_indexes() { server "catalog/node/$1" | jq -ec '[.Node, .Services[] | .CreateIndex, .ModifyIndex]'; }
-
 with_sidecar() {
   local node=$1 indexes agent_restarts count signal pid
   indexes=$(catalog_indexes "$node")

@@ -22,18 +22,3 @@ spec:
             - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           readinessProbe: {tcpSocket: {port: http}, periodSeconds: 1}
----
-# Sees its node's processes, so that a scenario can signal one container's.
-apiVersion: apps/v1
-kind: DaemonSet
-metadata: {name: node-shell}
-spec:
-  selector:
-    matchLabels: {app: node-shell}
-  template:
-    metadata:
-      labels: {app: node-shell}
-    spec:
-      hostPID: true
-      terminationGracePeriodSeconds: 0
-      containers: [{name: shell, image: "localhost/consul:lab", command: [sleep, "86400"]}]
