@@ -19,12 +19,13 @@ use tracing::{info, warn};
 
 use self::decide::Checks;
 use crate::clock::{Backoff, secs};
-use crate::consul::{Agent, BRIDGE_MARK, Consul, Fault, FaultKind, Node, Span};
+use crate::consul::{Agent, BRIDGE_MARK, Consul, Fault, FaultKind, Node, NodeServices, Span};
 use crate::kubernetes::{self, Kubernetes, Pods, Trouble};
 use crate::leave::Departure;
+use crate::text::quoted;
 
-/// From SIGTERM to the last write. The leader then removes the bridge within a minute.
-const LIFETIME: Duration = secs(10);
+/// From the end of `--leave-after` to the last write. The leader then removes the bridge within a minute.
+const LIFETIME: Duration = secs(7);
 /// How often agent and catalog are compared with the bridge, while they can be.
 pub const REVIEW_EVERY: Duration = secs(1);
 
@@ -45,7 +46,7 @@ impl Bridge {
         let Departure { config, consul, api, pods, planner, .. } = departure;
         let (own, mut agent) =
             config.own_pod().zip(planner.agent().cloned()).ok_or("the agent was never seen")?;
-        let (known, expires) = (pods.borrow().clone(), Instant::now() + LIFETIME);
+        let (known, expires) = (pods.borrow().clone(), Instant::now() + config.leave_after() + LIFETIME);
         let (pod_deleted, node, held) = tokio::join!(
             kubernetes::is_being_deleted(api, &own, &known),
             api.node(&config.node_name),
@@ -107,7 +108,8 @@ impl Bridge {
 
     /// Makes a standing bridge whole, and rids it of what the agent's last sync has added or is no longer true.
     pub async fn mend(&self, consul: &Consul, node: &Node) -> Result<(), Fault> {
-        let (found, mut surplus) = consul.catalog_services(&node.name).await?;
+        let NodeServices { node: found, services: mut surplus, .. }: NodeServices =
+            consul.catalog_services(&node.name).await?;
         if found.as_ref() != Some(node) {
             return Ok(());
         }
@@ -131,10 +133,13 @@ impl Bridge {
             }
         })?;
         info!("bridged {} services in {} ms", spans.len() - refused.len(), began.elapsed().as_millis());
-        if !refused.is_empty() {
-            warn!("Consul refused {} more; the token may lack service:write on them", refused.len());
+        if let Some((id, fault)) = refused.first() {
+            warn!("Consul refused {} more, such as {}: {}", refused.len(), quoted(id), fault.detail);
         }
-        self.withdrawn.borrow_mut().extend(refused);
+        // Any other failure may pass, so the next review tries those again.
+        let is_final =
+            |(_, fault): &(String, Fault)| matches!(fault.kind, FaultKind::Forbidden | FaultKind::Refused);
+        self.withdrawn.borrow_mut().extend(refused.into_iter().filter(is_final).map(|(id, _)| id));
         Ok(())
     }
 }

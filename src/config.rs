@@ -67,6 +67,19 @@ pub enum ReadinessMode {
 // How to call a server directly. Not a doc comment, which clap would show as the command's help.
 #[derive(Debug, clap::Args)]
 pub struct ServerApi {
+    /// Host names of the Consul servers, to join again when all have changed address, and to call their API
+    #[arg(long, env = "TENDER_CONSUL_SERVERS", value_name = "HOST,...", value_parser = parse::hosts)]
+    consul_servers: Vec<parse::Hosts>,
+
+    /// Where the servers' API is, if not on those hosts, such as behind a load balancer
+    #[arg(long, env = "TENDER_CONSUL_SERVERS_API", value_name = "HOST,...", value_parser = parse::hosts)]
+    consul_servers_api: Vec<parse::Hosts>,
+
+    /// Verify the servers' API with the system's CAs too
+    #[arg(long, env = "TENDER_CONSUL_SERVERS_SYSTEM_ROOTS", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub consul_servers_system_roots: bool,
+
     /// The servers' HTTPS port, for auto-encrypt's roots and for logging out
     #[arg(long, env = "TENDER_CONSUL_SERVERS_HTTPS_PORT", value_name = "PORT", value_parser = parse::port)]
     #[arg(default_value = "8501")]
@@ -80,6 +93,14 @@ pub struct ServerApi {
     /// The name in the servers' certificates, such as server.dc1.consul [default: the host name]
     #[arg(long, env = "TENDER_CONSUL_SERVERS_TLS_NAME", value_name = "NAME", value_parser = parse::name)]
     pub consul_servers_tls_name: Option<String>,
+}
+
+impl ServerApi {
+    pub fn api_hosts(&self) -> Vec<String> {
+        let given =
+            if self.consul_servers_api.is_empty() { &self.consul_servers } else { &self.consul_servers_api };
+        given.iter().flat_map(|hosts| hosts.0.clone()).collect()
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -125,10 +146,6 @@ pub struct Config {
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
     pub prune_ghosts: bool,
 
-    /// Host names of the Consul servers, to join again when all have changed address
-    #[arg(long, env = "TENDER_CONSUL_SERVERS", value_name = "HOST,...", value_parser = parse::hosts)]
-    consul_servers: Vec<parse::Hosts>,
-
     /// The servers' gossip port
     #[arg(long, env = "TENDER_CONSUL_SERVERS_GOSSIP_PORT", value_name = "PORT", value_parser = parse::port)]
     #[arg(default_value = "8301")]
@@ -160,6 +177,10 @@ pub struct Config {
     #[arg(long, env = "TENDER_LEAVE", value_name = "MODE", value_parser = parse::choice::<LeaveMode>())]
     #[arg(default_value = "auto")]
     leave: LeaveMode,
+
+    /// How long the agent has to begin its own leave; make it longer than its preStop hook [default: 3s]
+    #[arg(long, env = "TENDER_LEAVE_AFTER", value_name = "DURATION", value_parser = parse::duration)]
+    leave_after: Option<Duration>,
 
     /// The longest time from SIGTERM to exit
     #[arg(long, env = "TENDER_LEAVE_TIMEOUT", value_name = "DURATION", value_parser = parse::duration)]
@@ -214,6 +235,10 @@ impl Config {
             let cause = "needs --journal-namespace, since the journal is what ties a service to its pod";
             return Err(BadSetting::new("--prune-ghosts", cause));
         }
+        if self.leave_after.is_some_and(|after| after >= self.leave_timeout) {
+            let cause = format!("must be shorter than --leave-timeout, which is {:?}", self.leave_timeout);
+            return Err(BadSetting::new("--leave-after", cause));
+        }
         let for_bridge = [
             (self.pod_name.is_some(), "needs --pod-name, to know that this pod is being replaced"),
             (
@@ -262,15 +287,19 @@ impl Config {
         }
     }
 
-    pub fn server_hosts(&self) -> impl Iterator<Item = &String> {
-        self.consul_servers.iter().flat_map(|hosts| &hosts.0)
+    /// How long the agent has to begin its own leave. Its preStop hook runs before it gets its SIGTERM.
+    pub fn leave_after(&self) -> Duration {
+        self.leave_after.unwrap_or(Duration::from_secs(3).min(self.leave_timeout / 2))
     }
 
     pub fn policy(&self) -> Policy {
         Policy {
             allow: Allow::new(&self.allow),
             servers: self
-                .server_hosts()
+                .server_api
+                .consul_servers
+                .iter()
+                .flat_map(|hosts| &hosts.0)
                 .map(|host| format!("{host}:{}", self.consul_servers_gossip_port))
                 .collect(),
             disabled: self.no_repair.iter().flat_map(|words| words.0.clone()).collect(),

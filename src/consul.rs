@@ -19,12 +19,12 @@ use std::sync::atomic::Ordering;
 
 pub use self::agent::{CheckReport, READ_MEMBERS, READ_SERVICES};
 pub use self::bridge::{BRIDGE_MARK, Span};
-pub use self::catalog::{Claim, Feed, READ_CATALOG, SerfHealth};
+pub use self::catalog::{Author, Claim, Feed, NodeServices, READ_CATALOG, SerfHealth};
 pub use self::definition::{Definition, TtlCheck, maintained_by, maintenance_check};
 pub use self::fault::{Fault, FaultKind, Purpose, forbidden};
 pub use self::model::*;
 pub use self::secret::Secret;
-pub use self::seed::{SEED_CHECK, SEED_MARK, Seed, Seeds};
+pub use self::seed::{SEED_CHECK, SEED_MARK, Seed, Seeds, own_check};
 use self::settings::Settings;
 use self::transport::{Doubts, Transport};
 use crate::config::{BadSetting, ServerApi, variable};
@@ -55,13 +55,45 @@ impl Consul {
     }
 
     /// A client for one server, for what the agent cannot do: name its own CA, or serve once it is gone.
-    pub fn server(&self, host: &str, api: &ServerApi) -> Result<Self, BadSetting> {
+    fn server(&self, host: &str, api: &ServerApi) -> Result<Self, BadSetting> {
         Ok(Self { transport: Transport::new(self.transport.settings.for_server(host, api)?)? })
     }
 
-    /// The same, with the token that is in use.
-    pub fn server_as_us(&self, host: &str, api: &ServerApi) -> Option<Self> {
-        self.server(host, api).ok().inspect(|server| server.use_login(self.transport.token()))
+    /// Tries each of `hosts`, from a random one on.
+    pub async fn on_a_server<T>(
+        &self,
+        mut hosts: Vec<String>,
+        api: &ServerApi,
+        call: impl AsyncFn(&Self) -> Result<T, Fault>,
+    ) -> Result<T, String> {
+        fastrand::shuffle(&mut hosts);
+        let mut failure = "no server is known".to_owned();
+        for host in hosts {
+            let server = self.server(&host, api).map_err(|bad| bad.to_string())?;
+            match call(&server).await {
+                Ok(answer) => return Ok(answer),
+                Err(fault) => failure = format!("{fault} (from {})", server.address()),
+            }
+        }
+        Err(failure)
+    }
+
+    /// With auto-encrypt the Connect CA signs the agent's certificate, and only a server can name its roots.
+    /// Where no host is given, the agent says where the servers are. It need not be verified for that: they are.
+    pub async fn fetch_connect_roots(&self, api: &ServerApi) -> Result<String, String> {
+        let mut hosts = api.api_hosts();
+        if hosts.is_empty() {
+            let settings = Settings { verify: false, ..self.transport.settings.clone() };
+            let agent = Self { transport: Transport::new(settings).map_err(|bad| bad.to_string())? };
+            hosts = agent.server_addresses().await.map_err(|fault| fault.to_string())?;
+        }
+        self.on_a_server(hosts, api, async |server| server.connect_roots().await).await
+    }
+
+    /// Any one server, with the token that is in use.
+    pub fn server_as_us(&self, api: &ServerApi) -> Option<Self> {
+        let server = self.server(&fastrand::choice(api.api_hosts())?, api).ok();
+        server.inspect(|server| server.use_login(self.transport.token()))
     }
 
     pub fn doubts(&self) -> &Doubts {

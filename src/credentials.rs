@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use crate::clock::{Backoff, jitter, millis, secs};
 use crate::condition::{Condition, Reason};
 use crate::config::{BadSetting, Config};
-use crate::consul::{Consul, Fault, Meta, Secret};
+use crate::consul::{Consul, Meta, Secret};
 use crate::files;
 
 pub const LOGIN_FILE: &str = "login.secret";
@@ -61,15 +61,11 @@ impl<'a> Credentials<'a> {
         tokio::join!(self.keep_roots(), self.keep_login(), self.watch_agent_token()).0
     }
 
-    /// With auto-encrypt the Connect CA signs the agent's certificate, and only a server can name its roots.
     async fn keep_roots(&self) -> Infallible {
         let mut backoff = Backoff::new(secs(1), secs(60));
         loop {
             self.consul.doubts().issuer.notified().await;
-            if self.config.server_hosts().next().is_none() {
-                return std::future::pending().await;
-            }
-            let fetched = self.on_a_server(async |server| server.connect_roots().await).await;
+            let fetched = self.consul.fetch_connect_roots(&self.config.server_api).await;
             if let Ok(roots) = &fetched
                 && self.consul.trust_also(roots.clone().into())
             {
@@ -91,14 +87,11 @@ impl<'a> Credentials<'a> {
         let mut backoff = Backoff::new(millis(500), secs(30));
         loop {
             let began = Instant::now();
-            let login = self.login.borrow().clone();
-            if let Some(token) = login {
-                self.consul.doubts().token.notified().await;
-                if self.consul.token_lives(&token).await != Ok(false) {
-                    sleep(secs(2)).await;
-                    continue;
+            if self.has_login() {
+                tokio::select! {
+                    () = self.await_revocation() => warn!("our token has been revoked or has expired; logging in again"),
+                    never = self.widen_login(method) => match never {},
                 }
-                warn!("our token has been revoked or has expired; logging in again");
                 if began.elapsed() > secs(60) {
                     backoff.reset();
                 }
@@ -109,6 +102,43 @@ impl<'a> Credentials<'a> {
         }
     }
 
+    async fn await_revocation(&self) {
+        loop {
+            self.consul.doubts().token.notified().await;
+            let login = self.login.borrow().clone();
+            if let Some(token) = login
+                && self.consul.token_grants(&token).await == Ok(None)
+            {
+                return;
+            }
+            sleep(secs(2)).await;
+        }
+    }
+
+    /// Roles are bound at login, so a binding rule that is made later does nothing for the token that we have.
+    /// While a permission is missing, logs in again now and then, and keeps whichever token has more.
+    async fn widen_login(&self, method: &str) -> Infallible {
+        let mut backoff = Backoff::new(secs(2), secs(60));
+        loop {
+            self.consul.doubts().permission.notified().await;
+            let old = self.login.borrow().clone();
+            if let Some(old) = old
+                && let Ok(Some(had)) = self.consul.token_grants(&old).await
+                && let Ok(new) = self.mint(method).await
+            {
+                let grants = self.consul.token_grants(&new).await;
+                let is_wider = grants.is_ok_and(|has| has.is_some_and(|has| !has.is_subset(&had)));
+                if is_wider {
+                    self.adopt(method, new.clone());
+                }
+                if let Err(fault) = self.consul.log_out(if is_wider { &old } else { &new }).await {
+                    warn!("a token of ours is left behind: {fault}");
+                }
+            }
+            sleep(backoff.next_pause()).await;
+        }
+    }
+
     /// One try, and the pause after it if it failed.
     async fn log_in(&self, method: &str, backoff: &mut Backoff, began: Instant) -> bool {
         if let Err(fault) = self.consul.ping().await {
@@ -116,34 +146,29 @@ impl<'a> Credentials<'a> {
             sleep(millis(if fault.is_closed_port() { 100 } else { 1000 })).await;
             return false;
         }
+        let Err(cause) = self.mint(method).await.map(|token| self.adopt(method, token)) else { return true };
+        self.report(Reason::LoginFailed, Some(format!("cannot log in through {method}: {cause}")));
+        // An agent that has just started has no servers for a moment.
+        let starting = cause.contains("No known Consul servers") && began.elapsed() < secs(10);
+        sleep(if starting { millis(250) } else { backoff.next_pause() }).await;
+        false
+    }
+
+    async fn mint(&self, method: &str) -> Result<Secret, String> {
         let pod = self.config.own_pod().map(|pod| ("pod".to_owned(), pod.to_string()));
         let meta: Meta = pod.into_iter().chain([("component".into(), "consul-tender".into())]).collect();
         // The kubelet rotates this file.
-        let minted = match Secret::read(&self.config.login_token_file) {
-            Ok(Some(bearer)) => {
-                self.consul.log_in(method, &bearer, &meta).await.map_err(|fault| fault.detail)
-            }
-            Ok(None) => Err("--login-token-file is empty".into()),
-            Err(cause) => Err(cause),
-        };
-        match minted {
-            Ok(token) => {
-                self.store(LOGIN_FILE, token.expose());
-                info!("logged in through auth method {method}");
-                self.consul.use_login(Some(token.clone()));
-                self.login.replace(Some(token));
-                self.announce();
-                self.report(Reason::LoginFailed, None);
-                true
-            }
-            Err(cause) => {
-                self.report(Reason::LoginFailed, Some(format!("cannot log in through {method}: {cause}")));
-                // An agent that has just started has no servers for a moment.
-                let starting = cause.contains("No known Consul servers") && began.elapsed() < secs(10);
-                sleep(if starting { millis(250) } else { backoff.next_pause() }).await;
-                false
-            }
-        }
+        let bearer = Secret::read(&self.config.login_token_file)?.ok_or("--login-token-file is empty")?;
+        self.consul.log_in(method, &bearer, &meta).await.map_err(|fault| fault.detail)
+    }
+
+    fn adopt(&self, method: &str, token: Secret) {
+        self.store(LOGIN_FILE, token.expose());
+        info!("logged in through auth method {method}");
+        self.consul.use_login(Some(token.clone()));
+        self.login.replace(Some(token));
+        self.announce();
+        self.report(Reason::LoginFailed, None);
     }
 
     /// With a dead token the agent goes on answering, and only its log says that it no longer syncs.
@@ -152,8 +177,9 @@ impl<'a> Credentials<'a> {
         let mut backoff = Backoff::new(secs(1), AGENT_TOKEN_EVERY);
         loop {
             let verdict = match Secret::read(path) {
-                Ok(Some(token)) => self.consul.token_lives(&token).await.ok().map(|lives| {
-                    (!lives)
+                Ok(Some(token)) => self.consul.token_grants(&token).await.ok().map(|grants| {
+                    grants
+                        .is_none()
                         .then(|| format!("Consul does not know the agent's own token, in {}", path.display()))
                 }),
                 Ok(None) => Some(Some(format!("{} is empty", path.display()))),
@@ -175,10 +201,13 @@ impl<'a> Credentials<'a> {
     /// Last of all, when the pod ends: what we registered cannot be synced after this.
     pub async fn log_out(&self) {
         let Some(token) = self.login.borrow().clone() else { return };
+        let api = &self.config.server_api;
         // After a leave there is no agent to ask.
         let logged_out = match self.consul.log_out(&token).await {
-            Err(_) if self.config.server_hosts().next().is_some() => {
-                self.on_a_server(async |server| server.log_out(&token).await).await
+            Err(_) if !api.api_hosts().is_empty() => {
+                self.consul
+                    .on_a_server(api.api_hosts(), api, async |server| server.log_out(&token).await)
+                    .await
             }
             result => result.map_err(|fault| fault.to_string()),
         };
@@ -189,21 +218,6 @@ impl<'a> Credentials<'a> {
             }
             Err(cause) => warn!("our token is left behind: {cause}"),
         }
-    }
-
-    /// Tries each of `--consul-servers`, from a random one on.
-    async fn on_a_server<T>(&self, call: impl AsyncFn(&Consul) -> Result<T, Fault>) -> Result<T, String> {
-        let mut hosts: Vec<_> = self.config.server_hosts().collect();
-        fastrand::shuffle(&mut hosts);
-        let mut failure = String::new();
-        for host in hosts {
-            let server = self.consul.server(host, &self.config.server_api).map_err(|bad| bad.to_string())?;
-            match call(&server).await {
-                Ok(answer) => return Ok(answer),
-                Err(fault) => failure = format!("{fault} (from {})", server.address()),
-            }
-        }
-        Err(failure)
     }
 
     fn report(&self, reason: Reason, trouble: Option<String>) {

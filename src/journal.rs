@@ -31,7 +31,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 pub use self::definition::is_self_registered;
-pub use self::renewal::registered_with;
+pub use self::renewal::{registered_with, service_tokens};
 use self::state::State;
 use crate::allow::Allow;
 use crate::clock::millis;

@@ -19,11 +19,11 @@ pub use self::event::Event;
 pub use self::injected::{Injected, MESH_PREFIX};
 pub use self::node::Node;
 pub use self::pod::{Pod, PodName};
-pub use self::pods::{OwnPod, Pods, is_being_deleted, runs_at, watch_pods};
+pub use self::pods::{OwnPod, Pods, is_being_deleted, live_pod, watch_pods};
 pub use self::secret::{Secret, SecretHead, SecretName};
 #[cfg(test)]
 pub use self::services::Named;
-pub use self::services::{Followed, Namespace, Service};
+pub use self::services::{Followed, Namespace, Service, ServicePort};
 pub use self::watch::Change;
 use crate::clock::secs;
 use crate::condition::{Condition, Reason};
@@ -55,11 +55,8 @@ impl Trouble {
         Self { access, code: None, detail: detail.into() }
     }
 
-    fn too_large(access: Access) -> Self {
-        Self {
-            code: Some(413),
-            ..Self::new(access, format!("the reply is over {} MiB", LARGEST_REPLY >> 20))
-        }
+    fn too_large(access: Access, limit: u64) -> Self {
+        Self { code: Some(413), ..Self::new(access, format!("the reply is over {} MiB", limit >> 20)) }
     }
 
     fn answered(access: Access, code: u16, message: &str) -> Self {
@@ -133,13 +130,22 @@ impl Kubernetes {
         access: Access,
         request: Request<Vec<u8>>,
     ) -> Result<T, Trouble> {
-        let mut body = self.open(access, request).await?.take(LARGEST_REPLY);
+        self.call_up_to(LARGEST_REPLY, access, request).await
+    }
+
+    async fn call_up_to<T: DeserializeOwned>(
+        &self,
+        limit: u64,
+        access: Access,
+        request: Request<Vec<u8>>,
+    ) -> Result<T, Trouble> {
+        let mut body = self.open(access, request).await?.take(limit);
         let mut json = Vec::new();
         within_deadline(access, futures_util::io::copy_buf(&mut body, &mut json))
             .await?
             .map_err(|error| Trouble::new(access, root_cause(&error)))?;
         if body.limit() == 0 {
-            return Err(Trouble::too_large(access));
+            return Err(Trouble::too_large(access, limit));
         }
         decode(access, &json)
     }

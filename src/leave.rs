@@ -21,8 +21,6 @@ use crate::kubernetes::{self, Kubernetes, Pods};
 use crate::plan::Planner;
 use crate::text::inert;
 
-/// The agent's preStop hook runs before it gets its own SIGTERM.
-const AGENTS_TURN: Duration = secs(3);
 /// An agent answers for 3 s after it has left.
 const AGENT_LINGERS: Duration = millis(2500);
 const LOGOUT_TAKES: Duration = millis(700);
@@ -48,8 +46,9 @@ impl Departure<'_> {
         }
         let left = self.leave(deadline - LOGOUT_TAKES.min(self.config.leave_timeout / 4)).await;
         let log_out = async {
-            let known = self.pods.borrow().clone();
-            let pod_ends = match self.config.own_pod() {
+            let (known, own) = (self.pods.borrow().clone(), self.config.own_pod());
+            // A node that shuts down ends its pods without deleting them.
+            let pod_ends = match own.filter(|_| !left) {
                 Some(own) => kubernetes::is_being_deleted(self.api, &own, &known).await == Some(true),
                 None => left,
             };
@@ -81,11 +80,10 @@ impl Departure<'_> {
     }
 
     async fn leave_once(&self, deadline: Instant, bridge: &OnceCell<Bridge>) -> bool {
-        let allowed = self.config.leave_timeout;
         let mut agent = self.planner.agent().cloned();
         let (conduct, pod_deleted) = match self.config.leave_mode() {
             LeaveMode::Never => (Conduct::Staying, None),
-            _ => self.observe(&mut agent, Instant::now() + AGENTS_TURN.min(allowed / 2)).await,
+            _ => self.observe(&mut agent, Instant::now() + self.config.leave_after()).await,
         };
         let call_leave = match decide::course(self.config.leave_mode(), conduct, pod_deleted) {
             Course::Exit(why) => {
@@ -105,13 +103,13 @@ impl Departure<'_> {
         );
 
         // With no server to turn to, the logout needs the agent's last moments.
-        let needs_agent = self.credentials.has_login() && self.config.server_hosts().next().is_none();
+        let needs_agent = self.credentials.has_login() && self.config.server_api.api_hosts().is_empty();
         let deadline = if needs_agent { deadline.min(Instant::now() + AGENT_LINGERS) } else { deadline };
         let mut vigil = Vigil::new(&agent, bridge);
         let watched = timeout_at(deadline, async {
             let call = async { if call_leave { self.call_leave().await } else { Ok(()) } };
             let watch = async {
-                vigil.keep(self.consul, || self.a_server()).await;
+                vigil.keep(self.consul, || self.consul.server_as_us(&self.config.server_api)).await;
                 Ok(())
             };
             tokio::try_join!(call, watch)
@@ -168,11 +166,6 @@ impl Departure<'_> {
             },
         };
         leaving.map_or(Conduct::Silent, |leaving| if leaving { Conduct::Leaving } else { Conduct::Staying })
-    }
-
-    fn a_server(&self) -> Option<Consul> {
-        let hosts: Vec<_> = self.config.server_hosts().collect();
-        self.consul.server_as_us(fastrand::choice(hosts)?, &self.config.server_api)
     }
 
     /// Once, whatever comes of it. The agent often exits without answering.

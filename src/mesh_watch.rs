@@ -14,7 +14,7 @@ use crate::clock::{self, Backoff, millis, secs};
 use crate::condition::Condition;
 use crate::config::MeshSettings;
 use crate::consul::{Consul, FaultKind};
-use crate::kubernetes::{self, Kubernetes, Namespace, Pods, Service, Trouble};
+use crate::kubernetes::{self, Kubernetes, Namespace, Pod, Pods, Service, Trouble};
 use crate::sources::mesh::{Instance, MeshView, Questions, injected};
 
 /// For a question that stays open.
@@ -123,7 +123,8 @@ impl MeshWatch {
     async fn inquire(&self, suspects: BTreeSet<Instance>) -> Result<(), Trouble> {
         for suspect in suspects {
             let known = self.view.borrow().dead.contains_key(&suspect);
-            if !known && !kubernetes::runs_at(&self.api, &suspect.pod, &suspect.ip).await? {
+            let is_elsewhere = |pod: Pod| pod.ip.as_ref() != Some(&suspect.ip);
+            if !known && kubernetes::live_pod(&self.api, &suspect.pod).await?.is_none_or(is_elsewhere) {
                 self.update(|view| view.dead.insert(suspect, clock::now()).is_none());
             }
         }

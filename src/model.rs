@@ -36,7 +36,7 @@ impl Holdings {
                     self.checks.entry(id).or_insert(fresh);
                 }
             }
-            Action::Deregister { id } => self.remove(id),
+            Action::Deregister { id, .. } => self.remove(id),
             Action::SetHealth { id, status, .. } => {
                 self.checks.entry(id.clone()).and_modify(|check| check.status = *status);
             }

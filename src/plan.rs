@@ -13,12 +13,15 @@ mod renewal;
 mod repair;
 mod retries;
 mod rivals;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use self::action::{Action, Step};
+pub use self::action::{Action, GonePod, Step};
 pub use self::diagnosis::{diagnose, gossip_down};
+use self::entry::Sources;
 pub use self::policy::{Memory, Policy, Remedy};
 use self::renewal::Renewal;
 use self::repair::Repair;
@@ -192,16 +195,23 @@ impl Planner {
         }
     }
 
-    pub fn plan_repairs(&mut self, agent: &Agent, held: &Holdings, survey: Survey, now: Moment) -> Vec<Step> {
-        // A service that the agent refuses is still alive, so its old entry must outlast the refusal.
-        let relies_on_entry = |entry: &Entry| {
-            self.refused
-                .iter()
-                .any(|id| entry.holdings.services.contains_key(id) && !held.services.contains_key(id))
+    pub fn plan_repairs(
+        &mut self,
+        agent: &Agent,
+        pods: &Pods,
+        held: &Holdings,
+        survey: Survey,
+        now: Moment,
+    ) -> Vec<Step> {
+        let agent_needs_sync = self.retries.has_dropped_write();
+        let sources = Sources {
+            complete: self.sources.complete,
+            wanted: self.sources.wanted.iter().map(|wanted| (wanted.id.as_str(), wanted)).collect(),
+            serving: &pods.serving().filter(|_| agent_needs_sync).collect(),
+            agent_needs_sync,
         };
-        let applied = self.applied && !survey.entry.as_ref().is_ok_and(relies_on_entry);
         let cx = &mut Context { now, policy: &self.policy, memory: &self.memory, rng: &mut self.rng };
-        let steps = self.repair.plan(cx, agent, held, applied, survey);
+        let steps = self.repair.plan(cx, agent, held, &sources, survey);
         // A restart that has worked is no part of a loop, so the next such fault need not wait.
         if self.repair.membership.is_sound() && self.entry().is_some_and(|entry| entry.is_sound(agent)) {
             self.memory.restarts.clear();
@@ -231,7 +241,13 @@ impl Planner {
             Some(_) => self.repair.record(&step.action, fault, now, &mut self.rng),
             None => self.retries.record(&step.action, fault, now, &mut self.rng),
         }
+        if fault.is_some_and(|fault| fault.kind == FaultKind::Dropped) {
+            self.repair.survey_soon();
+        }
         if fault.is_none() {
+            if matches!(step.action, Action::SyncAgent { .. }) {
+                self.retries = Retries::default();
+            }
             if matches!(step.action, Action::Register(_) | Action::Renew(_)) {
                 self.renewal.registered(step.action.target());
             }
@@ -250,6 +266,17 @@ impl Planner {
         .into_iter()
         .flatten()
         .min()
+    }
+
+    /// The mesh's controller serves only Ready clients. So there, when our own token or trust keeps us from
+    /// getting any proof, the pod turns Ready without it in the end.
+    pub fn saw_conditions(&mut self, conditions: &[Condition], now: Moment) {
+        let is_ours =
+            |c: &Condition| matches!(c.reason, Reason::Forbidden | Reason::LoginFailed | Reason::TlsError);
+        self.memory.proven |= self.optional.mesh.is_some()
+            && !self.policy.observe
+            && now >= self.sources_deadline
+            && conditions.iter().any(is_ours);
     }
 
     /// What first Ready is still waiting for.

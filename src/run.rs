@@ -157,6 +157,7 @@ fn start_senses(config: &Config, consul: &Rc<Consul>, api: &Kubernetes, credenti
         }));
     }
     Senses {
+        api: api.clone(),
         pods,
         node_trouble,
         mesh,

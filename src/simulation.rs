@@ -65,8 +65,15 @@ fn promises_hold_and_the_node_converges() {
     }
     println!("{steps} steps made these writes: {writes:?}");
     if steps >= 100_000 {
-        let repairs =
-            ["takeover", "restore-node", "copy-to-catalog", "remove-from-catalog", "join", "restart-agent"];
+        let repairs = [
+            "takeover",
+            "restore-node",
+            "sync-agent",
+            "copy-to-catalog",
+            "remove-from-catalog",
+            "join",
+            "restart-agent",
+        ];
         assert!(
             repairs.iter().all(|repair| writes.contains_key(repair)),
             "the faults no longer lead to every repair"

@@ -8,10 +8,10 @@ pub mod mesh;
 mod properties;
 pub mod seeds;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use self::journaled::{Drain, Kept, Owed, Recall};
+pub use self::journaled::{Drain, Ghost, Kept, Owed, Recall};
 use self::mesh::{Mesh, Questions};
 use crate::allow::Allow;
 use crate::clock::Moment;
@@ -65,6 +65,8 @@ pub struct Wanted {
     pub health: Health,
     /// Whether first Ready waits for it. Another writer's entry never holds that back.
     pub awaited: bool,
+    /// Its pod asks for it and `--allow` agrees, so our token may write it to the catalog.
+    pub vouched_for: bool,
 }
 
 impl Wanted {
@@ -80,6 +82,7 @@ impl Wanted {
             port: *port,
             health,
             awaited: true,
+            vouched_for: true,
         }
     }
 }
@@ -97,6 +100,8 @@ pub struct SourcePlan {
     pub complete: bool,
     /// An enabled source lacks a permission, which holds first Ready past its timeout.
     pub lacks_permission: bool,
+    /// The proxies among the steps. Registering one needs a server, so they go last and hold up nothing else.
+    pub proxies: BTreeSet<String>,
     pub questions: Questions,
     /// When a wait of its own ends.
     pub next_look: Option<Moment>,
@@ -149,15 +154,16 @@ pub fn plan(pods: &Pods, held: &Holdings, allow: &Allow, optional: &mut Optional
         plan.complete &= recall.complete;
         plan.lacks_permission |= recall.lacks_permission;
     }
-    plan.steps.sort_by_key(|step| urgency(&step.action));
+    plan.steps.sort_by_key(|step| urgency(&step.action, &plan.proxies));
     plan
 }
 
 /// What stops traffic to a dead address goes before what adds an address.
-fn urgency(action: &Action) -> u8 {
+fn urgency(action: &Action, proxies: &BTreeSet<String>) -> u8 {
     match action {
         Action::SetHealth { status: Health::Critical, .. } => 0,
         Action::Deregister { .. } => 1,
+        _ if proxies.contains(action.target()) => 3,
         _ => 2,
     }
 }

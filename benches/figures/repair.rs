@@ -1,8 +1,10 @@
-//! How long each fault lasts, with three servers and eleven pods.
+//! How long each fault lasts, with three servers.
 
-use std::time::Instant;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
-use serde_json::json;
+use reqwest::Method;
+use serde_json::{Value, json};
 
 use crate::support::*;
 use crate::{add_pods, at_once, report, time_until};
@@ -14,25 +16,52 @@ fn is_whole(world: &World, node_id: &str, ids: &[String]) -> bool {
         && world.health("serfHealth") == "passing"
 }
 
-/// A crash, then a pod at the same address with a new ID; one pod has died meanwhile.
+/// A crash, then an empty agent at the same address, whose first sync is refused before the sidecar starts.
+/// One pod has died meanwhile.
 pub fn takeover() {
     let world = World::new(3);
-    let ids = add_pods(&world, 11);
+    let ids = add_pods(&world, 110);
     let (mut agent, mut sidecar) = world.ready_pod(&world.client(10));
-    let mut times = Vec::new();
+    let (mut heals, mut gaps) = (Vec::new(), Vec::new());
     for _ in 0..10 {
         let ghost = world.pods.serve("ghost", "web", "2001:db8::ffff");
         world.await_health(&ghost, "passing");
         sidecar.stop(Signal::SIGKILL);
         world.pods.delete("ghost");
         agent.stop(Signal::SIGKILL);
-        let client = world.client(10);
-        (agent, sidecar) = world.start_pod(&client, &world.sidecar(&client).args(&["--node-id=clear"]));
-        let node_id = agent.node_id();
-        times.push(time_until(10, || is_whole(&world, &node_id, &ids)));
+        agent = world.client(10).start(&world);
+        eventually("the name to be reserved", || agent.log().contains("is reserved by node"));
+        sidecar = world.sidecar(&agent.spec).start(&world);
+        // The takeover is allowed once gossip has confirmed the name, by the agent's first join of itself.
+        time_until(2, || {
+            agent
+                .log()
+                .lines()
+                .any(|line| line.contains("joining") && line.contains(&format!("{}:8301", agent.spec.ip)))
+        });
+        let (mut absent_for, mut asked_at) = (vec![Duration::ZERO; ids.len()], Instant::now());
+        heals.push(time_until(10, || {
+            // The text is searched and not parsed, so that looking costs little.
+            let read = |path: &str| {
+                world.server().call(Method::GET, &format!("{path}/{}", world.node), &Value::Null).1
+            };
+            let entry = read("catalog/node");
+            let listed: BTreeSet<_> =
+                entry.split("\"ID\":\"").filter_map(|rest| rest.split('"').next()).collect();
+            let since = std::mem::replace(&mut asked_at, Instant::now()).elapsed();
+            ids.iter()
+                .zip(&mut absent_for)
+                .filter(|(id, _)| !listed.contains(id.as_str()))
+                .for_each(|(_, total)| *total += since);
+            let is_done = || read("health/node").matches("\"Status\":\"passing\"").count() == 111;
+            !listed.contains(ghost.as_str()) && is_done() && agent.services() == ids
+        }));
+        gaps.extend(absent_for.into_iter().max());
+        assert!(is_whole(&world, &agent.node_id(), &ids));
         sidecar.await_state("ready");
     }
-    report("name reserved, from the agent's first answer to a whole entry", times);
+    report("from the takeover being allowed to a whole entry", heals);
+    report("the longest that a live service was out of the catalog", gaps);
 }
 
 pub fn drift() {

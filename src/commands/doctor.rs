@@ -45,10 +45,6 @@ pub struct Args {
     #[arg(requires = "state_dir")]
     login_auth_method: Option<String>,
 
-    /// Host names of the Consul servers, for auto-encrypt's roots
-    #[arg(long, env = "TENDER_CONSUL_SERVERS", value_name = "HOST,...", value_parser = parse::hosts)]
-    consul_servers: Vec<parse::Hosts>,
-
     #[command(flatten)]
     server_api: ServerApi,
 

@@ -1,8 +1,11 @@
 //! Logging in and out, and asking whether a token lives.
 
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
 use reqwest::Method;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::transport::Call;
 use super::{Consul, Fault, FaultKind, Meta, Purpose, Secret};
@@ -11,6 +14,7 @@ use crate::clock::secs;
 const LOG_IN: Purpose = Purpose { what: "log in", needs: "a binding rule" };
 const LOG_OUT: Purpose = Purpose { what: "log out", needs: "nothing" };
 const READ_TOKEN: Purpose = Purpose { what: "look up a token", needs: "nothing" };
+const READ_PEERS: Purpose = Purpose { what: "list the servers", needs: "nothing" };
 const READ_ROOTS: Purpose = Purpose { what: "fetch the Connect CA's roots", needs: "nothing" };
 
 #[derive(Deserialize)]
@@ -49,13 +53,26 @@ impl Consul {
         }
     }
 
-    /// Asks the leader, since the agent's cache and a follower may both lag.
-    pub async fn token_lives(&self, token: &Secret) -> Result<bool, Fault> {
+    /// The token's roles and identities, or `None` if it does not exist. Asks the leader, since the agent's
+    /// cache and a follower may both lag.
+    pub async fn token_grants(&self, token: &Secret) -> Result<Option<BTreeSet<String>>, Fault> {
         let call = Call::get(READ_TOKEN, "v1/acl/token/self").query("consistent", "").token(Some(token));
-        match self.transport.send(call).await {
-            Err(fault) if fault.is_unknown_token() || fault.kind == FaultKind::NotFound => Ok(false),
-            reply => reply.map(|_| true),
-        }
+        let token: Value = match self.transport.send(call).await {
+            Err(fault) if fault.is_unknown_token() || fault.kind == FaultKind::NotFound => return Ok(None),
+            reply => reply?.json()?,
+        };
+        let lists = token.as_object().into_iter().flatten().filter_map(|(_, field)| field.as_array());
+        Ok(Some(lists.flatten().map(Value::to_string).collect()))
+    }
+
+    /// The servers' addresses, which need no token. They are only as true as the connection that they came by.
+    pub async fn server_addresses(&self) -> Result<Vec<String>, Fault> {
+        let peers: Vec<SocketAddr> =
+            self.transport.send(Call::get(READ_PEERS, "v1/status/peers").token(None)).await?.json()?;
+        Ok(peers
+            .iter()
+            .map(|peer| if peer.is_ipv6() { format!("[{}]", peer.ip()) } else { peer.ip().to_string() })
+            .collect())
     }
 
     /// As PEM. With auto-encrypt, these and not the servers' CA sign the agents' certificates.

@@ -130,16 +130,14 @@ impl Consul {
         Ok(Holdings { services, checks: checks.json()?, filtered, ..Holdings::default() }.set_seeds_apart())
     }
 
-    /// Before Consul 1.11 a list that ACLs have filtered looks whole. Asking for one name gives an honest 403.
+    /// Before Consul 1.11 a list that ACLs have filtered looks whole.
     async fn hides_services(&self) -> Result<bool, Fault> {
         if self.transport.token().is_none() {
             return Ok(false);
         }
-        let call = Call::get(READ_SERVICES, "v1/agent/health/service/name/0-any-service");
-        match self.transport.send(call).await {
+        match self.try_reading_any_service().await {
             Err(fault) if fault.kind == FaultKind::Forbidden && !fault.is_unknown_token() => Ok(true),
-            Err(fault) if fault.kind != FaultKind::NotFound => Err(fault),
-            _ => Ok(false),
+            read => read.map(|()| false),
         }
     }
 
@@ -194,11 +192,22 @@ impl Consul {
         self.transport.send(Call::put(JOIN, "v1/agent/join").of(address).within(secs(5))).await.map(drop)
     }
 
-    /// Has the agent join itself, which changes nothing and fails only in one telling way.
+    /// Has the agent join itself, which changes nothing. Serf refuses any join once it has shut down.
     pub async fn probe_gossip(&self, agent: &Agent) -> Result<Gossip, Fault> {
+        let is_shut_down = |fault: &Fault| fault.detail.contains("after Leave or Shutdown");
         match self.join(&host_and_port(&agent.address, agent.gossip_port)).await {
-            Err(fault) if fault.detail.contains("after Leave or Shutdown") => Ok(Gossip::ShutDown),
-            joined => joined.map(|()| Gossip::Running),
+            Ok(()) => Ok(Gossip::Running),
+            Err(fault) if is_shut_down(&fault) => Ok(Gossip::ShutDown),
+            Err(fault) if fault.kind == FaultKind::Forbidden || fault.is_conflict_over(&agent.id) => {
+                Err(fault)
+            }
+            // Without hairpin NAT the agent cannot dial a host port of its own. That it tries to dial at all
+            // is proof enough, and this address fails at once.
+            Err(fault) => match self.join("127.0.0.1:0").await {
+                Err(tried) if is_shut_down(&tried) => Ok(Gossip::ShutDown),
+                Err(tried) if tried.detail.contains("Failed to join") => Ok(Gossip::Running),
+                _ => Err(fault),
+            },
         }
     }
 

@@ -6,13 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::catalog::{WRITE_NODE, WRITE_SERVICE, as_catalog_takes_it, delete_node, node_operation};
 use super::transport::{Call, Reply};
-use super::{Agent, CheckReport, Consul, Fault, FaultKind, Node, READ_SERVICES};
+use super::{Agent, CheckReport, Consul, Fault, FaultKind, Node, NodeServices, READ_SERVICES};
 
 /// In the node's meta while its entry is a bridge. The next agent's first sync replaces that.
 pub const BRIDGE_MARK: &str = "tender-bridge";
@@ -21,11 +22,12 @@ const MOST_OPERATIONS: usize = 62;
 /// Half of what it takes by default.
 const MOST_BYTES: usize = 256 << 10;
 const AT_ONCE: usize = 4;
+const WRITE_BACK_EVERY: std::time::Duration = crate::clock::millis(50);
 /// What a transaction keeps of a service in every version, or has no need of.
 #[rustfmt::skip]
 const PLAIN_FIELDS: &[&str] = &[
     "ID", "Service", "Address", "Port", "Tags", "Meta", "Weights", "EnableTagOverride", "Datacenter",
-    "Namespace", "Partition",
+    "Namespace", "Partition", "CreateIndex", "ModifyIndex",
 ];
 
 /// One service on the bridge.
@@ -111,13 +113,13 @@ impl Consul {
     }
 
     /// Each transaction holds only while the node's entry is as `found`, or as the first one left it.
-    /// `agent` has the meta that the node is to have. Returns the IDs that Consul would not take.
+    /// `agent` has the meta that the node is to have. Returns the IDs that Consul did not take, each with why.
     pub async fn write_bridge(
         &self,
         agent: &Agent,
         found: Option<&Node>,
         spans: &[&Span],
-    ) -> Result<Vec<String>, Fault> {
+    ) -> Result<Vec<(String, Fault)>, Fault> {
         let opening = match found {
             None => vec![node_operation(agent, 0)],
             Some(node) if node.meta.contains_key(BRIDGE_MARK) => {
@@ -125,11 +127,46 @@ impl Consul {
             }
             Some(node) => vec![delete_node(node), node_operation(agent, 0)],
         };
+        self.write_spans(agent, &opening, spans).await
+    }
+
+    /// Makes the agent sync now, which deletes from the catalog every service that it does not hold. Those in
+    /// `keep` are written back as they go. They get no checks, since the agent deletes those separately.
+    pub async fn sync_keeping(&self, agent: &Agent, keep: &[String]) -> Result<(), Fault> {
+        let mut before = self.catalog_services::<Box<RawValue>>(&agent.name).await?.services;
+        let spans = keep.iter().filter_map(|id| before.remove_entry(id));
+        let spans: Vec<_> = spans.map(|(id, service)| Span::new(id, service, Vec::new())).collect();
+        let mut sync = std::pin::pin!(self.sync_now());
+        loop {
+            let synced = tokio::time::timeout(WRITE_BACK_EVERY, &mut sync).await;
+            // A failure costs a longer gap, and nothing else: the registrations follow.
+            let _ = self.write_back(agent, &spans).await;
+            if let Ok(result) = synced {
+                return result;
+            }
+        }
+    }
+
+    async fn write_back(&self, agent: &Agent, spans: &[Span]) -> Result<(), Fault> {
+        let NodeServices { node, services, .. } = self.catalog_services::<IgnoredAny>(&agent.name).await?;
+        let missing: Vec<_> = spans.iter().filter(|span| !services.contains_key(&span.id)).collect();
+        if let Some(node) = node.filter(|node| node.id == agent.id && !missing.is_empty()) {
+            self.write_spans(agent, &[node_operation(agent, node.modify_index)], &missing).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_spans(
+        &self,
+        agent: &Agent,
+        opening: &[Value],
+        spans: &[&Span],
+    ) -> Result<Vec<(String, Fault)>, Fault> {
         let plain = spans.iter().filter(|span| span.is_plain);
         let mut services = batches(plain.map(|span| to_service(agent, span)));
         // The others wait for the first, so where there are others that is only the node.
         let first = if services.len() == 1 { services.pop() } else { None };
-        let (reply, mut spoilt) = self.write_batch(&opening, first.unwrap_or_default()).await?;
+        let (reply, mut spoilt) = self.write_batch(opening, first.unwrap_or_default()).await?;
         let guard = [node_operation(agent, node_index(&reply)?)];
         spoilt.extend(self.write_batches(&guard, services).await?);
 
@@ -165,19 +202,19 @@ impl Consul {
         let all: Vec<_> = node.iter().chain(batch.iter().map(|(_, operation)| operation)).collect();
         let call = Call::put(WRITE_NODE, "v1/txn");
         match self.transport.send(call.clone().json(&all)).await {
-            Err(fault) if is_refusal(&fault) => {
+            Err(fault) if !fault.kind.is_general() => {
                 Ok((self.transport.send(call.json(&node)).await?, batch.iter().map(|(id, _)| *id).collect()))
             }
             reply => Ok((reply?, BTreeSet::new())),
         }
     }
 
-    /// Returns its ID if it is refused.
-    async fn write_single(&self, agent: &Agent, span: &Span) -> Result<Option<String>, Fault> {
+    /// Fails only in a way that would stop the others too.
+    async fn write_single(&self, agent: &Agent, span: &Span) -> Result<Option<(String, Fault)>, Fault> {
         let service = serde_json::from_str(span.service.get()).ok().map(as_catalog_takes_it);
         let body = agent.catalog_registration(service.as_ref(), &span.checks);
         match self.transport.send(Call::put(WRITE_SERVICE, "v1/catalog/register").json(&body)).await {
-            Err(fault) if is_refusal(&fault) => Ok(Some(span.id.clone())),
+            Err(fault) if !fault.kind.is_general() => Ok(Some((span.id.clone(), fault))),
             written => written.map(|_| None),
         }
     }
@@ -185,10 +222,6 @@ impl Consul {
 
 fn to_service<'a>(agent: &'a Agent, span: &'a Span) -> (&'a str, Operation<'a>) {
     (&span.id, Operation::Service { verb: "set", node: &agent.name, service: &span.service })
-}
-
-fn is_refusal(fault: &Fault) -> bool {
-    matches!(fault.kind, FaultKind::Forbidden | FaultKind::Refused)
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -10,7 +11,7 @@ use super::model::or_default;
 use super::transport::{Call, Reply};
 use super::{
     Agent, Check, CheckReport, Consul, Entry, Fault, FaultKind, Health, Holdings, Node, Purpose, SERF_HEALTH,
-    Service,
+    Secret, Service,
 };
 use crate::clock::secs;
 
@@ -20,12 +21,14 @@ pub(super) const WRITE_NODE: Purpose =
 pub(super) const WRITE_SERVICE: Purpose =
     Purpose { what: "mend a service in the catalog", needs: "service:write" };
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct NodeReply {
-    node: Option<Node>,
-    #[serde(deserialize_with = "or_default")]
-    services: BTreeMap<String, Service>,
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", bound = "S: DeserializeOwned")]
+pub struct NodeServices<S = Service> {
+    pub node: Option<Node>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub services: BTreeMap<String, S>,
+    #[serde(skip)]
+    pub filtered: bool,
 }
 
 /// The two reads that between them wake for every change to a node.
@@ -69,8 +72,25 @@ pub enum SerfHealth {
     Replace(u64),
 }
 
-/// The agent's API adds fields that the catalog refuses.
+/// Whose token a copy is written with. Ours would let in what its owner may not register.
+pub enum Author {
+    Sidecar,
+    /// The token, if any, that the service was registered with.
+    Owner(Option<Secret>),
+    Unknown,
+}
+
+/// Undoes what the agent's API does to a service that Consul would refuse to take back.
 pub(super) fn as_catalog_takes_it(mut service: Value) -> Value {
+    // The API drops the flag that lets an upstream from a config entry have no listener.
+    let upstreams = service.pointer_mut("/Proxy/Upstreams").and_then(Value::as_array_mut);
+    for upstream in upstreams.into_iter().flatten().filter_map(Value::as_object_mut) {
+        if upstream.get("LocalBindPort").is_none_or(|port| port == 0)
+            && !upstream.contains_key("LocalBindSocketPath")
+        {
+            upstream.insert("CentrallyConfigured".into(), true.into());
+        }
+    }
     if let Some(fields) = service.as_object_mut() {
         let multi_port = fields.get("Ports").and_then(Value::as_array).is_some_and(|ports| !ports.is_empty())
             && fields.get("Kind").is_none_or(|kind| kind != "connect-proxy");
@@ -121,25 +141,21 @@ impl Consul {
         let without_services =
             Feed::Services.call(name_or_id).query("consistent", "").query("filter", r#"ID == """#);
         let reply = self.transport.send(without_services).await?;
-        Ok(reply.json::<Option<NodeReply>>()?.and_then(|reply| reply.node))
+        Ok(reply.json::<Option<NodeServices>>()?.and_then(|reply| reply.node))
     }
 
-    pub async fn catalog_services(
-        &self,
-        node: &str,
-    ) -> Result<(Option<Node>, BTreeMap<String, Service>), Fault> {
-        let reply: Option<NodeReply> = self.read_consistently(Feed::Services, node).await?.json()?;
-        Ok(reply.map(|reply| (reply.node, reply.services)).unwrap_or_default())
+    pub async fn catalog_services<S: DeserializeOwned>(&self, name: &str) -> Result<NodeServices<S>, Fault> {
+        let reply = self.read_consistently(Feed::Services, name).await?;
+        // A name that looks like the start of a node ID finds that node.
+        let found = reply.json::<Option<NodeServices<S>>>()?;
+        let found = found
+            .filter(|found| found.node.as_ref().is_some_and(|node| node.name.eq_ignore_ascii_case(name)));
+        let (node, services) = found.map(|found| (found.node, found.services)).unwrap_or_default();
+        Ok(NodeServices { node, services, filtered: reply.filtered })
     }
 
     pub async fn catalog_entry(&self, agent: &Agent) -> Result<Entry, Fault> {
-        let reply = self.read_consistently(Feed::Services, &agent.name).await?;
-        let (NodeReply { node, services }, filtered) =
-            (reply.json::<Option<_>>()?.unwrap_or_default(), reply.filtered);
-        drop(reply);
-        // A name that looks like the start of a node ID finds that node.
-        let node = node.filter(|node| node.name.eq_ignore_ascii_case(&agent.name));
-        let services = if node.is_some() { services } else { BTreeMap::new() };
+        let NodeServices { node, services, filtered } = self.catalog_services(&agent.name).await?;
         let reply = self.read_consistently(Feed::Checks, &agent.name).await?;
         let checks =
             reply.json::<Option<Vec<Check>>>()?.into_iter().flatten().map(|c| (c.id.clone(), c)).collect();
@@ -224,11 +240,25 @@ impl Consul {
         agent: &Agent,
         service: Option<Value>,
         checks: &[&CheckReport],
+        author: Author,
     ) -> Result<(), Fault> {
         let of_service = service.is_some() || checks.iter().any(|check| !check.service_id.is_empty());
         let purpose = if of_service { WRITE_SERVICE } else { WRITE_NODE };
         let body = agent.catalog_registration(service.map(as_catalog_takes_it).as_ref(), checks);
-        self.transport.send(Call::put(purpose, "v1/catalog/register").json(&body)).await.map(drop)
+        let call = Call::put(purpose, "v1/catalog/register").json(&body);
+        let refused = |why| Err(Fault::new(FaultKind::Refused, purpose, why));
+        match author {
+            Author::Sidecar => self.transport.send(call).await.map(drop),
+            Author::Owner(token) => match self.transport.send(call.token(token.as_ref())).await {
+                Err(fault) if fault.kind == FaultKind::Forbidden => {
+                    refused("the token that registered it is revoked, or may not write it")
+                }
+                reply => reply.map(drop),
+            },
+            Author::Unknown => {
+                refused("the token that registered it is unknown, so it is left to the agent's next sync")
+            }
+        }
     }
 
     async fn transact(&self, purpose: Purpose, operations: &Value) -> Result<(), Fault> {
@@ -247,5 +277,14 @@ mod tests {
         let shown = json!({"ID": "a", "Port": 80, "Ports": ports, "ContentHash": "1", "Datacenter": "dc1"});
         assert_eq!(as_catalog_takes_it(shown), json!({"ID": "a", "Ports": ports}));
         assert_eq!(as_catalog_takes_it(json!({"Port": 80, "Ports": []})), json!({"Port": 80, "Ports": []}));
+    }
+
+    #[test]
+    fn only_an_upstream_with_no_listener_is_marked_as_central() {
+        let upstreams =
+            json!([{"LocalBindPort": 1}, {"LocalBindSocketPath": "/s"}, {"DestinationName": "*"}]);
+        let taken = as_catalog_takes_it(json!({"Proxy": {"Upstreams": upstreams}}));
+        let marks = [0, 1, 2].map(|n| taken["Proxy"]["Upstreams"][n]["CentrallyConfigured"] == true);
+        assert_eq!(marks, [false, false, true]);
     }
 }

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::agent::REGISTER;
+use super::catalog::as_catalog_takes_it;
 use super::seed::{is_seed, own_check};
 use super::transport::Call;
 use super::{Consul, Fault, FaultKind, Health, Purpose};
@@ -14,6 +15,7 @@ use crate::clock::secs;
 
 const DRAIN_NODE: Purpose = Purpose { what: "put the node back in maintenance", needs: "node:write" };
 const DRAIN_SERVICE: Purpose = Purpose { what: "put a service back in maintenance", needs: "service:write" };
+const SYNC: Purpose = Purpose { what: "make the agent sync", needs: "node:write" };
 const ADD_CHECK: Purpose = Purpose { what: "add a check to a service", needs: "service:write" };
 const READ_PROXY_DEFAULTS: Purpose = Purpose { what: "read proxy-defaults", needs: "nothing" };
 
@@ -38,12 +40,18 @@ pub fn maintained_by(check: &str) -> Option<&str> {
 #[derive(Clone)]
 pub struct Definition {
     pub id: String,
+    /// The service whose `SidecarService` it is to be, since only then does Consul remove the two together.
+    pub parent: Option<String>,
     body: Box<RawValue>,
 }
 
 impl Definition {
     pub fn new(id: &str, body: &impl Serialize) -> Self {
-        Self { id: id.into(), body: serde_json::value::to_raw_value(body).unwrap_or_default() }
+        Self { id: id.into(), parent: None, body: serde_json::value::to_raw_value(body).unwrap_or_default() }
+    }
+
+    pub fn within(self, parent: Option<&str>) -> Self {
+        Self { parent: parent.map(Into::into), ..self }
     }
 
     pub fn fields(&self) -> Option<Map<String, Value>> {
@@ -57,7 +65,7 @@ impl Definition {
         for check in checks.filter_map(Value::as_object_mut) {
             check.entry("Status").or_insert(json!(Health::Passing));
         }
-        Self::new(&self.id, &body)
+        Self::new(&self.id, &body).within(self.parent.as_deref())
     }
 
     #[cfg(test)]
@@ -68,7 +76,7 @@ impl Definition {
 
 impl PartialEq for Definition {
     fn eq(&self, other: &Self) -> bool {
-        self.body.get() == other.body.get()
+        (self.body.get(), &self.parent) == (other.body.get(), &other.parent)
     }
 }
 
@@ -151,10 +159,24 @@ impl Consul {
     }
 
     async fn register_definition(&self, definition: &Definition) -> Result<(), Fault> {
-        self.transport
-            .send(Call::put(REGISTER, "v1/agent/service/register").repeatable().json(&definition.body))
-            .await
-            .map(drop)
+        let call = Call::put(REGISTER, "v1/agent/service/register").repeatable();
+        let call = match &definition.parent {
+            None => call.json(&definition.body),
+            Some(parent) => {
+                let parent = self.agent_service(parent).await?.filter(|parent| !is_seed(parent));
+                let absent =
+                    || Fault::new(FaultKind::Deferred, REGISTER, "the proxy's service is not registered");
+                call.json(&parent.and_then(|parent| nest(parent, definition)).ok_or_else(absent)?)
+            }
+        };
+        self.transport.send(call).await.map(drop)
+    }
+
+    /// No route asks for a sync, but every write to the agent ends with one. This write changes nothing: it
+    /// sets the node's maintenance mode to what it is.
+    pub(super) async fn sync_now(&self) -> Result<(), Fault> {
+        let enable = self.agent_checks().await?.contains_key(NODE_MAINTENANCE);
+        self.transport.send(Call::put(SYNC, "v1/agent/maintenance").query("enable", enable)).await.map(drop)
     }
 
     pub async fn enter_maintenance(&self, service: &str, reason: &str) -> Result<(), Fault> {
@@ -164,4 +186,17 @@ impl Consul {
         };
         self.transport.send(call.query("enable", true).query("reason", reason)).await.map(drop)
     }
+}
+
+/// `parent` as the agent holds it now, with `proxy` as its sidecar. Its checks stay, although none is named.
+fn nest(parent: Value, proxy: &Definition) -> Option<Map<String, Value>> {
+    let (Value::Object(mut parent), mut proxy) = (as_catalog_takes_it(parent), proxy.fields()?) else {
+        return None;
+    };
+    proxy.remove("ID");
+    // The agent's API shows these as empty where they were not set.
+    parent.retain(|_, value| *value != json!([]) && *value != json!({}));
+    let name = parent.remove("Service")?;
+    parent.extend([("Name".into(), name), ("Connect".into(), json!({"SidecarService": proxy}))]);
+    Some(parent)
 }

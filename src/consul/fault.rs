@@ -15,8 +15,12 @@ const NO_LEADER: &[&str] = &[
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FaultKind {
-    /// No connection, or it broke.
+    /// No connection, or it broke during a read.
     Unreachable,
+    /// The connection broke during a write. A live agent does that by panicking: see `Action::SyncAgent`.
+    Dropped,
+    /// This one write needs something that is not there yet, and others may still work.
+    Deferred,
     TimedOut,
     Forbidden,
     NotFound,
@@ -40,6 +44,8 @@ impl FaultKind {
             409 | 500 if says("Permission denied") || says("ACL not found") => Self::Forbidden,
             404 => Self::NotFound,
             409 => Self::Conflict,
+            // To register a proxy, the agent asks a server for its central configuration.
+            _ if says("could not retrieve initial service_defaults") => Self::Deferred,
             _ if NO_LEADER.iter().any(|text| says(text)) => Self::NoLeader,
             _ if says("No known Consul servers") => Self::NoServers,
             429 | 503 => Self::Overloaded,
@@ -54,6 +60,11 @@ impl FaultKind {
             self,
             Self::Unreachable | Self::TimedOut | Self::NoLeader | Self::NoServers | Self::Overloaded
         )
+    }
+
+    /// Whether the same call should work later, so that failing often is no refusal.
+    pub fn is_temporary(self) -> bool {
+        self.is_general() || matches!(self, Self::Dropped | Self::Deferred)
     }
 }
 
@@ -108,6 +119,11 @@ impl Fault {
             FaultKind::Forbidden => forbidden(self.purpose, &self.detail),
             FaultKind::NoLeader => Condition::new(Reason::NoLeader, "the Consul servers have no leader"),
             FaultKind::NoServers => Condition::new(Reason::NoServers, "the agent knows no live server"),
+            FaultKind::Dropped => {
+                let cause = "the agent hangs up on an ID that it has yet to delete from the catalog, for which \
+                             it needs a leader, its node's name and a working token of its own";
+                Condition::new(Reason::ConsulError, format!("{self}; {cause}")).about(self.purpose.what)
+            }
             _ => Condition::new(Reason::ConsulError, self.to_string()).about(self.purpose.what),
         }
     }

@@ -21,6 +21,12 @@ pub const SEED_CHECK: &str = "consul-tender seed";
 /// Then it turns critical, should nobody have replaced it. A busy agent has taken 100 s over 1,100.
 const SEED_LASTS: Duration = secs(300);
 const MOST_META: usize = 64;
+/// The fields that no agent validates as it loads a file, when an error would stop it. `Ports` is not one.
+#[rustfmt::skip]
+const SAFE_FIELDS: &[&str] = &[
+    "Address", "Connect", "EnableTagOverride", "ID", "Kind", "Locality", "Meta", "Port", "Proxy", "SocketPath",
+    "TaggedAddresses", "Tags", "Weights",
+];
 
 const DROP_CHECK: Purpose = Purpose { what: "remove a seed's check", needs: "service:write" };
 
@@ -38,6 +44,9 @@ impl Seed {
         let id = body.get("ID")?.as_str().filter(|id| !id.is_empty())?.to_owned();
         let name = body.remove("Name").filter(|name| name.as_str().is_some_and(|name| !name.is_empty()))?;
         body.remove("Checks");
+        if !body.keys().all(|key| SAFE_FIELDS.contains(&key.as_str())) {
+            return None;
+        }
         let meta = body.entry("Meta").or_insert_with(|| json!({})).as_object_mut()?;
         meta.insert(SEED_MARK.into(), "true".into());
         if meta.len() > MOST_META || !body.get("TaggedAddresses").is_none_or(loads) {
@@ -78,7 +87,7 @@ impl Seed {
     }
 }
 
-pub(super) fn own_check(service_id: &str) -> String {
+pub fn own_check(service_id: &str) -> String {
     format!("{SEED_MARK}:{service_id}")
 }
 
@@ -105,22 +114,31 @@ fn loads(tagged_addresses: &Value) -> bool {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Seeds {
     pub services: BTreeSet<String>,
-    /// Seeds' checks on services that have been registered since.
-    pub left_over_checks: Vec<String>,
+    /// The services that have been registered since, and still have their seed's check.
+    pub replaced: BTreeSet<String>,
 }
 
 impl Holdings {
+    /// A seed has both the mark and the check, since anyone can give a service the one or a check the other.
     pub fn set_seeds_apart(mut self) -> Self {
-        let seeds = self.services.extract_if(.., |_, service| service.meta.contains_key(SEED_MARK));
-        let services: BTreeSet<_> = seeds.map(|(id, _)| id).collect();
-        let checks = self.checks.extract_if(.., |_, check| check.is_seed);
-        let left_over = checks.filter(|(_, check)| !services.contains(&check.service_id));
-        let left_over_checks = left_over.map(|(id, _)| id).collect();
-        Self { seeds: Seeds { services, left_over_checks }, ..self }
+        let mut seeds = Seeds::default();
+        self.checks.retain(|id, check| {
+            let is_marked =
+                self.services.get(&check.service_id).is_some_and(|s| s.meta.contains_key(SEED_MARK));
+            let kind = match check.is_seed {
+                true if is_marked => &mut seeds.services,
+                true if *id == own_check(&check.service_id) => &mut seeds.replaced,
+                _ => return true,
+            };
+            kind.insert(check.service_id.clone());
+            false
+        });
+        self.services.retain(|id, _| !seeds.services.contains(id));
+        Self { seeds, ..self }
     }
 }
 
-/// Of a service as the agent's API has it.
+/// Of a service as the agent's API has it. For the last look before a write: the plan has seen its check.
 pub(super) fn is_seed(service: &Value) -> bool {
     service.get("Meta").is_some_and(|meta| meta.get(SEED_MARK).is_some())
 }
@@ -164,6 +182,7 @@ mod tests {
         for bad in [
             json!({"Name": ""}),
             json!({"Meta": []}),
+            json!({"Ports": [{"Name": "http", "Port": 80}]}),
             json!({"Meta": Value::from_iter((0..64).map(|n| (n.to_string(), "")))}),
             tagged("lan_ipv4", json!({"Address": "2001:db8::1"})),
             tagged("wan_ipv6", json!({"Address": "::ffff:192.0.2.1"})),

@@ -16,6 +16,8 @@ pub struct Settings {
     pub token_file: Option<PathBuf>,
     pub basic_auth: Option<(String, String)>,
     pub verify: bool,
+    /// Trust the system's CAs although another is given.
+    pub system_roots: bool,
     pub ca_file: Option<PathBuf>,
     pub ca_directory: Option<PathBuf>,
     pub client_cert_and_key: Option<(PathBuf, PathBuf)>,
@@ -62,6 +64,7 @@ impl Settings {
                 (user.into(), password.into())
             }),
             verify: boolean("CONSUL_HTTP_SSL_VERIFY", true)?,
+            system_roots: false,
             ca_file: path("CONSUL_CACERT"),
             ca_directory: path("CONSUL_CAPATH"),
             client_cert_and_key,
@@ -79,6 +82,7 @@ impl Settings {
         Ok(Self {
             url,
             server_name,
+            system_roots: api.consul_servers_system_roots,
             socket: None,
             token: None,
             token_file: None,

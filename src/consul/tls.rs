@@ -86,8 +86,8 @@ fn rustls_config(
     expiry: Expiry,
 ) -> Result<ClientConfig, BadSetting> {
     let mut roots = certificates(&material.roots);
-    if roots.is_empty() && settings.uses_tls() && settings.verify {
-        roots = rustls_native_certs::load_native_certs().certs;
+    if (roots.is_empty() || settings.system_roots) && settings.uses_tls() && settings.verify {
+        roots.extend(rustls_native_certs::load_native_certs().certs);
     }
     roots.extend(certificates(&material.more_roots));
     let bad_identity = |cause: String| BadSetting::new("CONSUL_CLIENT_CERT and CONSUL_CLIENT_KEY", cause);

@@ -118,6 +118,8 @@ pub struct Doubts {
     pub issuer: Notify,
     /// Consul does not know our token.
     pub token: Notify,
+    /// Our token lacks a permission.
+    pub permission: Notify,
 }
 
 struct Connection {
@@ -192,7 +194,9 @@ impl Transport {
     /// Tries twice where that is safe, so that work goes on even when every other reply fails.
     pub async fn send(&self, call: Call) -> Result<Reply, Fault> {
         match self.send_once(&call).await {
-            Err(Fault { kind: FaultKind::Unreachable | FaultKind::Failed, .. }) if call.repeatable => {
+            Err(Fault { kind: FaultKind::Unreachable | FaultKind::Dropped | FaultKind::Failed, .. })
+                if call.repeatable =>
+            {
                 self.send_once(&call).await
             }
             result => result,
@@ -203,8 +207,13 @@ impl Transport {
         let token = call.token.clone().unwrap_or_else(|| self.token());
         // It goes on if the caller gives up. Hanging up earns the agent a SIGPIPE, and one that is leaving
         // takes any signal as an order to exit at once.
-        let exchange =
-            tokio::spawn(exchange(self.request(call, token.as_ref()), call.purpose, call.deadline));
+        let if_broken = if call.method == Method::GET { FaultKind::Unreachable } else { FaultKind::Dropped };
+        let exchange = tokio::spawn(exchange(
+            self.request(call, token.as_ref()),
+            call.purpose,
+            call.deadline,
+            if_broken,
+        ));
         let exchanged = exchange
             .await
             .unwrap_or_else(|error| Err(Fault::new(FaultKind::Failed, call.purpose, &error.to_string())));
@@ -223,8 +232,8 @@ impl Transport {
         }
         let fault =
             Fault::new(FaultKind::of_reply(status, &text), call.purpose, &format!("HTTP {status}: {text}"));
-        if fault.is_unknown_token() && call.token.is_none() {
-            self.doubts.token.notify_one();
+        if fault.kind == FaultKind::Forbidden && call.token.is_none() {
+            if fault.is_unknown_token() { &self.doubts.token } else { &self.doubts.permission }.notify_one();
         }
         Err(fault)
     }
@@ -254,11 +263,13 @@ async fn exchange(
     request: RequestBuilder,
     purpose: Purpose,
     deadline: Duration,
+    if_broken: FaultKind,
 ) -> Result<(StatusCode, Reply), Fault> {
     let fault = |kind, detail: &str| Fault::new(kind, purpose, detail);
-    let broken = |error: reqwest::Error| match error.is_timeout() && !error.is_connect() {
-        true => fault(FaultKind::TimedOut, &format!("no answer in {deadline:?}")),
-        false => fault(FaultKind::Unreachable, &root_cause(&error.without_url())),
+    let broken = |error: reqwest::Error| match (error.is_connect(), error.is_timeout()) {
+        (true, _) => fault(FaultKind::Unreachable, &root_cause(&error.without_url())),
+        (false, true) => fault(FaultKind::TimedOut, &format!("no answer in {deadline:?}")),
+        (false, false) => fault(if_broken, &root_cause(&error.without_url())),
     };
     let too_large = || fault(FaultKind::Refused, &format!("the reply is over {} MiB", LARGEST_REPLY >> 20));
 

@@ -4,16 +4,18 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::transport::Call;
-use super::{Agent, Consul, Fault, FaultKind, Purpose};
+use super::{Agent, Consul, Fault, FaultKind, Purpose, READ_SERVICES};
 
 const TRY: Purpose = Purpose { what: "try a permission", needs: "that permission" };
 /// No entry has this index, so a compare-and-swap that passes the ACLs fails on it.
 const IMPOSSIBLE_INDEX: u64 = (1 << 53) - 1;
 
 impl Consul {
-    /// Lists are filtered in silence, but asking for one name gives an honest 403.
-    pub async fn try_service_read(&self, name: &str) -> Result<(), Fault> {
-        match self.transport.send(Call::get(TRY, "v1/agent/health/service/name").of(name)).await {
+    /// Lists are filtered in silence, but asking for one name gives an honest 403. The name is random, since
+    /// the status of the reply would otherwise be the health of whoever has taken it.
+    pub async fn try_reading_any_service(&self) -> Result<(), Fault> {
+        let name = &format!("0-{}", Uuid::new_v4());
+        match self.transport.send(Call::get(READ_SERVICES, "v1/agent/health/service/name").of(name)).await {
             Err(fault) if fault.kind == FaultKind::NotFound => Ok(()),
             reply => reply.map(drop),
         }

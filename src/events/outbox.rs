@@ -223,7 +223,7 @@ mod tests {
     #[test]
     fn a_hundred_repairs_are_one_event_and_routine_work_is_none() {
         let written = written(200, |outbox, second| {
-            let action = Action::CopyToCatalog { id: "web".into(), checks_only: false };
+            let action = Action::CopyToCatalog { id: "web".into(), checks_only: false, vouched_for: true };
             outbox.note_step(&Step::new(action.clone(), "routine"));
             for _ in (0..100).filter(|_| second == 0) {
                 outbox.note_step(&Step::repair(action.clone(), Reason::CatalogDrift, "it was lost"));

@@ -13,10 +13,12 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::definition::{is_self_registered, portable_check, portable_service, text};
+use super::definition::{
+    is_self_registered, portable_check, portable_service, sidecar_checks, text, unknown_fields,
+};
 use super::format::{Fields, Json};
 use crate::clock::{Moment, secs};
-use crate::consul::{SEED_CHECK, maintained_by};
+use crate::consul::{SEED_CHECK, SEED_MARK, maintained_by, own_check};
 use crate::files;
 use crate::identity::GATE_FILE;
 
@@ -45,6 +47,8 @@ pub struct Contents {
     pub damaged: BTreeSet<String>,
     /// Services in a namespace of Consul Enterprise, which the agent's lists do not show us.
     pub namespaced: BTreeSet<String>,
+    /// Fields of a later Consul, as `ID (FIELD)`. Their services are saved without them.
+    pub unknown_fields: BTreeSet<String>,
     pub folders: [Option<FolderId>; 2],
 }
 
@@ -53,11 +57,12 @@ enum Record {
     Service {
         id: String,
         address: String,
-        definition: Option<Json>,
+        definition: Option<Box<OwnService>>,
     },
     Check {
         id: String,
         service_id: String,
+        has_seeds_name: bool,
         definition: Json,
     },
     Maintenance {
@@ -67,6 +72,14 @@ enum Record {
     Namespaced(String),
     Irrelevant,
     Damaged,
+}
+
+struct OwnService {
+    json: Json,
+    has_seed_mark: bool,
+    /// For when it has no file of a check.
+    default_checks: Vec<(String, Json)>,
+    unknown_fields: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -150,7 +163,7 @@ impl DataDir {
         // Oldest first: a change of Consul's version can leave one ID under both names.
         let mut records: Vec<_> = self.records.iter().collect();
         records.sort_by_key(|(file, (stamp, _))| (file.starts_with("checks"), stamp.modified));
-        let mut addresses = BTreeMap::new();
+        let (mut addresses, mut own) = (BTreeMap::new(), BTreeMap::new());
         for (file, (stamp, record)) in records {
             let found = |address: &str| Found {
                 file: file.clone(),
@@ -161,14 +174,20 @@ impl DataDir {
             match record {
                 Record::Service { id, address, definition } => {
                     addresses.insert(id.as_str(), address.as_str());
-                    if definition.is_some() {
-                        contents
-                            .found
-                            .insert(id.clone(), Found { service: definition.clone(), ..found(address) });
+                    if let Some(service) = definition {
+                        own.insert(id, service);
+                        contents.found.insert(
+                            id.clone(),
+                            Found { service: Some(service.json.clone()), ..found(address) },
+                        );
                     }
                 }
-                Record::Check { id, service_id, definition } => {
-                    if let Some(service) = contents.found.get_mut(service_id) {
+                Record::Check { id, service_id, has_seeds_name, definition } => {
+                    if *has_seeds_name && own.get(service_id).is_some_and(|service| service.has_seed_mark) {
+                        contents.found.remove(service_id);
+                    } else if let Some(service) = contents.found.get_mut(service_id)
+                        && *id != own_check(service_id)
+                    {
                         service.checks.insert(id.clone(), definition.clone());
                     }
                 }
@@ -182,6 +201,14 @@ impl DataDir {
                 Record::Damaged => drop(contents.damaged.insert(file.clone())),
                 Record::Irrelevant => {}
             }
+        }
+        for (id, service) in own {
+            if let Some(found) = contents.found.get_mut(id).filter(|found| found.checks.is_empty()) {
+                found.checks.extend(service.default_checks.iter().cloned());
+            }
+            contents
+                .unknown_fields
+                .extend(service.unknown_fields.iter().map(|field| format!("{id} ({field})")));
         }
         contents
     }
@@ -222,24 +249,38 @@ pub struct Persisted {
     pub service: Option<Fields>,
     pub check: Option<Fields>,
     pub chk_type: Option<Fields>,
+    #[serde(default)]
+    pub locally_registered_as_sidecar: bool,
 }
 
 fn decode(json: &[u8]) -> Record {
     let is_namespaced = |fields: &Fields| !matches!(text(fields, "Namespace"), "" | "default");
     match serde_json::from_slice(json) {
-        Ok(Persisted { service: Some(service), .. }) if !text(&service, "ID").is_empty() => {
+        Ok(Persisted { service: Some(service), locally_registered_as_sidecar, .. })
+            if !text(&service, "ID").is_empty() =>
+        {
             let (id, address) = (text(&service, "ID").into(), text(&service, "Address").into());
             match (is_self_registered(&service), is_namespaced(&service)) {
                 (true, true) => Record::Namespaced(id),
                 (false, true) => Record::Irrelevant,
                 (wanted, false) => {
-                    Record::Service { id, address, definition: wanted.then(|| portable_service(service)) }
+                    let own = || OwnService {
+                        has_seed_mark: service.get("Meta").is_some_and(|meta| meta.get(SEED_MARK).is_some()),
+                        default_checks: if locally_registered_as_sidecar {
+                            sidecar_checks(&service)
+                        } else {
+                            Vec::new()
+                        },
+                        unknown_fields: unknown_fields(&service),
+                        json: portable_service(service),
+                    };
+                    Record::Service { id, address, definition: wanted.then(own).map(Box::new) }
                 }
             }
         }
         Ok(Persisted { check: Some(check), chk_type, .. }) => {
             let (id, service_id) = (text(&check, "CheckID").to_owned(), text(&check, "ServiceID").into());
-            if is_namespaced(&check) || text(&check, "Name") == SEED_CHECK {
+            if is_namespaced(&check) {
                 Record::Irrelevant
             } else if maintained_by(&id).is_some() {
                 Record::Maintenance { id, reason: text(&check, "Notes").into() }
@@ -247,6 +288,7 @@ fn decode(json: &[u8]) -> Record {
                 Record::Check {
                     id,
                     service_id,
+                    has_seeds_name: text(&check, "Name") == SEED_CHECK,
                     definition: portable_check(&check, chk_type.unwrap_or_default()),
                 }
             }
@@ -261,6 +303,30 @@ mod tests {
 
     use super::*;
 
+    /// Both were recorded from Consul 1.16.4: a service with a `SidecarService`, and one with two H2PING checks.
+    fn recorded(name: &str) -> Contents {
+        let mut data_dir =
+            DataDir::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/consul-1.16").join(name));
+        FOLDERS.iter().for_each(|folder| data_dir.read_folder(folder).unwrap());
+        data_dir.assemble()
+    }
+
+    #[test]
+    fn a_sidecar_proxy_keeps_the_checks_whose_files_a_reload_deletes() {
+        let checks = |name| recorded(name).found["api-sidecar-proxy"].checks.clone();
+        assert_eq!((checks("reloaded").len(), checks("reloaded")), (2, checks("registered")));
+        assert!(recorded("reloaded").unknown_fields.is_empty());
+    }
+
+    #[test]
+    fn an_h2ping_check_says_whether_it_uses_tls() {
+        let checks = &recorded("registered").found["grpc"].checks;
+        assert_eq!(
+            ["plain", "tls"].map(|id| checks[id].fields().unwrap()["H2PingUseTLS"].clone()),
+            [false, true]
+        );
+    }
+
     #[test]
     fn both_layouts_are_read_and_only_applications_services_are_found() {
         let directory = tempfile::tempdir().unwrap();
@@ -270,7 +336,8 @@ mod tests {
             fs::create_dir_all(directory.path().join(folder)).unwrap();
         }
         let (md5, sha256) = (|c: &str| c.repeat(32), |c: &str| c.repeat(64));
-        let newer = json!({"ID": "new", "Service": "web", "PeerName": "", "Namespace": "default"});
+        let newer =
+            json!({"ID": "new", "Service": "web", "PeerName": "", "Namespace": "default", "Later": 1});
         for (folder, name, content) in [
             ("services", md5("a"), json!({"Token": "hunter2", "Service": {"ID": "old", "Service": "web"}})),
             ("services", sha256("a"), json!({"Service": newer, "LocallyRegisteredAsSidecar": true})),
@@ -297,6 +364,7 @@ mod tests {
         assert_eq!(contents.found["new"].service, contents.found["old"].service);
         assert_eq!(contents.found["new"].checks.len(), 1);
         assert_eq!(contents.damaged, [format!("services/{}", sha256("e"))].into());
+        assert_eq!(contents.unknown_fields, ["new (Later)".to_owned()].into());
         assert_eq!(contents.namespaced, ["far".to_owned()].into());
 
         assert_eq!(data_dir.read(secs(2)).unwrap(), Some(contents));

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::format::{Entry, Fields, Json};
-use crate::consul::{Health, SEED_MARK};
+use crate::consul::{Health, host_and_port};
 use crate::sources::mesh;
 use crate::text::quoted;
 
@@ -23,10 +23,12 @@ const CHECK_FIELDS: &[&str] = &[
     "TCPUseTLS", "TLSServerName", "TLSSkipVerify", "TTL", "Timeout", "UDP",
 ];
 /// The agent works these out again.
+const DERIVED_SERVICE_FIELDS: &[&str] =
+    &["CreateIndex", "ID", "ModifyIndex", "Namespace", "Partition", "Service"];
 const DERIVED_CHECK_FIELDS: &[&str] = &["ProxyGRPC", "ProxyHTTP", "Status"];
 const COMMAND_FIELDS: &[&str] = &["Args", "DockerContainerID", "OSService", "Script", "ScriptArgs", "Shell"];
 /// Those who bring their entries back by themselves.
-const MANAGERS: &[&str] = &["consul-tender", mesh::MANAGER];
+const MANAGERS: &[&str] = &["consul-tender", mesh::CONTROLLER, mesh::STAND_IN];
 
 pub fn text<'a>(fields: &'a Fields, key: &str) -> &'a str {
     fields.get(key).and_then(Value::as_str).unwrap_or_default()
@@ -37,7 +39,6 @@ pub fn is_self_registered(service: &Fields) -> bool {
     let meta = |key| service.get("Meta").and_then(|meta| meta.get(key)?.as_str());
     matches!(text(service, "Kind"), "" | "connect-proxy")
         && !MANAGERS.contains(&meta("managed-by").unwrap_or_default())
-        && meta(SEED_MARK).is_none()
 }
 
 /// From `Service` in a service's file.
@@ -50,12 +51,53 @@ pub fn portable_service(mut service: Fields) -> Json {
     Json::of(&service)
 }
 
+/// What [`portable_service`] would lose of it. An unknown field is never replayed: it might run a command.
+pub fn unknown_fields(service: &Fields) -> Vec<String> {
+    let is_known = |key: &str| SERVICE_FIELDS.contains(&key) || DERIVED_SERVICE_FIELDS.contains(&key);
+    let is_set = |value: &Value| {
+        let mut value = value.clone();
+        drop_defaults(&mut value);
+        !is_default(&value)
+    };
+    service
+        .iter()
+        .filter(|(key, value)| !is_known(key) && is_set(value))
+        .map(|(key, _)| key.clone())
+        .collect()
+}
+
+/// The checks that Consul gives a `SidecarService` that has none, by ID. From 1.13.2 a reload or a restart
+/// makes them anew and deletes their files.
+pub fn sidecar_checks(proxy: &Fields) -> Vec<(String, Json)> {
+    let config = proxy.get("Proxy").and_then(Value::as_object).cloned().unwrap_or_default();
+    let (id, parent) = (text(proxy, "ID"), text(&config, "DestinationServiceID"));
+    let host = Some(text(proxy, "Address"))
+        .filter(|own| !own.is_empty())
+        .unwrap_or(text(&config, "LocalServiceAddress"));
+    let listener = host_and_port(host, proxy.get("Port").unwrap_or(&Value::Null));
+    let checks = [
+        json!({"Name": "Connect Sidecar Listening", "TCP": listener, "Interval": 10_000_000_000_u64}),
+        json!({"Name": format!("Connect Sidecar Aliasing {parent}"), "AliasService": parent}),
+    ];
+    let identified = checks.into_iter().zip(1..).filter_map(|(mut check, n)| {
+        let (check, id) = (check.as_object_mut()?, format!("service:{id}:{n}"));
+        check.insert("CheckID".into(), id.clone().into());
+        Some((id, Json::of(check)))
+    });
+    identified.collect()
+}
+
 /// From `Check` and `ChkType` in a check's file. Of a field that is never replayed only the name is kept.
 pub fn portable_check(check: &Fields, mut definition: Fields) -> Json {
     for key in ["CheckID", "Name", "Notes"] {
         definition.insert(key.into(), text(check, key).into());
     }
-    definition.retain(|key, value| !DERIVED_CHECK_FIELDS.contains(&key.as_str()) && !is_default(value));
+    // The one field whose default is not its zero.
+    let is_h2ping = !text(&definition, "H2PING").is_empty();
+    definition.retain(|key, value| {
+        !DERIVED_CHECK_FIELDS.contains(&key.as_str())
+            && (!is_default(value) || is_h2ping && key == "H2PingUseTLS")
+    });
     for (_, value) in definition.iter_mut().filter(|(key, _)| !CHECK_FIELDS.contains(&key.as_str())) {
         *value = true.into();
     }
@@ -104,7 +146,7 @@ impl Replay {
         }
     }
 
-    pub fn is_self_registered(&self) -> bool {
+    fn is_self_registered(&self) -> bool {
         is_self_registered(&self.service)
     }
 
@@ -137,6 +179,11 @@ impl Replay {
 
     pub fn text(&self, key: &str) -> &str {
         text(&self.service, key)
+    }
+
+    /// A service that speaks the mesh's protocol by itself takes no sidecar.
+    pub fn takes_a_sidecar(&self) -> bool {
+        self.is_self_registered() && !self.service.contains_key("Connect")
     }
 
     pub fn port(&self) -> i64 {
@@ -186,12 +233,6 @@ impl Replay {
         body.insert("Checks".into(), checks.into());
         body
     }
-}
-
-/// Registers a proxy as part of its parent, since only then does Consul remove the two together.
-pub fn nest(parent: &mut Fields, mut proxy: Fields) {
-    proxy.remove("ID");
-    parent.insert("Connect".into(), json!({"SidecarService": proxy}));
 }
 
 fn only(known: &[&str], fields: &Fields) -> Result<(), String> {

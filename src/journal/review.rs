@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::data_dir::Contents;
-use super::definition::nest;
 use super::format::{Document, Entry, Fields, LARGEST_ENTRY, LARGEST_JOURNAL};
 use super::judge::{self, Approved};
 use super::ledger::Ledger;
@@ -15,7 +14,8 @@ use crate::clock::{Moment, secs};
 use crate::condition::{Condition, Reason};
 use crate::consul::{Definition, Health, maintained_by, maintenance_check};
 use crate::kubernetes::Pods;
-use crate::sources::{Drain, Kept, Owed, Recall, Wanted};
+use crate::plan::GonePod;
+use crate::sources::{Drain, Ghost, Kept, Owed, Recall, Wanted};
 use crate::text::{excerpt, some_of};
 
 /// Time for the pod list to catch up, and for the application to deregister by itself.
@@ -91,14 +91,18 @@ impl Review {
             }
         }
         for (id, (entry, verdict)) in &approved {
-            let mut body = self.body(entry, verdict);
-            let proxy = approved.get(format!("{id}-sidecar-proxy").as_str());
-            if let Some((entry, proxy)) = proxy.filter(|(_, proxy)| proxy.replay.parent() == Some(id))
-                && !body.contains_key("Connect")
-            {
-                nest(&mut body, self.body(entry, proxy));
-            }
             let replay = &verdict.replay;
+            if replay.parent().is_some_and(|parent| facts.ledger.was_deregistered(parent)) {
+                self.to_save.entries.remove(*id);
+                continue;
+            }
+            // Nesting registers the parent again, so that must be allowed too.
+            let parent = replay.parent().filter(|parent| {
+                let verdict =
+                    self.to_save.entries.get(*parent).map(|e| judge::may_restore(e, facts.pods, facts.allow));
+                verdict.is_some_and(|verdict| verdict.is_ok_and(|parent| parent.replay.takes_a_sidecar()))
+            });
+            let definition = Definition::new(id, &self.body(entry, verdict)).within(parent).into();
             let wanted = Wanted {
                 id: entry.id.clone(),
                 name: replay.text("Name").into(),
@@ -108,10 +112,11 @@ impl Review {
                 port: replay.port(),
                 health: Health::Critical,
                 awaited: true,
+                vouched_for: false,
             };
-            let (definition, checks) =
-                (Definition::new(id, &body).into(), replay.check_ids().map(Into::into).collect());
-            self.recall.owed.push(Owed { wanted, definition, checks });
+            let checks = replay.check_ids().map(Into::into).collect();
+            let is_proxy = !replay.text("Kind").is_empty();
+            self.recall.owed.push(Owed { wanted, definition, checks, is_proxy });
             self.restored.insert(entry.id.clone());
         }
     }
@@ -132,7 +137,12 @@ impl Review {
                 facts.pods.is_complete().then(|| judge::haunts(found, sighting, facts.pods)).flatten()
             {
                 match self.looks_dead(id, earlier, now) + GHOST_AFTER {
-                    due if due <= now => self.recall.ghosts.push((id.clone(), why)),
+                    due if due <= now => {
+                        let gone =
+                            sighting.pod.as_ref().filter(|pod| judge::live_pod(pod, facts.pods).is_err());
+                        let pod = gone.map(|pod| GonePod::new(&pod.namespace, &pod.name, &pod.uid));
+                        self.recall.ghosts.push(Ghost { id: id.clone(), why, pod });
+                    }
                     due => self.next_look = Some(self.next_look.map_or(due, |next| next.min(due))),
                 }
             } else if facts.stored.entries.contains_key(id) {
@@ -151,6 +161,7 @@ fn faults(document: &Document, disk: &Contents, left_out: &[String]) -> Vec<Cond
         (&format!("not saved, being over the journal's limits ({limits})"), some_of(left_out)),
         ("damaged files in the agent's data directory", some_of(&disk.damaged)),
         ("not saved, being in a Consul Enterprise namespace", some_of(&disk.namespaced)),
+        ("saved without a field that this release does not know", some_of(&disk.unknown_fields)),
     ]
     .into_iter()
     .filter(|(_, items)| !items.is_empty())

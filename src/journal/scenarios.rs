@@ -193,7 +193,7 @@ fn a_registration_that_is_newer_than_the_pod_list_is_no_ghost() {
     assert!(!node.has_ghost_in_time());
     node.pods.clear();
     assert!(node.has_ghost_in_time());
-    assert_eq!(node.review.recall.ghosts[0].1, "its pod shop/successor is gone");
+    assert_eq!(node.review.recall.ghosts[0].why, "its pod shop/successor is gone");
 }
 
 #[test]

@@ -75,6 +75,17 @@ pub(super) struct Container {
 pub(super) struct Port {
     pub name: String,
     pub container_port: i64,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Default, Deserialize)]

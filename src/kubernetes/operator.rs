@@ -141,7 +141,9 @@ impl Kubernetes {
             })?;
             let mut json = Vec::new();
             match Box::pin(body).take(LARGEST_REPLY).read_to_end(&mut json).await {
-                Ok(length) if length as u64 == LARGEST_REPLY => Err(Trouble::too_large(access)),
+                Ok(length) if length as u64 == LARGEST_REPLY => {
+                    Err(Trouble::too_large(access, LARGEST_REPLY))
+                }
                 Ok(_) => decode(access, &json),
                 Err(error) => Err(Trouble::new(access, root_cause(&error))),
             }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::injected::{Container, Injected, Pairs};
+use super::injected::{Container, Injected, Pairs, Protocol};
 
 const KEPT_ANNOTATIONS: &[&str] = &["consul-tender"];
 
@@ -33,6 +33,8 @@ pub struct Pod {
     pub injected: Option<Box<Injected>>,
     /// Declared ports with their names, in the containers' order.
     pub ports: Vec<(String, u16)>,
+    /// The names of those that are not TCP.
+    pub other_protocols: Vec<(String, Protocol)>,
     pub ip: Option<String>,
     /// The other family's, on a dual-stack cluster.
     pub second_ip: Option<String>,
@@ -41,6 +43,8 @@ pub struct Pod {
     pub host_network: bool,
     /// In whole seconds, and by this node's clock once the kubelet has reported it.
     pub started: Timestamp,
+    /// Its init containers are done.
+    pub running: bool,
     pub ready: bool,
     pub terminating: bool,
     /// Succeeded or Failed: its address may already be another pod's.
@@ -50,6 +54,13 @@ pub struct Pod {
 impl Pod {
     pub fn serves(&self) -> bool {
         self.ready && !self.terminating && !self.finished
+    }
+
+    /// Whether a Service's named target port matches, as the Endpoints controller of Kubernetes has it.
+    pub fn has_port(&self, name: &str, protocol: Protocol) -> bool {
+        let own =
+            self.other_protocols.iter().find(|(port, _)| port == name).map_or(Protocol::Tcp, |(_, own)| *own);
+        own == protocol && self.ports.iter().any(|(declared, _)| declared == name)
     }
 
     /// Whether `address` is one of its IPs, or its host name with any part of its domain.
@@ -132,6 +143,7 @@ impl From<Wire> for Pod {
         let native_sidecars =
             spec.init_containers.into_iter().flatten().filter(|c| c.restart_policy.is_some());
         let containers = containers.into_iter().chain(native_sidecars);
+        let ports: Vec<_> = containers.flat_map(|container| container.ports.unwrap_or_default()).collect();
         let kept = |key: &str| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
         let host_name = match (spec.hostname, spec.subdomain) {
             (host, Some(domain)) => Some(format!(
@@ -146,8 +158,13 @@ impl From<Wire> for Pod {
             uid: metadata.uid,
             annotations: annotations.into_iter().filter(|(key, _)| kept(key)).collect(),
             injected,
-            ports: containers
-                .flat_map(|container| container.ports.unwrap_or_default())
+            other_protocols: ports
+                .iter()
+                .filter(|port| port.protocol != Protocol::Tcp)
+                .map(|port| (port.name.clone(), port.protocol))
+                .collect(),
+            ports: ports
+                .into_iter()
                 .filter_map(|port| Some((port.name, port.container_port.try_into().ok()?)))
                 .collect(),
             ip: status.pod_ip.filter(|ip| !ip.is_empty()),
@@ -155,6 +172,7 @@ impl From<Wire> for Pod {
             host_name,
             host_network: spec.host_network,
             started: status.start_time.or(metadata.creation_timestamp).unwrap_or_default(),
+            running: status.phase == "Running",
             ready: status.conditions.iter().flatten().any(Condition::is_ready),
             terminating: metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),

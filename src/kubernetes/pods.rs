@@ -112,10 +112,10 @@ pub async fn watch_pods(
     .await
 }
 
-/// Whether the API server has an unfinished pod of this name at this address, on any node.
-pub async fn runs_at(api: &Kubernetes, name: &PodName, ip: &str) -> Result<bool, Trouble> {
-    let (pods, _) = api.list::<Pod>(&Selection::named("pods", &name.namespace, &name.name)).await?;
-    Ok(pods.iter().any(|pod| !pod.finished && pod.ip.as_deref() == Some(ip)))
+/// The unfinished pod of this name, on any node, by a consistent read.
+pub async fn live_pod(api: &Kubernetes, name: &PodName) -> Result<Option<Pod>, Trouble> {
+    let (mut pods, _) = api.list::<Pod>(&Selection::named("pods", &name.namespace, &name.name)).await?;
+    Ok(pods.pop().filter(|pod| !pod.finished))
 }
 
 /// Asks the API server, since the watch may be behind or down. `None` if it cannot be told.

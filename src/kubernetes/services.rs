@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::Trouble;
-use super::injected::{MESH_PREFIX, Pairs};
+use super::injected::{MESH_PREFIX, Pairs, Protocol};
 use super::watch::{Change, Selection};
 
 pub trait Named {
@@ -65,6 +65,14 @@ impl<T: Named + Clone + PartialEq> Followed<T> {
 struct Metadata {
     name: String,
     labels: Pairs,
+    annotations: Option<Annotations>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Annotations {
+    #[serde(rename = "service.alpha.kubernetes.io/tolerate-unready-endpoints")]
+    tolerate_unready: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -73,6 +81,8 @@ pub struct Service {
     pub name: String,
     /// The value of consul-k8s's `service-ignore` label.
     pub ignore: Option<String>,
+    /// It has the annotation that older versions of Kubernetes take for `publishNotReadyAddresses`.
+    pub tolerates_unready: bool,
     pub spec: ServiceSpec,
 }
 
@@ -91,6 +101,7 @@ pub struct ServiceSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct ServicePort {
     pub port: i32,
+    pub protocol: Protocol,
     pub target_port: IntOrString,
 }
 
@@ -103,7 +114,9 @@ struct Wire<Spec> {
 impl From<Wire<ServiceSpec>> for Service {
     fn from(Wire { metadata, spec }: Wire<ServiceSpec>) -> Self {
         let ignore = metadata.labels.mesh_label("service-ignore").map(Into::into);
-        Self { name: metadata.name, ignore, spec: spec.unwrap_or_default() }
+        let tolerates_unready =
+            metadata.annotations.is_some_and(|all| all.tolerate_unready.eq_ignore_ascii_case("true"));
+        Self { name: metadata.name, ignore, tolerates_unready, spec: spec.unwrap_or_default() }
     }
 }
 

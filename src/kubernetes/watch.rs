@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 
 use futures_util::{AsyncBufReadExt, AsyncReadExt};
-use kube::api::{ListParams, WatchParams};
+use kube::api::{ListParams, VersionMatch, WatchParams};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -18,11 +18,15 @@ use crate::text::root_cause;
 
 /// Small pages keep memory flat; the second is for objects so large that the first does not fit.
 const PAGE_SIZES: [u32; 2] = [50, 5];
+/// The cache gives no pages. This is about 400 pods; a longer list is read from etcd after all.
+const LARGEST_CACHED_LIST: u64 = 4 << 20;
 /// Bookmarks come about once a minute, so a longer silence may be a dead connection.
 const LONGEST_SILENCE: std::time::Duration = secs(90);
 
 /// After etcd is restored from a backup, a watch from a version in its future is accepted and stays silent.
 const LONGEST_STANDSTILL: std::time::Duration = secs(900);
+
+const ANY_VERSION: &str = "0";
 
 /// Which objects to follow.
 #[derive(Default)]
@@ -45,6 +49,14 @@ impl Selection {
         kube::core::Request::new(format!("/api/v1{scope}/{}", self.resource))
     }
 
+    fn list_params(&self) -> ListParams {
+        ListParams {
+            field_selector: self.fields.clone(),
+            label_selector: self.labels.clone(),
+            ..ListParams::default()
+        }
+    }
+
     fn access(&self, verb: &'static str) -> Access {
         Access { verb, resource: self.resource }
     }
@@ -65,6 +77,14 @@ pub enum Change<T> {
 struct Position {
     resource_version: String,
     r#continue: String,
+}
+
+impl Position {
+    fn version(self, access: Access) -> Result<String, Trouble> {
+        Some(self.resource_version)
+            .filter(|version| !version.is_empty())
+            .ok_or_else(|| Trouble::new(access, "the reply is not a list"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -97,15 +117,17 @@ impl Kubernetes {
     ) -> Infallible {
         let mut backoff = Backoff::new(millis(250), secs(15));
         let (mut version, mut moved_at) = (None, Instant::now());
+        // The next list must be no older than this. Any will do at first.
+        let mut floor = ANY_VERSION.to_owned();
         loop {
             let (began, before) = (Instant::now(), version.clone());
-            let ended = self.list_and_watch(selection, &mut version, &mut on).await;
+            let ended = self.list_and_watch(selection, &floor, &mut version, &mut on).await;
             if version != before {
-                moved_at = Instant::now();
+                (moved_at, floor) = (Instant::now(), version.clone().unwrap_or(floor));
             } else if moved_at.elapsed() > LONGEST_STANDSTILL
                 || ended.as_ref().is_err_and(|trouble| trouble.detail.contains("Too large resource version"))
             {
-                version = None;
+                (version, floor) = (None, ANY_VERSION.into());
             }
             if ended.is_ok() && began.elapsed() > secs(5) {
                 backoff.reset();
@@ -129,13 +151,14 @@ impl Kubernetes {
     async fn list_and_watch<T: DeserializeOwned>(
         &self,
         selection: &Selection,
+        floor: &str,
         version: &mut Option<String>,
         on: &mut impl FnMut(Change<T>),
     ) -> Result<(), Trouble> {
         let version = match version {
             Some(version) => version,
             None => {
-                let (objects, listed_at) = self.list(selection).await?;
+                let (objects, listed_at) = self.list_cheaply(selection, floor).await?;
                 on(Change::Listed(objects));
                 version.insert(listed_at)
             }
@@ -143,19 +166,35 @@ impl Kubernetes {
         self.watch(selection, version, on).await
     }
 
-    /// A consistent read: one from a lagging cache could lack a pod that is already registered.
+    /// From the API server's cache, where a list of one node's pods would otherwise scan all pods in etcd. The
+    /// cache may lag, so whoever acts on a pod's absence asks for it by name first.
+    async fn list_cheaply<T: DeserializeOwned>(
+        &self,
+        selection: &Selection,
+        floor: &str,
+    ) -> Result<(Vec<T>, String), Trouble> {
+        if selection.namespace.is_some() {
+            return self.list(selection).await;
+        }
+        let access = selection.access("list");
+        let params = selection.list_params().at(floor).matching(VersionMatch::NotOlderThan);
+        let request = selection.request().list(&params).map_err(|e| Trouble::new(access, e.to_string()))?;
+        match self.call_up_to::<Page<T>>(LARGEST_CACHED_LIST, access, request).await {
+            Err(trouble) if trouble.code == Some(413) => self.list(selection).await,
+            page => {
+                page.and_then(|page| Ok((page.items.unwrap_or_default(), page.metadata.version(access)?)))
+            }
+        }
+    }
+
+    /// A consistent read.
     pub(super) async fn list<T: DeserializeOwned>(
         &self,
         selection: &Selection,
     ) -> Result<(Vec<T>, String), Trouble> {
         let access = selection.access("list");
         let [usual, small] = PAGE_SIZES;
-        let mut params = ListParams {
-            field_selector: selection.fields.clone(),
-            label_selector: selection.labels.clone(),
-            limit: Some(usual),
-            ..ListParams::default()
-        };
+        let mut params = selection.list_params().limit(usual);
         let mut objects = Vec::new();
         loop {
             let request =
@@ -168,15 +207,10 @@ impl Kubernetes {
                 page => page?,
             };
             objects.extend(page.items.into_iter().flatten());
-            match page.metadata {
-                Position { r#continue, .. } if !r#continue.is_empty() => {
-                    params.continue_token = Some(r#continue)
-                }
-                Position { resource_version, .. } if resource_version.is_empty() => {
-                    return Err(Trouble::new(access, "the reply is not a list"));
-                }
-                Position { resource_version, .. } => return Ok((objects, resource_version)),
+            if page.metadata.r#continue.is_empty() {
+                return Ok((objects, page.metadata.version(access)?));
             }
+            params.continue_token = Some(page.metadata.r#continue);
         }
     }
 
@@ -203,7 +237,7 @@ impl Kubernetes {
             match timeout(LONGEST_SILENCE, limited.read_until(b'\n', &mut line)).await {
                 Err(_) | Ok(Ok(0)) => return Ok(()),
                 Ok(Err(error)) => return Err(Trouble::new(access, root_cause(&error))),
-                Ok(Ok(_)) if limited.limit() == 0 => return Err(Trouble::too_large(access)),
+                Ok(Ok(_)) if limited.limit() == 0 => return Err(Trouble::too_large(access, LARGEST_REPLY)),
                 Ok(Ok(_)) => {}
             }
             let event: Event = decode(access, &line)?;

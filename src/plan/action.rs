@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use crate::condition::Reason;
 use crate::consul::{Claim, Definition, Health, Registration, TtlCheck};
+use crate::kubernetes::PodName;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Register(Arc<Registration>),
     /// Brings a service back from the journal, unless the agent has it by then.
-    Restore(Arc<Definition>),
+    Restore {
+        definition: Arc<Definition>,
+        /// The address of an unfinished registration of it.
+        replaces: Option<String>,
+    },
     /// Registers a mesh pod's service or proxy, unless the controller has by then.
     FillIn {
         definition: Arc<Definition>,
@@ -27,6 +32,8 @@ pub enum Action {
     },
     Deregister {
         id: String,
+        /// If that is because the pod list lacks this pod, which is then asked for by name first.
+        of: Option<GonePod>,
     },
     /// Removes a seed, unless it has been registered by then.
     DropSeed {
@@ -53,6 +60,13 @@ pub enum Action {
     CopyToCatalog {
         id: String,
         checks_only: bool,
+        /// If not, and there are ACLs, a whole service is written with the token that registered it.
+        vouched_for: bool,
+    },
+    /// From Consul 1.9.1, an agent that has been unable to delete an ID from the catalog panics when that ID
+    /// is registered, until a sync has succeeded. This brings one on, and keeps these services in the catalog.
+    SyncAgent {
+        keep: Vec<String>,
     },
     RemoveFromCatalog {
         id: String,
@@ -65,13 +79,25 @@ pub enum Action {
     RestartAgent,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct GonePod {
+    pub name: PodName,
+    pub uid: String,
+}
+
+impl GonePod {
+    pub fn new(namespace: &str, name: &str, uid: &str) -> Self {
+        Self { name: PodName { namespace: namespace.into(), name: name.into() }, uid: uid.into() }
+    }
+}
+
 impl Action {
     /// As shown in `/status` and the metrics.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Register(_) | Self::FillIn { .. } => "register",
             Self::AddCheck(_) => "add-check",
-            Self::Restore(_) => "restore",
+            Self::Restore { .. } => "restore",
             Self::Renew(_) => "renew",
             Self::EnterMaintenance { .. } => "enter-maintenance",
             Self::Deregister { .. } => "deregister",
@@ -83,6 +109,7 @@ impl Action {
             Self::RestoreNode(_) => "restore-node",
             Self::CopyToCatalog { .. } => "copy-to-catalog",
             Self::RemoveFromCatalog { .. } => "remove-from-catalog",
+            Self::SyncAgent { .. } => "sync-agent",
             Self::Join { .. } => "join",
             Self::RestartAgent => "restart-agent",
         }
@@ -91,11 +118,11 @@ impl Action {
     pub fn target(&self) -> &str {
         match self {
             Self::Register(registration) => &registration.id,
-            Self::Restore(definition) | Self::Renew(definition) | Self::FillIn { definition, .. } => {
+            Self::Restore { definition, .. } | Self::Renew(definition) | Self::FillIn { definition, .. } => {
                 &definition.id
             }
             Self::AddCheck(check) => &check.id,
-            Self::Deregister { id }
+            Self::Deregister { id, .. }
             | Self::DropSeed { id }
             | Self::DropSeedCheck { id }
             | Self::EnterMaintenance { id, .. }
@@ -104,12 +131,13 @@ impl Action {
             | Self::CopyToCatalog { id, .. }
             | Self::RemoveFromCatalog { id, .. } => id,
             Self::Join { address } => address,
-            Self::TakeOver(_) | Self::RestoreNode(_) | Self::RestartAgent => "",
+            Self::TakeOver(_) | Self::RestoreNode(_) | Self::SyncAgent { .. } | Self::RestartAgent => "",
         }
     }
 
     pub fn registers(&self, service: &str) -> bool {
-        matches!(self, Self::Register(_) | Self::Restore(_) | Self::FillIn { .. }) && self.target() == service
+        matches!(self, Self::Register(_) | Self::Restore { .. } | Self::FillIn { .. })
+            && self.target() == service
     }
 
     /// Whether the steps after this one assume that it worked.

@@ -14,6 +14,8 @@ use crate::text::some_of;
 
 /// Gossip gives a failed member's name to a new address after 30 s, and a restart takes about two.
 const RESTART_AFTER: Duration = secs(28);
+/// By then gossip has marked a crashed predecessor as failed.
+const FAILS_WITHIN: Duration = secs(30);
 /// A starting agent has no servers for a moment, and joins by itself.
 const JOIN_AFTER: Duration = secs(3);
 const MEMBERS_EVERY: Duration = secs(60);
@@ -30,8 +32,9 @@ pub struct Membership {
     agent_id: String,
     joined_at: Option<Moment>,
     vote_ends: Option<Moment>,
-    /// What the last probe found, and whether that was after the vote.
-    gossip: Option<(Gossip, bool)>,
+    /// What the last probe found. None is made before the vote has ended.
+    gossip: Option<Gossip>,
+    shut_down_since: Option<Moment>,
     probe_fault: Option<Fault>,
     /// Live servers, and members that might be rivals. `None` if the list cannot be trusted.
     members: Option<Vec<Member>>,
@@ -58,11 +61,11 @@ impl Membership {
 
     /// The agent holds its name in gossip, and no vote can still take that away.
     pub fn is_sound(&self) -> bool {
-        self.gossip == Some((Gossip::Running, true))
+        self.gossip == Some(Gossip::Running)
     }
 
     pub fn is_shut_down(&self) -> bool {
-        matches!(self.gossip, Some((Gossip::ShutDown, _)))
+        self.gossip == Some(Gossip::ShutDown)
     }
 
     pub fn cannot_probe(&self) -> bool {
@@ -72,18 +75,14 @@ impl Membership {
     /// Each probe is announced to every member, so none is made that could not change a decision.
     pub fn needs_probe(&self, agent: &Agent, entry: &Result<Entry, Fault>, now: Moment) -> bool {
         let Some(vote_ends) = self.vote_ends else { return false };
-        match entry {
-            _ if now >= vote_ends && !self.is_sound() => true,
-            Ok(entry) if now >= vote_ends => !entry.is_sound(agent),
-            Ok(entry) => entry.node.as_ref().is_some_and(|node| node.id != agent.id),
-            Err(_) => false,
-        }
+        now >= vote_ends && (!self.is_sound() || entry.as_ref().is_ok_and(|entry| !entry.is_sound(agent)))
     }
 
-    /// `asked_at` is from before the probe was sent. Returns whether it found gossip running.
-    pub fn probed(&mut self, result: Option<Result<Gossip, Fault>>, asked_at: Moment) -> bool {
+    /// Returns whether the probe found gossip running.
+    pub fn probed(&mut self, result: Option<Result<Gossip, Fault>>, now: Moment) -> bool {
         if let Some(Ok(gossip)) = result {
-            self.gossip = Some((gossip, self.vote_ends.is_some_and(|end| asked_at >= end)));
+            self.gossip = Some(gossip);
+            self.shut_down_since = self.is_shut_down().then(|| self.shut_down_since.unwrap_or(now));
         }
         let running = result == Some(Ok(Gossip::Running));
         self.probe_fault = result.and_then(Result::err);
@@ -172,7 +171,7 @@ impl Membership {
         }
         let serverless = self.members.is_some() && !self.knows_a_server();
         self.serverless_since = serverless.then(|| self.serverless_since.unwrap_or(now));
-        if self.gossip.is_none_or(|(_, after_vote)| !after_vote) && self.probe_fault.is_none() {
+        if self.gossip.is_none() && self.probe_fault.is_none() {
             // The vote may have ended while this survey was being read.
             found.look_again(self.vote_ends.map(|end| end.max(now + millis(1))), now);
         }
@@ -208,13 +207,15 @@ impl Membership {
     }
 
     fn plan_restart(&self, cx: &mut Context, catalog_is_current: bool, found: &mut Findings) {
-        let due = self.unwelcome_since.map(|since| since + RESTART_AFTER);
+        // With no gossip the agent never learns of servers that have moved, so the catalog may stay out of reach.
+        let due = match catalog_is_current {
+            true => self.unwelcome_since.map(|since| since + RESTART_AFTER),
+            false => self.shut_down_since.map(|since| since + FAILS_WITHIN + RESTART_AFTER),
+        };
         let next = match due {
             _ if !cx.policy.allows(Remedy::RestartAgent) => "--no-repair leaves its restart to you",
             None => "a restart would not help until the old address has failed",
-            Some(due) if cx.now < due || !catalog_is_current => {
-                "it is restarted once gossip will accept the new address"
-            }
+            Some(due) if cx.now < due => "it is restarted once gossip will accept the new address",
             Some(_) if !cx.memory.may_restart(cx.now) => {
                 "it was restarted a short while ago, so the next restart waits"
             }

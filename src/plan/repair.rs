@@ -1,7 +1,7 @@
 //! Judges each survey of catalog and gossip: what is broken, what to do, and when to look again.
 
 use super::drift::Drift;
-use super::entry::{EntryRepair, Evidence};
+use super::entry::{EntryRepair, Evidence, Sources};
 use super::membership::Membership;
 use super::retries::Retries;
 use super::rivals::{self, Rival, Sign};
@@ -85,7 +85,7 @@ impl Repair {
         cx: &mut Context,
         agent: &Agent,
         held: &Holdings,
-        applied: bool,
+        sources: &Sources,
         survey: Survey,
     ) -> Vec<Step> {
         let mut found = Findings::default();
@@ -110,7 +110,7 @@ impl Repair {
                 agent,
                 held,
                 entry,
-                sources_applied: applied,
+                sources,
                 sees_members,
                 gossip_runs,
                 gossip_is_sound: self.membership.is_sound(),

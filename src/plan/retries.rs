@@ -21,7 +21,7 @@ impl Attempt {
     fn is_refused(&self) -> bool {
         match self.fault.as_ref().map(|fault| fault.kind) {
             Some(FaultKind::Refused | FaultKind::Forbidden) => true,
-            Some(kind) if kind.is_general() => false,
+            Some(kind) if kind.is_temporary() => false,
             _ => self.count >= TRIES_BEFORE_REFUSED,
         }
     }
@@ -57,9 +57,9 @@ impl Retries {
     /// A success counts too: if the step is planned again at once, it did not hold.
     pub fn record(&mut self, action: &Action, fault: Option<&Fault>, now: Moment, rng: &mut fastrand::Rng) {
         let count = self.attempts.get(&key(action)).map_or(0, |attempt| attempt.count).saturating_add(1);
-        let general = fault.is_some_and(|fault| fault.kind.is_general());
-        let not_before = now + backoff(count, millis(100), secs(if general { 5 } else { 30 }), rng);
-        if general {
+        let longest = if fault.is_some_and(|fault| fault.kind.is_temporary()) { 5 } else { 30 };
+        let not_before = now + backoff(count, millis(100), secs(longest), rng);
+        if fault.is_some_and(|fault| fault.kind.is_general()) {
             self.not_before = not_before;
         }
         self.attempts.insert(
@@ -73,6 +73,11 @@ impl Retries {
         self.attempts
             .get(&key(action))
             .is_some_and(|attempt| attempt.action == *action && attempt.is_refused())
+    }
+
+    /// Whether the agent has hung up on a step that is still planned.
+    pub fn has_dropped_write(&self) -> bool {
+        self.attempts.values().any(|a| a.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Dropped))
     }
 
     pub fn forbids_registering(&self) -> bool {

@@ -19,7 +19,7 @@ use crate::condition::{Condition, Reason};
 use crate::consul::{Agent, Consul, Fault, Gossip, Holdings};
 use crate::identity::Identity;
 use crate::journal::{self, Journal};
-use crate::kubernetes::{OwnPod, Pods, Trouble};
+use crate::kubernetes::{Kubernetes, OwnPod, Pods, Trouble};
 use crate::mesh_watch::MeshWatch;
 use crate::plan::{Action, Planner, Step, Survey};
 use crate::sources::seeds;
@@ -38,6 +38,7 @@ const SOURCES_TURN: Duration = secs(5);
 
 /// What wakes the tender, and what it tells the catalog watch.
 pub struct Senses {
+    pub api: Kubernetes,
     pub pods: watch::Receiver<Pods>,
     pub journal: Option<Rc<Journal>>,
     pub mesh: Option<Rc<MeshWatch>>,
@@ -208,15 +209,16 @@ impl Tender {
         self.held = Some(held.clone());
 
         let steps = self.plan_services(&held);
-        let wrote = self.apply(steps, &agent, read_at, false).await;
+        let mut wrote = self.apply(steps, &agent, read_at, false).await;
 
         // What we have just written makes `held` old, so a survey waits, though not for ever under churn.
         let now = clock::now();
         if self.planner.survey_is_due(if wrote { now.saturating_sub(LONGEST_RUN) } else { now }) {
             let survey = self.survey(&agent).await;
-            let steps = self.planner.plan_repairs(&agent, &held, survey, clock::now());
+            let steps =
+                self.planner.plan_repairs(&agent, &self.senses.pods.borrow(), &held, survey, clock::now());
             self.report();
-            self.apply(steps, &agent, read_at, true).await;
+            wrote |= self.apply(steps, &agent, read_at, true).await;
         } else if !wrote && self.planner.members_are_due(now) {
             self.planner.saw_members(&agent, self.consul.members().await, clock::now());
         }
@@ -302,8 +304,8 @@ impl Tender {
 
     /// After `patience`, a change of pods ends the run, so that it is not kept waiting behind the rest.
     async fn write(&mut self, steps: &[Step], agent: &Agent, read_at: Instant, patience: Duration) -> bool {
-        let (consul, began) = (self.consul.clone(), Instant::now());
-        let mut writer = Writer::new(&consul, agent, read_at);
+        let (consul, api, began) = (self.consul.clone(), self.senses.api.clone(), Instant::now());
+        let mut writer = Writer::new(&consul, &api, self.senses.data_dir.clone(), agent, read_at);
         let mut wrote = false;
         for step in steps {
             let pods_changed = self.senses.pods.has_changed().unwrap_or(false);
@@ -330,7 +332,6 @@ impl Tender {
     }
 
     fn report(&mut self) {
-        let (agent, entry) = (self.planner.agent(), self.planner.entry());
         let mut conditions = self.planner.conditions(&self.senses.pods.borrow(), clock::now());
         conditions.extend(self.senses.credentials.borrow().iter().cloned());
         let down = self.senses.pulse.borrow().down.clone();
@@ -339,11 +340,17 @@ impl Tender {
             .extend(self.senses.journal.iter().flat_map(|journal| journal.conditions(self.held.is_some())));
         conditions.extend(self.senses.mesh.iter().flat_map(|watch| watch.conditions()));
         conditions.extend(self.senses.node_trouble.borrow().iter().map(Trouble::condition));
+        let was_proven = self.planner.memory().proven;
+        self.planner.saw_conditions(&conditions, clock::now());
+        conditions.retain(|condition| {
+            condition.reason != Reason::Starting || was_proven == self.planner.memory().proven
+        });
         let storage_faults =
             self.start_faults.iter().cloned().chain(self.state.save(self.planner.memory()).err());
         conditions
             .extend(storage_faults.map(|fault| Condition::new(Reason::StorageError, &fault).about(fault)));
 
+        let (agent, entry) = (self.planner.agent(), self.planner.entry());
         let watched = agent.filter(|_| entry.is_some()).map(|agent| agent.name.clone());
         self.senses.watched_node.send_if_modified(|node| std::mem::replace(node, watched.clone()) != watched);
 

@@ -1,6 +1,8 @@
 //! A small model of agents, gossip and the catalog, for one node name. Its rules and timers are those
 //! that the tests against real Consul show.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 
 use crate::clock::{Moment, millis, secs};
@@ -15,6 +17,8 @@ pub struct Process {
     /// Set when it has met its name at another address.
     loses_vote_at: Option<Moment>,
     syncs_at: Moment,
+    /// Services that it has failed to delete from the catalog. Registering one panics.
+    pub tombstones: BTreeSet<String>,
 }
 
 impl Process {
@@ -32,6 +36,7 @@ impl Process {
             held,
             joins_at: Some(joins_at),
             loses_vote_at: None,
+            tombstones: BTreeSet::new(),
             syncs_at: joins_at + millis(rng.u64(..3000)),
         }
     }
@@ -94,12 +99,7 @@ impl Cluster {
                 self.join(process, now);
             }
             if process.agent.members > 1 && now >= process.syncs_at {
-                let synced = self.has_leader && self.admit(&process.agent);
-                if synced {
-                    self.catalog.holdings.services.clear();
-                    self.catalog.holdings.checks.retain(|id, _| id == SERF_HEALTH);
-                    process.held.services.keys().for_each(|id| self.copy(&process.held, id));
-                }
+                let synced = self.sync(process, &[]);
                 process.syncs_at = now + secs(if synced { rng.u64(60..120) } else { rng.u64(15..30) });
             }
         }
@@ -120,6 +120,21 @@ impl Cluster {
         {
             self.reconcile(now);
         }
+    }
+
+    /// The agent's sync, after which the services in `keep` are written back. Returns whether it worked.
+    pub fn sync(&mut self, process: &mut Process, keep: &[String]) -> bool {
+        if !(self.has_leader && self.admit(&process.agent)) {
+            let unknown =
+                self.catalog.holdings.services.keys().filter(|id| !process.held.services.contains_key(*id));
+            process.tombstones.extend(unknown.cloned());
+            return false;
+        }
+        process.tombstones.clear();
+        self.catalog.holdings.services.retain(|id, _| keep.contains(id));
+        self.catalog.holdings.checks.retain(|id, _| id == SERF_HEALTH);
+        process.held.services.keys().for_each(|id| self.copy(&process.held, id));
+        true
     }
 
     pub fn join(&mut self, process: &mut Process, now: Moment) {

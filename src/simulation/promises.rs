@@ -46,7 +46,7 @@ pub fn on_write(
     }
     let mut in_catalog = before.catalog.holdings.services.iter();
     match action {
-        Action::Deregister { id } => require(
+        Action::Deregister { id, .. } => require(
             before
                 .held
                 .services
@@ -62,9 +62,12 @@ pub fn on_write(
             "it removed a live service from the catalog",
         ),
         Action::TakeOver(_) => require(
-            in_catalog
-                .all(|(id, service)| !pod_lives(world, service) || before.held.services.contains_key(id)),
-            "it let in an agent whose first sync will delete a live service",
+            in_catalog.all(|(id, service)| {
+                !pod_lives(world, service)
+                    || before.held.services.contains_key(id)
+                    || !cluster.ours.as_ref().unwrap().tombstones.is_empty()
+            }),
+            "it let in an agent whose first sync will delete a live service that it could have taken",
         ),
         Action::RestartAgent => {
             require(!before.gossips, "it restarted an agent whose gossip runs")?;

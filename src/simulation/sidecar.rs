@@ -101,7 +101,7 @@ impl Sidecar {
         }
         let survey = self.survey(world, &agent)?;
         let was_proven = self.planner.memory().proven;
-        let steps = self.planner.plan_repairs(&agent, &held, survey, world.now);
+        let steps = self.planner.plan_repairs(&agent, &self.pods, &held, survey, world.now);
         if !was_proven
             && self.planner.memory().proven
             && !self.trusts_gossip
@@ -219,6 +219,11 @@ fn perform(world: &mut World, agent: &Agent, action: &Action) -> Result<(), Faul
         Action::TakeOver(claim) | Action::RestoreNode(claim) => {
             cluster.claim(agent, *claim).then_some(()).ok_or(FaultKind::Conflict)
         }
+        Action::SyncAgent { keep } => {
+            cluster.sync(&mut ours, keep);
+            Ok(())
+        }
+        Action::Register(service) if ours.tombstones.contains(&service.id) => Err(FaultKind::Dropped),
         Action::CopyToCatalog { id, .. } => {
             if ours.held.services.contains_key(id) && (cluster.catalog.node.is_some() || cluster.admit(agent))
             {

@@ -7,15 +7,21 @@ use super::{Inputs, SourcePlan, Wanted};
 use crate::condition::{Condition, Reason};
 use crate::consul::{CheckDefinition, Health, Registration, Service, Weights};
 use crate::kubernetes::Pod;
-use crate::plan::{Action, Step};
+use crate::plan::{Action, GonePod, Step};
 
 pub const SOURCE: &str = "annotation";
 const MANAGER: &str = "consul-tender";
 /// Long enough that a stopped sidecar harms nothing, short enough that an orphan does not stay green.
 const CHECK_TTL: &str = "12h";
 
-pub fn owns(service: &Service) -> bool {
+/// The meta alone would not do: an annotation can give a mesh pod's entry any.
+pub fn owns(id: &str, service: &Service) -> bool {
     service.meta("managed-by") == MANAGER
+        && id == service_id(service.meta("pod-namespace"), service.meta("pod-name"), &service.name)
+}
+
+fn service_id(namespace: &str, pod: &str, service: &str) -> String {
+    format!("{namespace}_{pod}_{service}")
 }
 
 fn check_id(service_id: &str) -> String {
@@ -52,8 +58,9 @@ pub fn plan(inputs: &Inputs, plan: &mut SourcePlan) {
         }
     }
 
-    for (id, service) in inputs.held.services.iter().filter(|(id, s)| owns(s) && !wanted.contains(*id)) {
-        let why = match inputs.pods.get(service.meta("pod-uid")) {
+    for (id, service) in inputs.held.services.iter().filter(|(id, s)| owns(id, s) && !wanted.contains(*id)) {
+        let pod = inputs.pods.get(service.meta("pod-uid"));
+        let why = match pod {
             None => "its pod is gone",
             Some(pod) if pod.finished => "its pod has finished",
             Some(pod) if inputs.allow.check(&pod.name.namespace, &service.name).is_err() => {
@@ -67,7 +74,10 @@ pub fn plan(inputs: &Inputs, plan: &mut SourcePlan) {
             Some(_) => "its pod no longer asks for it",
         };
         if inputs.may_delete {
-            plan.steps.push(Step::new(Action::Deregister { id: id.clone() }, why));
+            let [namespace, name, uid] =
+                ["pod-namespace", "pod-name", "pod-uid"].map(|key| service.meta(key));
+            let of = pod.is_none().then(|| GonePod::new(namespace, name, uid));
+            plan.steps.push(Step::new(Action::Deregister { id: id.clone(), of }, why));
         } else if inputs.is_current
             && inputs.held.checks.get(&check_id(id)).is_some_and(|check| check.status != Health::Critical)
         {
@@ -79,7 +89,7 @@ pub fn plan(inputs: &Inputs, plan: &mut SourcePlan) {
 }
 
 fn registration(pod: &Pod, ip: &str, name: &str, port: u16, request: &Request) -> Registration {
-    let id = format!("{}_{}_{name}", pod.name.namespace, pod.name.name);
+    let id = service_id(&pod.name.namespace, &pod.name.name, name);
     let own_meta = OWN_META.into_iter().zip([MANAGER, &pod.name.name, &pod.name.namespace, &pod.uid]);
     let check = CheckDefinition {
         id: check_id(&id),
@@ -108,7 +118,7 @@ fn converge(pod: &Pod, registration: Registration, inputs: &Inputs, plan: &mut S
     let id = registration.id.as_str();
     let status = inputs.held.checks.get(&check_id(id)).map(|check| check.status);
     let why = match inputs.held.services.get(id) {
-        Some(service) if !owns(service) => {
+        Some(service) if !owns(id, service) => {
             let message = format!("pod {}: another writer has registered the ID {id}", pod.name);
             return plan.conditions.push(Condition::new(Reason::ServiceRefused, message).about(id));
         }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Inputs, SourcePlan, Wanted};
 use crate::condition::{Condition, Reason};
-use crate::consul::{Definition, Health, maintenance_check};
-use crate::plan::{Action, Step};
+use crate::consul::{Definition, Health, Service, maintenance_check};
+use crate::plan::{Action, GonePod, Step};
 use crate::text::excerpt;
 
 /// What the journal has to say to a pass.
@@ -20,7 +20,7 @@ pub struct Recall {
     pub kept: Vec<Kept>,
     /// By ID, with the cause.
     pub withheld: Vec<(String, String)>,
-    pub ghosts: Vec<(String, String)>,
+    pub ghosts: Vec<Ghost>,
 }
 
 impl Recall {
@@ -33,6 +33,7 @@ pub struct Owed {
     pub wanted: Wanted,
     pub definition: Arc<Definition>,
     pub checks: Vec<String>,
+    pub is_proxy: bool,
 }
 
 /// A maintenance mode that this agent has never held. The empty service is the node.
@@ -50,14 +51,29 @@ pub struct Kept {
     pub restored: bool,
 }
 
+/// A service that is on the agent, and has outlived its pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ghost {
+    pub id: String,
+    pub why: String,
+    /// If the pod list lacks its pod.
+    pub pod: Option<GonePod>,
+}
+
 /// Runs after the other sources, whose services may have been in maintenance too.
 pub fn plan(recall: &Recall, prune_ghosts: bool, inputs: &Inputs, plan: &mut SourcePlan) {
     let held = inputs.held;
     for (id, why) in recall.withheld.iter().filter(|(id, _)| !held.services.contains_key(id)) {
         plan.conditions.push(withheld(id, why));
     }
-    for Owed { wanted, definition, checks } in &recall.owed {
-        if held.services.contains_key(&wanted.id) || plan.wanted.iter().any(|other| other.id == wanted.id) {
+    for Owed { wanted, definition, checks, is_proxy } in &recall.owed {
+        // A registration that the agent broke off leaves the service in its memory, without checks or a file.
+        let on_agent = held.services.get(&wanted.id);
+        let is_unfinished = |service: &Service| {
+            (&service.name, &service.address) == (&wanted.name, &wanted.address)
+                && !checks.iter().all(|id| held.checks.contains_key(id))
+        };
+        if !on_agent.is_none_or(is_unfinished) || plan.wanted.iter().any(|other| other.id == wanted.id) {
             continue;
         }
         // Registering would take the check away from the service that has it.
@@ -66,8 +82,10 @@ pub fn plan(recall: &Recall, prune_ghosts: bool, inputs: &Inputs, plan: &mut Sou
             continue;
         }
         plan.wanted.push(wanted.clone());
-        plan.steps
-            .push(Step::new(Action::Restore(definition.clone()), "the journal has it, and the agent is new"));
+        plan.proxies.extend(is_proxy.then(|| wanted.id.clone()));
+        let replaces = on_agent.map(|service| service.address.clone());
+        let action = Action::Restore { definition: definition.clone(), replaces };
+        plan.steps.push(Step::new(action, "the journal has it, and the agent is new"));
     }
     for Drain { service, reason } in &recall.drains {
         let is_there = service.is_empty() || held.services.contains_key(service);
@@ -90,13 +108,14 @@ pub fn plan(recall: &Recall, prune_ghosts: bool, inputs: &Inputs, plan: &mut Sou
             port: service.port,
             health: Health::Passing,
             awaited: *restored,
+            vouched_for: false,
         }));
     }
-    for (id, why) in recall.ghosts.iter().filter(|(id, _)| held.services.contains_key(id)) {
+    for Ghost { id, why, pod } in recall.ghosts.iter().filter(|ghost| held.services.contains_key(&ghost.id)) {
         let message = format!("{} is registered, but {why}", excerpt(id, 200));
         plan.conditions.push(Condition::new(Reason::Ghost, message).about(id));
         if prune_ghosts && inputs.may_delete {
-            plan.steps.push(Step::new(Action::Deregister { id: id.clone() }, why));
+            plan.steps.push(Step::new(Action::Deregister { id: id.clone(), of: pod.clone() }, why));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Pods that consul-k8s has injected. Their entries are its controller's: we add what is missing, keep the
+//! Pods that consul-k8s has injected. We register what is missing until its controller adopts that, keep the
 //! Kubernetes check true, and remove what is dead once the controller has had its turn. Pure.
 
 mod member;
@@ -27,7 +27,11 @@ use crate::plan::{Action, Step};
 use crate::text::excerpt;
 
 const SOURCE: &str = "mesh";
-pub const MANAGER: &str = "consul-k8s-endpoints-controller";
+/// The `managed-by` of the controller's entries.
+pub const CONTROLLER: &str = "consul-k8s-endpoints-controller";
+/// And of ours. The controller deletes any entry of its own that its last look at the Endpoints did not show,
+/// and the pod's ACL token with it. So a pod that we are first to see must not look like one of its own.
+pub const STAND_IN: &str = "consul-tender-mesh";
 /// The controller deletes a pod's ACL token only if it removes the pod's entry itself.
 const HEAD_START: Duration = secs(30);
 /// When the controller changes an entry that was right, it may know something that has yet to reach us.
@@ -90,7 +94,8 @@ impl Mesh {
         }
         let mut earlier = std::mem::take(&mut self.agreements);
         let Self { settings, view, agreements } = self;
-        let mut round = Round { settings, view, inputs, plan, claimed: BTreeSet::new() };
+        let checked = inputs.held.checks.values().map(|check| check.service_id.as_str()).collect();
+        let mut round = Round { settings, view, inputs, plan, claimed: BTreeSet::new(), checked };
         for member in round.members() {
             let steps = round.converge(&member);
             let (uid, health) = (member.pod.uid.clone(), member.health());
@@ -123,6 +128,8 @@ struct Round<'a, 'p> {
     plan: &'p mut SourcePlan,
     /// The IDs that belong to a member.
     claimed: BTreeSet<String>,
+    /// The services that have a check.
+    checked: BTreeSet<&'a str>,
 }
 
 impl<'a> Round<'a, '_> {
@@ -153,11 +160,15 @@ impl<'a> Round<'a, '_> {
     fn converge(&mut self, member: &Member) -> Vec<Step> {
         let ids = [member.id.clone(), member.proxy_id()];
         let held = ids.each_ref().map(|id| self.inputs.held.services.get(id));
-        let present = held.map(|held| held.filter(|held| held.address == member.ip));
+        let mut present = held.map(|held| held.filter(|held| held.address == member.ip));
+        // A registration that the agent broke off leaves the proxy with no checks, and so passing.
+        present[1] = present[1].filter(|_| self.checked.contains(ids[1].as_str()));
         let mut steps = Vec::new();
         if present[0].is_some() {
             self.claimed.insert(member.id.clone());
-            steps.extend(self.keep_true(member.check()));
+            let is_theirs =
+                member.health_is_unknown() && self.inputs.held.checks.contains_key(&member.check().id);
+            steps.extend(self.keep_true(member.check()).filter(|_| !is_theirs));
         }
         if member.is_legacy() {
             return steps;
@@ -181,10 +192,8 @@ impl<'a> Round<'a, '_> {
             }
             return steps;
         }
-        let missing = self.registrations(member).into_iter().flatten().zip(&ids).zip(held);
-        for ((body, id), held) in
-            missing.filter(|(_, held)| held.is_none_or(|held| held.address != member.ip))
-        {
+        let missing = self.registrations(member).into_iter().flatten().zip(&ids).zip(held).zip(present);
+        for (((body, id), held), _) in missing.filter(|(_, present)| present.is_none()) {
             if self.claimed.contains(id) {
                 break;
             }
@@ -195,10 +204,13 @@ impl<'a> Round<'a, '_> {
                 replaces: held.map(|held| held.address.clone()),
                 check: (*id == member.id).then(|| member.check()),
             };
-            steps.push(Step::new(
-                action,
-                if held.is_some() { "a dead pod has its ID" } else { "the agent lacks it" },
-            ));
+            let why = match held {
+                None => "the agent lacks it",
+                Some(held) if held.address == member.ip => "its checks are missing",
+                Some(_) => "a dead pod has its ID",
+            };
+            self.plan.proxies.extend((*id != member.id).then(|| id.clone()));
+            steps.push(Step::new(action, why));
         }
         steps
     }
@@ -236,6 +248,7 @@ impl<'a> Round<'a, '_> {
             port,
             health: member.health(),
             awaited: true,
+            vouched_for: self.inputs.allow.check(&member.pod.name.namespace, member.name).is_ok(),
         });
     }
 
@@ -255,7 +268,7 @@ impl<'a> Round<'a, '_> {
         self.inputs.pods.values().map(Arc::as_ref).find(is)
     }
 
-    /// The controller's entries that no member has. Only those of dead pods are removed.
+    /// The entries that no member has. Of the controller's, only those of dead pods are removed.
     fn retire_the_rest(&mut self) {
         let live: BTreeMap<_, _> = (self.inputs.pods.values().filter(|pod| !pod.finished))
             .filter_map(|pod| Some(((pod.name.name.as_str(), pod.ip.as_deref()?), pod)))
@@ -263,10 +276,13 @@ impl<'a> Round<'a, '_> {
         for (id, held) in &self.inputs.held.services {
             // By name and address alone, since a pod's annotations can change the namespace in its meta.
             let pod = live.get(&(held.meta("pod-name"), held.address.as_str()));
-            if pod.is_some_and(|pod| pod.serves() || self.claimed.contains(id)) {
+            let is_ours = held.meta("managed-by") == STAND_IN;
+            if pod.is_some_and(|pod| pod.serves() && !is_ours || self.claimed.contains(id)) {
                 continue;
             }
-            let Some(instance) = instance(id, held).filter(|i| self.settings.covers(&i.pod.namespace)) else {
+            let Some(instance) =
+                instance(id, held).filter(|i| is_ours || self.settings.covers(&i.pod.namespace))
+            else {
                 continue;
             };
             let dead_since = self.view.dead.get(&instance).copied();
@@ -277,14 +293,19 @@ impl<'a> Round<'a, '_> {
             if is_down && held.kind.is_empty() {
                 self.plan.steps.extend(self.keep_true(kubernetes_check(&instance.pod, id, Health::Critical)));
             }
-            if pod.is_some() {
+            if let Some(pod) = pod {
+                // The controller does not see ours, so nobody else would remove it.
+                if is_ours && is_down && !pod.terminating && self.inputs.may_delete {
+                    let action = Action::Deregister { id: id.clone(), of: None };
+                    self.plan.steps.push(Step::new(action, "its pod has left its Service"));
+                }
                 continue;
             }
             match dead_since.filter(|_| !self.claimed.contains(id)).map(|since| since + HEAD_START) {
                 Some(due) if self.inputs.now < due => self.plan.look_again(due),
                 Some(_) if self.inputs.may_delete => {
                     let why = "its pod is gone, and the controller has not removed it";
-                    self.plan.steps.push(Step::new(Action::Deregister { id: id.clone() }, why));
+                    self.plan.steps.push(Step::new(Action::Deregister { id: id.clone(), of: None }, why));
                 }
                 _ => {}
             }
@@ -293,10 +314,10 @@ impl<'a> Round<'a, '_> {
     }
 }
 
-/// `None` unless the entry is plainly the controller's.
+/// `None` unless the entry is plainly a mesh pod's.
 fn instance(id: &str, held: &consul::Service) -> Option<Instance> {
     let name = |key| parse::name(held.meta(key)).ok();
     let pod = PodName { namespace: name("k8s-namespace")?, name: name("pod-name")? };
-    (held.meta("managed-by") == MANAGER && id == format!("{}-{}", pod.name, held.name))
+    ([CONTROLLER, STAND_IN].contains(&held.meta("managed-by")) && id == format!("{}-{}", pod.name, held.name))
         .then(|| Instance { pod, ip: held.address.clone() })
 }

@@ -76,7 +76,7 @@ proptest! {
             prop_assert_eq!(&held.services[&wanted.id].address, &wanted.address);
             prop_assert_eq!(held.checks[&format!("service:{}", wanted.id)].status, wanted.health);
         }
-        for service in held.services.values().filter(|service| annotated::owns(service)) {
+        for (_, service) in held.services.iter().filter(|(id, service)| annotated::owns(id, service)) {
             prop_assert!(pods.by_uid.as_ref().unwrap().get(service.meta("pod-uid")).is_some_and(|pod| !pod.finished));
         }
         prop_assert!(held.services.contains_key("foreign") && held.checks.contains_key("foreign"));

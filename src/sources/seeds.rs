@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::SourcePlan;
-use crate::consul::{Health, Seed, Seeds};
+use crate::consul::{Health, Seed, Seeds, own_check};
 use crate::kubernetes::Pods;
 use crate::plan::{Action, Step};
 
@@ -41,7 +41,7 @@ fn body(action: &Action) -> Option<Map<String, Value>> {
         Action::Register(registration) => {
             serde_json::from_value(serde_json::to_value(registration).ok()?).ok()
         }
-        Action::Restore(definition) | Action::FillIn { definition, .. } => definition.fields(),
+        Action::Restore { definition, .. } | Action::FillIn { definition, .. } => definition.fields(),
         _ => None,
     }
 }
@@ -76,10 +76,13 @@ pub fn retire(seeds: &Seeds, is_refused: impl Fn(&Action) -> bool, plan: &mut So
     let unwanted = seeds.services.difference(&replaced).filter(|_| plan.complete);
     let unwanted =
         unwanted.map(|id| Step::new(Action::DropSeed { id: id.clone() }, "no source registers it"));
-    let left_over = seeds.left_over_checks.iter();
+    // While a registration is unfinished, the seed's check may be the only one.
     let left_over =
-        left_over.map(|id| Step::new(Action::DropSeedCheck { id: id.clone() }, "its service is registered"));
-    plan.steps.splice(..0, unwanted.chain(left_over).collect::<Vec<_>>());
+        seeds.replaced.iter().filter(|id| !plan.steps.iter().any(|step| step.action.registers(id)));
+    let left_over = left_over
+        .map(|id| Step::new(Action::DropSeedCheck { id: own_check(id) }, "its service is registered"));
+    let first: Vec<_> = unwanted.chain(left_over).collect();
+    plan.steps.splice(..0, first);
 }
 
 #[cfg(test)]
@@ -136,13 +139,18 @@ mod tests {
     fn a_seed_is_replaced_or_dropped_but_never_on_a_partial_view() {
         let seed = Service { meta: [(SEED_MARK.into(), "true".into())].into(), ..Service::default() };
         let check = |service: &str| {
-            let (id, service_id) = (format!("of-{service}"), service.into());
+            let (id, service_id) = (own_check(service), service.into());
             (id.clone(), Check { id, service_id, status: Health::Passing, is_seed: true, ..Check::default() })
         };
         let held = Holdings {
-            services: [("n_a_web", seed.clone()), ("dead", seed), ("theirs", Service::default())]
-                .map(|(id, service)| (id.into(), service))
-                .into(),
+            services: [
+                ("n_a_web", seed.clone()),
+                ("dead", seed.clone()),
+                ("lookalike", seed),
+                ("theirs", Service::default()),
+            ]
+            .map(|(id, service)| (id.into(), service))
+            .into(),
             checks: ["n_a_web", "dead", "theirs"].map(check).into(),
             ..Holdings::default()
         }
@@ -156,8 +164,11 @@ mod tests {
                 .map(|s| format!("{} {}", s.action.name(), s.action.target()))
                 .collect::<Vec<_>>()
         };
-        assert_eq!(steps(true, false), ["drop-seed dead", "drop-seed-check of-theirs", "register n_a_web"]);
-        assert_eq!(steps(false, false), ["drop-seed-check of-theirs", "register n_a_web"]);
+        assert_eq!(
+            steps(true, false),
+            ["drop-seed dead", "drop-seed-check tender-seed:theirs", "register n_a_web"]
+        );
+        assert_eq!(steps(false, false), ["drop-seed-check tender-seed:theirs", "register n_a_web"]);
         assert_eq!(steps(true, true)[..2], ["drop-seed dead", "drop-seed n_a_web"]);
     }
 }

@@ -282,6 +282,12 @@ impl Values {
     }
 }
 
+/// The targets as a comma list, unless one is more than a host: a port, or a cloud query.
+pub fn host_names(targets: &[String]) -> Option<String> {
+    let is_host = |target: &String| target.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    (!targets.is_empty() && targets.iter().all(is_host)).then(|| targets.join(","))
+}
+
 /// A section with nothing under it is a null.
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(from)?.unwrap_or_default())

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::chart::{Item, Servers, Values};
+use super::chart::{Item, Servers, Values, host_names};
 use super::mesh::{self, Choice};
 use super::{Args, DEFAULT_IMAGE, security};
 use crate::config::parse;
@@ -173,7 +173,7 @@ pub fn warnings(values: &Values, args: &Args) -> Vec<String> {
         );
     }
     warnings.extend(mesh::warning(values, args));
-    warnings.extend(security::warnings(values, &args.release));
+    warnings.extend(security::warning(values, &args.release));
     warnings
 }
 
@@ -260,12 +260,6 @@ fn environment(values: &Values, args: &Args) -> Vec<Value> {
 
 fn joined_hosts(values: &Values, targets: &[String]) -> Option<String> {
     host_names(targets).or_else(|| host_names(&values.external_servers()?.hosts))
-}
-
-/// The join targets as a comma list, unless one is more than a host: a port, or a cloud query.
-fn host_names(targets: &[String]) -> Option<String> {
-    let is_host = |target: &String| target.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    (!targets.is_empty() && targets.iter().all(is_host)).then(|| targets.join(","))
 }
 
 /// The agent's user, because each reads files that the other writes.

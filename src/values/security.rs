@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::chart::Values;
+use super::chart::{Values, host_names};
 
 const CA_DIR: &str = "/consul/tls/ca";
 /// Vault's injector mounts this in every container of the pod.
@@ -33,6 +33,11 @@ pub fn environment(values: &Values, release: &str) -> Vec<(&'static str, String)
         environment.push((port, servers.port().to_string()));
         let name = servers.tls_server_name.clone().filter(|name| !name.is_empty());
         environment.extend(name.map(|name| ("TENDER_CONSUL_SERVERS_TLS_NAME", name)));
+        // `client.join` is for gossip, and may name other hosts.
+        environment.extend(host_names(&servers.hosts).map(|hosts| ("TENDER_CONSUL_SERVERS_API", hosts)));
+        if values.uses_tls() && servers.use_system_roots() {
+            environment.push(("TENDER_CONSUL_SERVERS_SYSTEM_ROOTS", "true".into()));
+        }
     }
     if values.manages_acls() {
         environment.push(("TENDER_LOGIN_AUTH_METHOD", auth_method(values, release)));
@@ -51,18 +56,11 @@ pub fn mounts(values: &Values) -> impl Iterator<Item = Value> {
     .map(|(_, name, path)| json!({"name": name, "mountPath": path, "readOnly": true}))
 }
 
-pub fn warnings(values: &Values, release: &str) -> impl Iterator<Item = String> {
-    let binding = values.manages_acls().then(|| {
+pub fn warning(values: &Values, release: &str) -> Option<String> {
+    values.manages_acls().then(|| {
         let (method, name) = (auth_method(values, release), values.full_name(release));
-        format!("the sidecar needs a policy first: see docs/security.md, with METHOD={method} and ACCOUNT={name}-client")
-    });
-    let roots = values
-        .external_servers()
-        .filter(|servers| values.uses_tls() && servers.use_system_roots())
-        .map(|_| {
-            "externalServers.useSystemRoots: the sidecar verifies the servers with global.tls.caCert alone, \
-         so that must also hold the CA of their HTTPS certificates"
-                .to_owned()
-        });
-    binding.into_iter().chain(roots)
+        format!(
+            "the sidecar needs a policy: see docs/security.md, with METHOD={method} and ACCOUNT={name}-client"
+        )
+    })
 }

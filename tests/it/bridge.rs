@@ -164,6 +164,80 @@ fn what_is_serving_crosses_to_the_successor_from_all_three_sources() {
 }
 
 #[test]
+fn a_proxy_that_the_catalog_refuses_stops_no_other() {
+    let world = prepared(World::new(1));
+    world.pods.expose("mesh", json!({}));
+    // A transparent proxy gets this as an upstream with no port.
+    if consul_is_at_least(10) {
+        let defaults = json!({"Defaults": {"ConnectTimeoutMs": 1000}});
+        world
+            .server()
+            .put("config", json!({"Kind": "service-defaults", "Name": "mesh", "UpstreamConfig": defaults}));
+    }
+    let mut ids = vec![world.pods.id("p", "web")];
+    let start = |n: u8| {
+        world.pods.inject(&format!("m{n}"), "mesh", json!({}));
+        world.pods.set_status(&format!("m{n}"), &world.ip(21 + n), true);
+        ids.extend([format!("m{n}-mesh"), format!("m{n}-mesh-sidecar-proxy")]);
+        std::net::TcpListener::bind((world.ip(21 + n), 20000)).unwrap()
+    };
+    let _envoys: Vec<_> = (0..10).map(start).collect();
+    ids.sort();
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_agent(bridging(&world, &client));
+    let pod = world.start_gated_pod(&client, &spec);
+    pod.1.await_state("ready");
+    eventually("all to pass", || passing(&world) == ids);
+
+    let spoil = |all: &mut Value| all["m0-mesh-sidecar-proxy"]["Proxy"]["DestinationServiceName"] = json!("");
+    proxy.treat(move |request| {
+        if request == "GET /v1/agent/services" {
+            Treatment::Rewrite(Box::new(spoil))
+        } else {
+            Treatment::Pass
+        }
+    });
+    let log = end(&world, pod);
+    assert!(log.contains("the catalog has only the bridge") && log.contains("refused 1 more"), "{log}");
+    ids.retain(|id| id != "m0-mesh-sidecar-proxy");
+    assert_eq!(passing(&world), ids);
+}
+
+#[test]
+fn a_seed_that_meets_a_reserved_name_is_replaced_with_its_checks() {
+    let world = prepared(World::new(1));
+    let (mut old, mut sidecar) = ready_pod(&world, 10);
+    application(&world, &old, "app", 22, &world.server().address());
+    let saved = || {
+        world
+            .pods
+            .plane
+            .call(Method::GET, &world.pods.path(&format!("secrets/{}", world.node)), &Value::Null)
+            .1
+    };
+    eventually("its health to be saved", || {
+        let journal: ByteString =
+            serde_json::from_value(saved()["data"]["journal.json"].take()).unwrap_or_default();
+        String::from_utf8_lossy(&journal.0).contains("passing")
+    });
+    sidecar.stop(Signal::SIGKILL);
+
+    let client = world.client(10);
+    let spec = bridging(&world, &client).args(&["--node-id=clear"]);
+    let (agent, sidecar) = world.at_once(|| {
+        old.stop(Signal::SIGKILL);
+        let sidecar = world.start_at_gate(&client, &spec);
+        sidecar.signal(Signal::SIGSTOP);
+        (client.start(&world), sidecar)
+    });
+    eventually("the first sync to fail", || agent.log().contains("is reserved by node"));
+    sidecar.signal(Signal::SIGCONT);
+    eventually("Ready", || sidecar.is_ready());
+    assert_eq!(agent.get("agent/checks")["service:app"]["Type"], "tcp");
+    assert_no_seed_is_left(&world, &agent);
+}
+
+#[test]
 fn a_successor_with_a_new_id_takes_the_bridge_over() {
     let world = prepared(World::new(1));
     end(&world, ready_pod(&world, 10));

@@ -39,8 +39,11 @@ fn what_is_deleted_or_left_in_the_catalog_is_mended() {
     world.await_health("_node_maintenance", "critical");
     let whole = without_indexes(world.snapshot());
 
-    world.server().put("catalog/deregister", json!({"Node": world.node, "ServiceID": web}));
-    sidecar.await_condition("CatalogDrift", &web);
+    eventually("the drift to be reported", || {
+        // Again and again, since the agent's own sync may mend it first.
+        world.server().put("catalog/deregister", json!({"Node": world.node, "ServiceID": web}));
+        sidecar.condition("CatalogDrift").contains(&web)
+    });
     assert!(sidecar.is_ready() && sidecar.count("copy-to-catalog") == 0);
     drop(sidecar);
     let sidecar = spec.start(&world);
@@ -130,4 +133,19 @@ fn a_check_that_the_agent_cannot_sync_is_copied() {
     agent.put("agent/check/fail/service:app", json!(null));
     world.await_health("app", "critical");
     eventually("it to have been our doing", || sidecar.count("copy-to-catalog") > 0);
+}
+
+#[test]
+fn a_service_whose_token_is_revoked_is_not_copied_back_with_ours() {
+    let world = World::secured(1, json!({}));
+    let (agent, sidecar) = world.ready_pod(&world.client(10));
+    let token = format!("{SECRET}-0000-4000-8000-000000000005");
+    world.server().create_token(&token, "tender");
+    agent.put(&format!("agent/service/register?token={token}"), json!({"Name": "app"}));
+    world.await_catalog(&["app"]);
+
+    world.server().revoke(&token);
+    world.server().put("catalog/deregister", json!({"Node": world.node, "ServiceID": "app"}));
+    sidecar.await_condition("ServiceRefused", "the token that registered it is revoked");
+    assert!(world.catalog().is_empty() && sidecar.is_ready());
 }

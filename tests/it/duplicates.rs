@@ -109,3 +109,18 @@ fn one_id_under_two_names_is_named_by_both_sides() {
     assert!([&owners, &sidecar].iter().all(|side| side.count("takeover") + side.count("restore-node") == 0));
     assert!(owner.is_running() && owner.services() == [web]);
 }
+
+#[test]
+fn a_live_owner_on_another_port_of_our_address_is_left_alone() {
+    let world = World::new(1);
+    let ports =
+        json!({"ports": {"serf_lan": 9301, "http": 9500}, "retry_join": [format!("{}:8301", world.ip(1))]});
+    let _owner = world.client(10).with(ports).spawn(&world);
+    world.await_health("serfHealth", "passing");
+    let owner_id = world.entry()["Node"]["ID"].take();
+
+    let client = world.client(10);
+    let (_newcomer, sidecar) = world.start_pod(&client, &world.sidecar(&client));
+    sidecar.await_condition("GossipDown", "");
+    assert_eq!((sidecar.count("takeover"), world.entry()["Node"]["ID"].take()), (0, owner_id));
+}

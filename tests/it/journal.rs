@@ -90,7 +90,8 @@ fn definitions(agent: &Agent) -> Value {
             else {
                 continue;
             };
-            let ignored = json!({"Token": 0, "Check": {"Status": 0}, "ChkType": {"Status": 0, "CheckID": 0, "Name": 0}});
+            // `Check` only shows the durations that `ChkType` defines.
+            let ignored = json!({"Token": 0, "Check": {"Status": 0, "Output": 0, "Interval": 0, "Timeout": 0}, "ChkType": {"Status": 0, "CheckID": 0, "Name": 0}});
             json_merge(&mut record, ignored);
             all[format!("{folder}/{}", file.file_name().display())] = record;
         }
@@ -146,7 +147,7 @@ fn every_definition_returns_and_its_checks_run() {
     }
     let running = ["http", "tcp", "grpc", "alias"];
     running.iter().for_each(|check| world.await_health(check, "passing"));
-    let before = (agent.get("agent/services"), definitions(&agent));
+    let before = (agent.definitions(""), definitions(&agent));
 
     world.pods.begin_deleting(OWN_POD);
     agent.signal(Signal::SIGTERM);
@@ -158,7 +159,7 @@ fn every_definition_returns_and_its_checks_run() {
     let (agent, successor) = new_pod(&world, &["--log-level=debug"]);
     successor.await_state("ready");
     assert_eq!(world.catalog(), all, "Ready came before the services");
-    assert_eq!((agent.get("agent/services"), definitions(&agent)), before);
+    assert_eq!((agent.definitions(""), definitions(&agent)), before);
     assert_eq!(world.health("ttl"), "passing");
 
     running.iter().for_each(|check| world.await_health(check, "passing"));
@@ -171,6 +172,58 @@ fn every_definition_returns_and_its_checks_run() {
     let output =
         [sidecar.log(), successor.log(), successor.get("/status").1, successor.get("/metrics").1].concat();
     assert!(!output.contains(SECRET));
+}
+
+#[test]
+fn a_sidecar_proxy_outlives_a_reload_and_only_it_waits_for_a_server() {
+    // With ACLs nothing at all can be registered without a server.
+    let mut world = World::build(&ControlPlane::shared(), 1, None);
+    grant(&world, &VERBS);
+    let (agent, sidecar) = new_pod(&world, &[]);
+    eventually("the agent to find its server", || agent.has_leader());
+    application(&world, &agent, "web", 21);
+    register(&agent, "api", &world.ip(21), json!({"Port": 80, "Connect": {"SidecarService": {}}}));
+    agent.put("agent/reload", Value::Null);
+    let h2ping = json!({"CheckID": "h2", "H2PING": format!("{}:1", world.ip(21)), "H2PingUseTLS": false, "Interval": "1h"});
+    let last = if consul_is_at_least(11) { json!({"Check": null, "Checks": [h2ping]}) } else { json!({}) };
+    register(&agent, "zed", &world.ip(21), last);
+    let all = ["api", "api-sidecar-proxy", "web", "zed"];
+    await_saved(&world, &all);
+    let checks = keys(&agent.get("agent/checks"));
+    kill((agent, sidecar));
+
+    world.servers[0].stop(Signal::SIGKILL);
+    let (agent, sidecar) = new_pod(&world, &[]);
+    sidecar.await_condition("ConsulError", "service_defaults");
+    assert_eq!(agent.services(), ["api", "web", "zed"]);
+    assert!(!definitions(&agent).to_string().contains(r#""H2PingUseTLS":true"#));
+    world.servers[0] = world.server().spec.spawn(&world);
+    sidecar.await_state("ready");
+    assert_eq!((agent.services(), keys(&agent.get("agent/checks"))), (all.map(String::from).into(), checks));
+    agent.put("agent/service/deregister/api", Value::Null);
+    world.await_catalog(&["web", "zed"]);
+}
+
+/// The proxy plays an agent that has panicked between a service and its check, as Consul 1.9.1 and later can.
+#[test]
+fn a_service_counts_as_restored_only_with_its_checks() {
+    let world = world();
+    let first = new_pod(&world, &[]);
+    application(&world, &first.0, "app", 21);
+    await_saved(&world, &["app"]);
+    let half = first.0.get("agent/service/app");
+    kill(first);
+
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_agent(sidecar_for(&world, &client));
+    proxy.treat(move |request| match (request, half.clone()) {
+        ("GET /v1/agent/services", half) => Treatment::Rewrite(Box::new(|all| all["app"] = half)),
+        ("GET /v1/agent/service/app", half) => Treatment::Reply(200, half.to_string()),
+        _ => Treatment::Pass,
+    });
+    let (agent, sidecar) = world.start_pod(&client, &spec);
+    sidecar.await_state("ready");
+    assert_eq!(keys(&agent.get("agent/checks")), ["service:app"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -136,7 +136,11 @@ fn a_list_that_breaks_off_or_lacks_our_pod_deletes_nothing() {
     drop(sidecar);
 
     let (proxy, spec) = world.proxy_api(world.sidecar(&client).args(&["--ready-timeout=1"]));
-    proxy.treat(|request| if request.contains("continue=") { failure(500) } else { Treatment::Pass });
+    proxy.treat(|request| match request {
+        _ if request.contains("continue=") => failure(500),
+        _ if request.contains("resourceVersion=0") => Treatment::Reply(200, " ".repeat(5 << 20)),
+        _ => Treatment::Pass,
+    });
     let sidecar = spec.start(&world);
     sidecar.await_state("degraded");
     assert!(sidecar.condition("KubernetesUnreachable").contains("cannot list pods"));
@@ -147,6 +151,28 @@ fn a_list_that_breaks_off_or_lacks_our_pod_deletes_nothing() {
     sidecar.await_state("degraded");
     assert!(sidecar.condition("WrongNode").contains(OWN_POD));
     assert_eq!(world.catalog(), ids);
+}
+
+#[test]
+fn pods_are_listed_from_the_cache_and_one_that_it_lacks_is_asked_for_by_name() {
+    let world = World::new(1);
+    let [late, _] = ["late", "dead"].map(|pod| world.pods.serve(pod, "web", "192.0.2.1"));
+    let (_agent, sidecar) = world.ready_pod(&world.client(10));
+    let (proxy, spec) = world.proxy_api(sidecar.spec.clone());
+    drop(sidecar);
+    world.pods.delete("dead");
+    let lag = |list: &mut Value| {
+        list["items"].as_array_mut().unwrap().retain(|pod| pod["metadata"]["name"] == OWN_POD)
+    };
+    proxy.treat(move |request| match request {
+        _ if request.contains("watch=") => Treatment::Mute,
+        _ if request.contains("resourceVersion=0") => Treatment::Rewrite(Box::new(lag)),
+        _ => Treatment::Pass,
+    });
+    let sidecar = spec.start(&world);
+    sidecar.await_condition("ConsulError", "our list of pods is behind");
+    assert_eq!(world.catalog(), [late]);
+    assert!(proxy.requests("GET /api/v1/pods").iter().all(|request| !request.contains("limit=")));
 }
 
 #[test]
@@ -167,9 +193,14 @@ fn an_oversized_reply_is_refused() {
     let world = World::new(0);
     let (proxy, spec) = world.proxy_api(world.sidecar(&world.client(10)));
     static SMALL_PAGES_FIT: AtomicBool = AtomicBool::new(false);
-    proxy.treat(|request| match request.contains("limit=50") || !SMALL_PAGES_FIT.load(Ordering::Relaxed) {
-        true => Treatment::Reply(200, " ".repeat(17 << 20)),
-        false => Treatment::Pass,
+    proxy.treat(|request| {
+        match request.contains("limit=50")
+            || request.contains("resourceVersion=0")
+            || !SMALL_PAGES_FIT.load(Ordering::Relaxed)
+        {
+            true => Treatment::Reply(200, " ".repeat(17 << 20)),
+            false => Treatment::Pass,
+        }
     });
     let sidecar = spec.start(&world);
     sidecar.await_condition("KubernetesUnreachable", "over 16 MiB");

@@ -75,6 +75,18 @@ fn an_agent_that_stays_in_a_deleted_pod_is_told_to_leave_once() {
 }
 
 #[test]
+fn an_agent_with_a_slow_hook_is_given_the_time_that_is_set() {
+    let world = World::new(1);
+    let (agent, sidecar, proxy) = client_pod(&world, |spec| patient(spec).args(&["--leave-after=20s"]));
+    world.pods.begin_deleting(OWN_POD);
+    sidecar.signal(Signal::SIGTERM);
+    throughout(secs(5), "leave is not called", || proxy.requests(LEAVE).is_empty());
+    agent.signal(Signal::SIGTERM);
+    assert_left(&world, agent, sidecar);
+    assert_eq!(proxy.requests(LEAVE).len(), 0);
+}
+
+#[test]
 fn a_pod_that_has_vanished_counts_as_deleted() {
     let world = World::new(1);
     let (agent, sidecar, _proxy) = client_pod(&world, patient);

@@ -111,6 +111,37 @@ fn a_login_is_made_once_and_ends_with_the_pod() {
     world.server().get(&format!("acl/token/self?token={AGENT_TOKEN}"));
 }
 
+/// The official chart binds the clients' service account to a role of its own, which is too weak for us.
+#[test]
+fn a_policy_that_comes_after_the_login_needs_no_restart_and_a_nodes_shutdown_ends_the_login() {
+    let world = World::secured(1, json!({}));
+    create_auth_method(&world);
+    world.server().put("acl/role", json!({"Name": "client", "Policies": [{"Name": "agent"}]}));
+    world
+        .server()
+        .put("acl/binding-rule", json!({"AuthMethod": METHOD, "BindType": "role", "BindName": "client"}));
+    let web = world.pods.serve("p", "web", "192.0.2.1");
+    let client = world.client(10);
+    let (mut agent, mut sidecar) =
+        world.start_pod(&client, &with_servers(&world, logging_in(&world, &client)));
+    sidecar.await_condition("Forbidden", "agent:read");
+
+    bind_as_documented(&world);
+    sidecar.await_state("ready");
+    assert_eq!((world.catalog(), logins(&world).len()), (vec![web], 1));
+    assert_eq!(
+        sidecar.log().matches("logged in through").count(),
+        2,
+        "a login that gains nothing is not used"
+    );
+
+    // The kubelet signals both containers, and nothing deletes the pod.
+    agent.signal(Signal::SIGTERM);
+    assert!(sidecar.stop(Signal::SIGTERM).success());
+    agent.wait();
+    assert_eq!(logins(&world), [""; 0]);
+}
+
 #[test]
 fn a_revoked_login_is_replaced_and_what_we_registered_is_registered_again() {
     let world = World::secured(1, json!({}));

@@ -19,7 +19,7 @@ fn world() -> World {
     world
 }
 
-/// This Consul predates transparent proxy.
+/// Consul before 1.10 has no transparent proxy.
 fn sidecar_for(world: &World, client: &AgentSpec) -> SidecarSpec {
     world.sidecar(client).args(&["--mesh", "--mesh-transparent-proxy", "false"])
 }
@@ -38,7 +38,7 @@ fn check_id(world: &World, pod: &str) -> String {
 /// What connect-init asks the agent.
 fn entries_of(world: &World, agent: &Agent, pod: &str) -> Value {
     let filter = format!(r#"Meta["pod-name"] == "{pod}" and Meta["k8s-namespace"] == "{}""#, world.pods.name);
-    agent.get(&format!("agent/services?filter={filter}"))
+    agent.definitions(&format!("?filter={filter}"))
 }
 
 /// One reconcile of consul-k8s's endpoints controller: both services always, the check if it is missing.
@@ -111,7 +111,11 @@ fn there_is_no_fight_with_the_controller() {
     world.pods.inject("ours", "web", json!({}));
     world.pods.set_status("ours", &world.ip(21), true);
     world.await_catalog(&["ours-web", "ours-web-sidecar-proxy"]);
-    let ours = entries_of(&world, &agent, "ours");
+    // A reconcile that began before the pod did would remove these, and the pod's token with them.
+    let swept = agent.definitions(&format!(r#"?filter=Meta["managed-by"] == "{MANAGER}""#));
+    assert_eq!(swept, json!({}));
+    let mut ours = entries_of(&world, &agent, "ours");
+    ours.as_object_mut().unwrap().values_mut().for_each(|entry| entry["Meta"]["managed-by"] = json!(MANAGER));
     register_as_controller(&world, &agent, "ours", &world.ip(21), "passing");
     assert_eq!(entries_of(&world, &agent, "ours"), ours, "the controller would have written something else");
 
@@ -121,9 +125,9 @@ fn there_is_no_fight_with_the_controller() {
     world.pods.set_status("theirs", &world.ip(22), true);
     register_as_controller(&world, &agent, "theirs", &world.ip(22), "passing");
     sidecar.signal(Signal::SIGCONT);
-    let before = agent.get("agent/services");
+    let mut before = agent.definitions("");
     sidecar.await_fresh_pass();
-    assert_eq!(agent.get("agent/services"), before);
+    assert_eq!(agent.definitions(""), before);
     assert_eq!(
         ["register", "add-check", "set-health", "deregister"].map(|action| sidecar.count(action)),
         [2, 0, 0, 0]
@@ -132,7 +136,8 @@ fn there_is_no_fight_with_the_controller() {
     // What it takes away and does not put back, we do.
     agent.put(&format!("agent/check/deregister/{}", check_id(&world, "theirs")), Value::Null);
     agent.put("agent/service/deregister/ours-web-sidecar-proxy", Value::Null);
-    eventually("both to return", || agent.get("agent/services") == before && sidecar.count("add-check") == 1);
+    before["ours-web-sidecar-proxy"]["Meta"]["managed-by"] = json!("consul-tender-mesh");
+    eventually("both to return", || agent.definitions("") == before && sidecar.count("add-check") == 1);
     world.await_health(&check_id(&world, "theirs"), "passing");
 }
 
@@ -202,8 +207,15 @@ fn namespace_services_and_proxy_defaults_decide_and_other_pods_are_left_alone() 
     let client = world.client(10);
     let (agent, sidecar) = world.start_pod(&client, &sidecar_for(&world, &client));
     sidecar.await_state("degraded");
-    assert_eq!(agent.services(), ["exposed-headless", "exposed-headless-sidecar-proxy", "virtual-web"]);
-    let services = agent.get("agent/services");
+    let services = agent.definitions("");
+    let mut expected = vec!["exposed-headless", "exposed-headless-sidecar-proxy", "virtual-web"];
+    if consul_is_at_least(10) {
+        expected.push("virtual-web-sidecar-proxy");
+        assert_eq!(services["virtual-web-sidecar-proxy"]["Proxy"]["Mode"], "transparent");
+    } else {
+        sidecar.await_condition("ServiceRefused", "Mode");
+    }
+    assert_eq!(keys(&services), expected);
     let path = &services["exposed-headless-sidecar-proxy"]["Proxy"]["Expose"]["Paths"][0];
     assert_eq!(
         json!([path["ListenerPort"], path["LocalPathPort"], path["Path"]]),
@@ -214,7 +226,6 @@ fn namespace_services_and_proxy_defaults_decide_and_other_pods_are_left_alone() 
         services["virtual-web"]["TaggedAddresses"]["virtual"],
         json!({"Address": cluster_ip, "Port": 80})
     );
-    sidecar.await_condition("ServiceRefused", "Mode");
     for cause in ["\"db\" has no port", "Consul Enterprise"] {
         sidecar.await_condition("InvalidPod", cause);
     }
@@ -258,4 +269,26 @@ fn services_are_watched_only_where_needed_and_a_missing_verb_does_not_hold_ready
     let before = of_services().count();
     proxy.cut();
     throughout(secs(3), "its Services are no longer watched", || of_services().count() == before);
+}
+
+/// The controller neither restores nor cleans up on a node whose client pod is not Ready.
+#[test]
+fn our_own_broken_token_or_trust_holds_ready_only_until_the_timeout() {
+    let world = World::secured(1, json!({}));
+    grant(&world, &["pods", "services", "namespaces"]);
+    let client = world.client(10);
+    let _agent = client.start(&world);
+    let spec = || sidecar_for(&world, &client).args(&["--ready-timeout=1s"]);
+    for (spec, reason) in [
+        (spec().without("CONSUL_HTTP_TOKEN_FILE"), "Forbidden"),
+        (spec().without("CONSUL_CACERT"), "TlsError"),
+        (
+            spec().args(&["--login-auth-method=none", "--login-token-file", &world.file("jwt", "x")]),
+            "LoginFailed",
+        ),
+    ] {
+        let sidecar = spec.start(&world);
+        sidecar.await_state("degraded");
+        assert!(sidecar.is_ready() && !sidecar.condition(reason).is_empty(), "{reason}");
+    }
 }

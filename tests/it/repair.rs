@@ -1,5 +1,7 @@
 //! States in which an agent looks healthy and is not. Each is shown without the sidecar first.
 
+use std::sync::atomic::{AtomicU8, Ordering};
+
 use serde_json::json;
 
 use crate::support::*;
@@ -49,16 +51,17 @@ fn assert_healed(world: &World, agent: &Agent, sidecar: &Sidecar, live: &str) {
 }
 
 #[test]
-fn a_name_reserved_after_a_crash_is_taken_over_without_a_gap() {
+fn a_name_reserved_after_a_crash_is_taken_over() {
     let mut world = World::new(3);
     let (agent, live) = stuck_after(&mut world, crash);
     let created = world.entry()["Services"][&live]["CreateIndex"].clone();
     let sidecar = world.sidecar(&agent.spec).without("TENDER_DATA_DIR").start(&world);
     assert_healed(&world, &agent, &sidecar, &live);
+    // A later agent must delete it before it takes it. `an_agent_that_hangs_up...` has what happens then.
+    let was_kept = world.entry()["Services"][&live]["CreateIndex"] == created;
     assert_eq!(
-        world.entry()["Services"][&live]["CreateIndex"],
-        created,
-        "the live service was removed on the way"
+        (was_kept, sidecar.count("sync-agent")),
+        if consul_is_at_least(9) { (false, 1) } else { (true, 0) }
     );
 
     let status = sidecar.status();
@@ -69,6 +72,68 @@ fn a_name_reserved_after_a_crash_is_taken_over_without_a_gap() {
         sidecar.metric("actions_total", r#"action="takeover",reason="NameReserved",result="ok""#),
         1.0
     );
+}
+
+/// The proxy plays Consul 1.9.1 and later, which drop a registration of any ID in the stale entry until a
+/// sync has worked. Then it holds registrations up, to show what callers see meanwhile.
+#[test]
+fn an_agent_that_hangs_up_is_made_to_sync_and_its_live_services_are_written_back() {
+    let mut world = World::new(1);
+    let (agent, live) = stuck_after(&mut world, crash);
+    let (proxy, spec) = world.proxy_agent(world.sidecar(&agent.spec));
+    let stage = AtomicU8::new(0);
+    proxy.treat(move |request| match (stage.load(Ordering::Relaxed), request.split('?').next().unwrap()) {
+        (0 | 1, "PUT /v1/agent/service/register") => Treatment::Close,
+        (_, "PUT /v1/agent/service/register") => Treatment::Reply(429, "wait".into()),
+        (0, "PUT /v1/txn") | (1, "PUT /v1/agent/maintenance") => {
+            (stage.fetch_add(1, Ordering::Relaxed), Treatment::Pass).1
+        }
+        _ => Treatment::Pass,
+    });
+    let sidecar = spec.start(&world);
+    eventually("the sync", || sidecar.count("sync-agent") == 1);
+    assert_eq!((world.catalog(), agent.services()), (vec![live.clone()], vec![]));
+    assert!(agent.log().contains("Deregistered service") && !sidecar.is_ready());
+    proxy.heal();
+    assert_healed(&world, &agent, &sidecar, &live);
+}
+
+#[test]
+fn a_first_sync_without_a_leader_loses_no_service_and_no_maintenance_mode() {
+    let mut world = World::new(3);
+    let live = world.pods.serve("live", "web", "192.0.2.1");
+    let (mut old, _) = world.ready_pod(&world.client(10));
+    let client = world.client(10).with(json!({"node_id": old.node_id(), "node_meta": {"pod-name": "next"}}));
+    world.lose_quorum();
+    old.stop(Signal::SIGKILL);
+    let agent = client.start(&world);
+    eventually("the first sync to fail", || agent.log().contains("failed to sync remote state"));
+    world.regain_quorum();
+    let (proxy, spec) = world.proxy_agent(world.sidecar(&client));
+    let has_synced = AtomicU8::new(0);
+    proxy.treat(move |request| match request.split('?').next().unwrap() {
+        "PUT /v1/agent/service/register" if has_synced.load(Ordering::Relaxed) == 0 => Treatment::Close,
+        "PUT /v1/agent/maintenance" => (has_synced.store(1, Ordering::Relaxed), Treatment::Pass).1,
+        _ => Treatment::Pass,
+    });
+    agent.put("agent/maintenance?enable=true&reason=drain", json!(null));
+    let sidecar = spec.start(&world);
+    eventually("Ready", || sidecar.is_ready());
+    assert_eq!((agent.services(), world.catalog()), (vec![live.clone()], vec![live]));
+    assert_eq!(agent.get("agent/checks")["_node_maintenance"]["Notes"], "drain");
+}
+
+#[test]
+fn an_agent_that_cannot_dial_its_own_address_is_still_repaired() {
+    let mut world = World::new(1);
+    let (agent, live) = stuck_after(&mut world, crash);
+    let (proxy, spec) = world.proxy_agent(world.sidecar(&agent.spec));
+    let own = format!("PUT /v1/agent/join/{}:8301", agent.spec.ip);
+    proxy.treat(move |request| match request == own {
+        true => Treatment::Reply(500, "1 error occurred:\n\t* Failed to join: dial tcp: i/o timeout".into()),
+        false => Treatment::Pass,
+    });
+    assert_healed(&world, &agent, &spec.start(&world), &live);
 }
 
 #[test]

@@ -235,3 +235,19 @@ fn an_observer_reports_and_writes_nothing() {
     assert!(sidecar.stop(Signal::SIGTERM).success());
     assert_eq!((agent.services(), proxy.requests("PUT")), (vec![], vec![]));
 }
+
+#[test]
+fn no_name_or_key_is_special() {
+    let world = World::secured(1, json!({}));
+    let unready = world.pods.serve("a", "0-any-service", "192.0.2.1");
+    world.pods.set_status("a", "192.0.2.1", false);
+    let marked = json!({"consul-tender/service": "web", "consul-tender/meta-tender-seed": "true"});
+    world.pods.run("b", "192.0.2.2", json!({"metadata": {"annotations": marked}}));
+    let (agent, sidecar) = world.ready_pod(&world.client(10));
+    let check = json!({"Name": "consul-tender seed", "TTL": "1h"});
+    agent.put("agent/service/register", json!({"Name": "own", "Check": check}));
+    let later = world.pods.serve("c", "web", "192.0.2.3");
+    world.await_catalog(&[&unready, &world.pods.id("b", "web"), &later, "own"]);
+    sidecar.await_fresh_pass();
+    assert_eq!(["register", "drop-seed", "drop-seed-check"].map(|action| sidecar.count(action)), [3, 0, 0]);
+}

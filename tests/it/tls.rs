@@ -81,10 +81,30 @@ fn with_auto_encrypt_the_roots_come_from_a_server() {
     let client =
         world.client(10).with(json!({"cert_file": "", "key_file": "", "auto_encrypt": {"tls": true}}));
     // With auto-encrypt, a Consul 1.7 client that has ACLs always crashes at start. The servers still enforce them.
-    let client = client.with(json!({"acl": {"enabled": false}}));
+    let client = client.with(json!({"acl": {"enabled": consul_is_at_least(8)}}));
     let mut agent = client.start(&world);
     let alone = world.sidecar(&client).env("CONSUL_TLS_SERVER_NAME", "localhost");
     alone.start(&world).await_condition("TlsError", "UnknownIssuer");
+
+    // External servers: found by cloud auto-join; with their API on other hosts; with a public CA.
+    let external = || {
+        world
+            .sidecar(&client)
+            .env("CONSUL_TLS_SERVER_NAME", "localhost")
+            .env("TENDER_CONSUL_SERVERS_TLS_NAME", "server.dc1.consul")
+    };
+    let other_ca = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
+    for spec in [
+        external(),
+        external().env("TENDER_CONSUL_SERVERS", world.ip(99)).env("TENDER_CONSUL_SERVERS_API", world.ip(1)),
+        (external().env("CONSUL_CACERT", world.file("other.pem", other_ca)))
+            .env("SSL_CERT_FILE", world.path("ca.pem").display())
+            .env("TENDER_CONSUL_SERVERS_SYSTEM_ROOTS", true),
+    ] {
+        let sidecar = spec.start(&world);
+        sidecar.await_state("ready");
+        assert_eq!(sidecar.status()["tls"], "verified");
+    }
 
     // A server that cannot be verified names no roots.
     let spec = alone.env("TENDER_CONSUL_SERVERS", &world.server().spec.ip);

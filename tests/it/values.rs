@@ -335,4 +335,9 @@ fn tls_and_acls_bring_their_variables_and_only_volumes_that_exist() {
     for expected in ["SERVERS=a.example", "SERVERS_HTTPS_PORT=443", "SERVERS_TLS_NAME=server.dc1.consul"] {
         assert!(added(external).contains(&format!("TENDER_CONSUL_{expected}")), "{expected}");
     }
+    let split = "{global: {tls: {enabled: true}}, server: {enabled: false}, client: {join: [192.0.2.1]},
+        externalServers: {enabled: true, hosts: [lb.example], useSystemRoots: true}}";
+    for expected in ["SERVERS=192.0.2.1", "SERVERS_API=lb.example", "SERVERS_SYSTEM_ROOTS=true"] {
+        assert!(added(split).contains(&format!("TENDER_CONSUL_{expected}")), "{expected}");
+    }
 }

@@ -26,7 +26,10 @@ pub async fn connect(args: &Args, findings: &mut Vec<Finding>) -> Option<Consul>
         consul.trust_also(roots);
     }
     let mut answer = reach(&consul).await;
-    if answer.as_ref().is_err_and(is_about_tls) && trust_connect_roots(&consul, args).await {
+    if answer.as_ref().is_err_and(is_about_tls)
+        && let Ok(roots) = consul.fetch_connect_roots(&args.server_api).await
+    {
+        consul.trust_also(roots.into());
         answer = reach(&consul).await;
     }
     let address = consul.address();
@@ -72,17 +75,6 @@ async fn reach(consul: &Consul) -> Result<(), Fault> {
 
 fn is_about_tls(fault: &Fault) -> bool {
     ["certificate", "corrupt message", "fatal alert"].iter().any(|words| fault.detail.contains(words))
-}
-
-async fn trust_connect_roots(consul: &Consul, args: &Args) -> bool {
-    for host in args.consul_servers.iter().flat_map(|hosts| &hosts.0) {
-        if let Ok(server) = consul.server(host, &args.server_api)
-            && let Ok(roots) = server.connect_roots().await
-        {
-            return consul.trust_also(roots.into());
-        }
-    }
-    false
 }
 
 fn check_tls(consul: &Consul) -> Finding {

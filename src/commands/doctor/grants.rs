@@ -11,7 +11,7 @@ use crate::text::some_of;
 const CONSUL: &str = "consul-acl";
 const KUBERNETES: &str = "kubernetes-rbac";
 /// Only a rule for every name covers it.
-pub const ANY_SERVICE: &str = "0-any-service";
+const ANY_SERVICE: &str = "0-any-service";
 
 enum Grant {
     Given,

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::Args;
 use super::findings::Finding;
-use super::grants::ANY_SERVICE;
 use crate::clock::secs;
 use crate::commands::layout::count;
 use crate::condition::{Condition, Reason};
@@ -27,7 +26,7 @@ pub struct Sight {
 impl Sight {
     pub async fn take(consul: &Consul) -> Self {
         // With no token at all, a filtered list looks whole.
-        let held = async { consul.try_service_read(ANY_SERVICE).await.and(consul.agent_holdings().await) };
+        let held = async { consul.try_reading_any_service().await.and(consul.agent_holdings().await) };
         let (agent, leader, held, members) =
             tokio::join!(consul.agent_self(), consul.require_leader(), held, consul.members());
         let gossip = match &agent {

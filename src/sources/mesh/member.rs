@@ -2,10 +2,10 @@
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{MANAGER, syntax};
+use super::{CONTROLLER, syntax};
 use crate::config::MeshSettings;
 use crate::consul::{Health, TtlCheck};
-use crate::kubernetes::{Injected, Pod, PodName, Service};
+use crate::kubernetes::{Injected, Pod, PodName, Service, ServicePort};
 
 /// A pod that an agent-based injector has changed, in a namespace that it covers.
 pub fn injected<'a>(pod: &'a Pod, settings: &MeshSettings) -> Option<&'a Injected> {
@@ -33,14 +33,14 @@ impl<'a> Member<'a> {
         let (ip, spec) = (pod.ip.as_deref()?, &service.spec);
         let selected = !spec.selector.is_empty()
             && spec.selector.iter().all(|(key, value)| injected.labels.get(key) == Some(value));
-        let has_port = |target: &IntOrString| match target {
+        let has_port = |port: &ServicePort| match &port.target_port {
             IntOrString::Int(_) => true,
-            IntOrString::String(name) => pod.ports.iter().any(|(declared, _)| declared == name),
+            IntOrString::String(name) => pod.has_port(name, port.protocol),
         };
         let is_endpoint = selected
             && !spec.cluster_ip.is_empty()
-            && (spec.ports.is_empty() || spec.ports.iter().any(|port| has_port(&port.target_port)))
-            && (spec.publish_not_ready_addresses || !pod.terminating);
+            && (spec.ports.is_empty() || spec.ports.iter().any(has_port))
+            && (spec.publish_not_ready_addresses || service.tolerates_unready || !pod.terminating);
         let is_meant = is_endpoint
             && service.ignore.as_deref().is_none_or(|ignore| syntax::boolean(ignore) != Ok(true))
             && injected.annotations.get("kubernetes-service").is_none_or(|only| only == service.name);
@@ -54,7 +54,7 @@ impl<'a> Member<'a> {
 
     /// Pods from before the endpoints controller register themselves, and get only its check.
     pub fn is_legacy(&self) -> bool {
-        self.injected.labels.mesh_label("connect-inject-managed-by") != Some(MANAGER)
+        self.injected.labels.mesh_label("connect-inject-managed-by") != Some(CONTROLLER)
     }
 
     pub fn proxy_id(&self) -> String {
@@ -67,6 +67,11 @@ impl<'a> Member<'a> {
         } else {
             Health::Critical
         }
+    }
+
+    /// Whether the Endpoints list it as ready depends on the version of Kubernetes, so the controller decides.
+    pub fn health_is_unknown(&self) -> bool {
+        self.service.tolerates_unready && !self.pod.serves()
     }
 
     pub fn check(&self) -> TtlCheck {

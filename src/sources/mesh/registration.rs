@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 
 use super::member::Member;
-use super::{MANAGER, MeshView, syntax, upstreams};
+use super::{MeshView, STAND_IN, syntax, upstreams};
 use crate::config::MeshSettings;
 use crate::consul::{Meta, host_and_port};
 use crate::kubernetes::MESH_PREFIX;
@@ -143,7 +143,7 @@ impl Reader<'_> {
             ("pod-name", pod.name.name.as_str()),
             ("k8s-service-name", &service.name),
             ("k8s-namespace", &pod.name.namespace),
-            ("managed-by", MANAGER),
+            ("managed-by", STAND_IN),
         ];
         let custom = injected
             .annotations

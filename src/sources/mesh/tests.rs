@@ -63,7 +63,7 @@ impl Case {
             .chain(annotations)
             .map(|(key, value)| (format!("{MESH_PREFIX}{key}"), value))
             .collect();
-        let labels = json!({"app": "web", format!("{MESH_PREFIX}connect-inject-managed-by"): MANAGER});
+        let labels = json!({"app": "web", format!("{MESH_PREFIX}connect-inject-managed-by"): CONTROLLER});
         Self {
             pod: json!({
                 "metadata": {"name": "p", "namespace": "shop", "uid": "u", "labels": labels, "annotations": annotations},
@@ -122,11 +122,14 @@ impl Case {
         let mut case = Self::new("", &[]);
         for mut body in case.bodies() {
             (body["Service"], body["Address"]) = (body["Name"].clone(), json!(address));
+            body["Meta"]["managed-by"] = json!(CONTROLLER);
             case.held
                 .services
                 .insert(body["ID"].as_str().unwrap().into(), serde_json::from_value(body).unwrap());
         }
         case.held.checks.insert(CHECK.into(), Check { status, ..Check::default() });
+        let listener = Check { service_id: "p-web-sidecar-proxy".into(), ..Check::default() };
+        case.held.checks.insert("listener".into(), listener);
         case
     }
 
@@ -143,7 +146,7 @@ fn the_charts_defaults_give_a_transparent_proxy_with_exposed_probes() {
         ("service-meta-pod", "$POD_NAME"),
         ("service-meta-", "x"),
     ];
-    let meta = json!({"pod-name": "p", "k8s-service-name": "web", "k8s-namespace": "shop", "managed-by": MANAGER, "pod": "p"});
+    let meta = json!({"pod-name": "p", "k8s-service-name": "web", "k8s-namespace": "shop", "managed-by": STAND_IN, "pod": "p"});
     let (tags, tagged) =
         (json!(["a", "b,c", "a", "p"]), json!({"virtual": {"Address": "198.18.0.1", "Port": 80}}));
     let service = json!({
@@ -219,12 +222,12 @@ fn a_multi_port_pod_has_a_proxy_for_each_service_and_upstreams_on_the_first() {
         json!(seen),
         json!([
             ["p-admin", 9090, null],
-            ["p-admin-sidecar-proxy", 20001, null],
             ["p-web", 8080, null],
+            ["p-admin-sidecar-proxy", 20001, null],
             ["p-web-sidecar-proxy", 20000, 1234]
         ])
     );
-    let check = &bodies[1]["Checks"][0];
+    let check = &bodies[2]["Checks"][0];
     assert_eq!(
         json!([check["HTTP"], check["TLSSkipVerify"], check["TCP"]]),
         json!(["http://192.0.2.1:21001/ready", true, null])
@@ -375,6 +378,61 @@ fn a_live_pod_that_has_left_its_service_is_the_controllers_to_remove() {
     case.set_ready();
     let plan = case.plan();
     assert!(plan.steps.is_empty() && plan.questions.suspects.is_empty());
+}
+
+#[test]
+fn our_own_entry_of_a_pod_that_has_left_its_service_is_ours_to_remove() {
+    let mut case = Case::registered(IP, Health::Critical);
+    case.held
+        .services
+        .values_mut()
+        .for_each(|held| drop(held.meta.insert("managed-by".into(), STAND_IN.into())));
+    assert_eq!(case.actions(), [""; 0]);
+    case.services.clear();
+    assert_eq!(case.actions(), ["deregister p-web", "deregister p-web-sidecar-proxy"]);
+}
+
+#[test]
+fn a_proxy_without_checks_is_registered_again() {
+    let mut case = Case::registered(IP, Health::Critical);
+    case.held.checks.remove("listener");
+    assert_eq!(case.actions(), ["register p-web-sidecar-proxy"]);
+}
+
+#[test]
+fn a_named_port_counts_only_with_its_protocol() {
+    let mut case = Case::new("", &[]);
+    case.services[0]["spec"]["ports"] = json!([{"port": 80, "targetPort": "http", "protocol": "UDP"}]);
+    assert_eq!(case.actions(), [""; 0]);
+    case.pod["spec"]["containers"][0]["ports"][0]["protocol"] = json!("UDP");
+    assert_eq!(case.actions().len(), 2);
+}
+
+#[test]
+fn a_pod_that_has_started_with_an_unusable_upstream_had_it_skipped() {
+    let mut case = Case::new("", &[("connect-service-upstreams", "db:nope,cache:1234")]);
+    assert!(case.complaint().contains("db:nope"));
+    case.pod["status"]["phase"] = json!("Running");
+    let cache = json!({"DestinationType": "service", "DestinationName": "cache", "LocalBindPort": 1234});
+    assert_eq!(case.proxy()["Upstreams"], json!([cache]));
+}
+
+#[test]
+fn the_controller_decides_the_health_that_depends_on_the_version_of_kubernetes() {
+    let mut case = Case::registered(IP, Health::Passing);
+    case.services[0]["metadata"]["annotations"] =
+        json!({"service.alpha.kubernetes.io/tolerate-unready-endpoints": "true"});
+    assert_eq!(case.actions(), [""; 0]);
+}
+
+#[test]
+fn no_meta_makes_it_an_annotated_pods_entry() {
+    let mut case = Case::registered(IP, Health::Critical);
+    case.held
+        .services
+        .values_mut()
+        .for_each(|held| drop(held.meta.insert("managed-by".into(), "consul-tender".into())));
+    assert_eq!(case.actions(), [""; 0]);
 }
 
 #[test]

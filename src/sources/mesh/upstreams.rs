@@ -6,6 +6,8 @@ use super::syntax;
 use crate::kubernetes::Pod;
 use crate::text::quoted;
 
+const BAD_PORT: &str = "has a port that is neither from 1 to 65535 nor one of the pod's";
+
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Upstream<'a> {
@@ -22,9 +24,11 @@ pub struct Upstream<'a> {
 }
 
 pub fn parse<'a>(pod: &Pod, list: &'a str) -> Result<Vec<Upstream<'a>>, String> {
-    list.split(',')
-        .map(|entry| one(pod, entry).map_err(|cause| format!("{} {cause}", quoted(entry))))
-        .collect()
+    let parsed = list.split(',').map(|entry| (entry, one(pod, entry)));
+    // Up to 0.44 the controller skips such an upstream, and later ones keep the pod in init. So a pod that has
+    // started had the first kind.
+    let kept = parsed.filter(|(_, upstream)| !(pod.running && matches!(upstream, Err(BAD_PORT))));
+    kept.map(|(entry, upstream)| upstream.map_err(|cause| format!("{} {cause}", quoted(entry)))).collect()
 }
 
 fn one<'a>(pod: &Pod, entry: &'a str) -> Result<Upstream<'a>, &'static str> {
@@ -49,6 +53,6 @@ fn one<'a>(pod: &Pod, entry: &'a str) -> Result<Upstream<'a>, &'static str> {
     };
     match syntax::port(pod, port.ok_or("has no port")?).map(u16::try_from) {
         Some(Ok(local_bind_port @ 1..)) => Ok(Upstream { local_bind_port, ..upstream }),
-        _ => Err("has a port that is neither from 1 to 65535 nor one of the pod's"),
+        _ => Err(BAD_PORT),
     }
 }

@@ -9,6 +9,15 @@ use serde_json::{Value, json};
 
 use super::{Process, ROOT_TOKEN, Signal, Site, eventually, http, tool};
 
+/// Whether the Consul under test is release 1.`minor` or later.
+pub fn consul_is_at_least(minor: u32) -> bool {
+    let printed =
+        String::from_utf8(Command::new(tool("consul")).arg("version").output().unwrap().stdout).unwrap();
+    let mut numbers =
+        printed.trim_start_matches("Consul v").split('.').map(|number| number.parse::<u32>().unwrap());
+    (numbers.next().unwrap(), numbers.next().unwrap()) >= (1, minor)
+}
+
 /// How to start an agent. Starting the same one again is a restart of its container.
 #[derive(Clone)]
 pub struct AgentSpec {
@@ -26,6 +35,7 @@ impl AgentSpec {
     pub fn spawn(&self, site: &Site) -> Agent {
         let mut config = json!({
             "bind_addr": self.ip, "client_addr": self.ip, "data_dir": self.data_dir, "retry_interval": "2s",
+            "enable_central_service_config": true,
             "disable_update_check": true, "ports": {"dns": -1, "serf_wan": -1}, "performance": {"raft_multiplier": 2}});
         json_merge(&mut config, self.config.clone());
         let file = site.new_path("agent").with_extension("json");
@@ -136,6 +146,18 @@ impl Agent {
 
     pub fn node_id(&self) -> String {
         self.get("agent/self")["Config"]["NodeID"].as_str().unwrap().into()
+    }
+
+    /// By ID, without the virtual address that a later sync may bring from the servers.
+    pub fn definitions(&self, query: &str) -> Value {
+        let mut services = self.get(&format!("agent/services{query}"));
+        for service in services.as_object_mut().unwrap().values_mut() {
+            service
+                .get_mut("TaggedAddresses")
+                .and_then(Value::as_object_mut)
+                .map(|all| all.remove("consul-virtual"));
+        }
+        services
     }
 
     pub fn services(&self) -> Vec<String> {

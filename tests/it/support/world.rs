@@ -151,9 +151,9 @@ impl World {
         plane.must(Method::PATCH, &format!("/api/v1/nodes/{}", self.node), json!({"spec": {"taints": null}}));
     }
 
-    /// This Consul predates transparent proxy.
+    /// Consul before 1.10 has no transparent proxy.
     pub fn sidecar_with_every_feature(&self, agent: &AgentSpec) -> SidecarSpec {
-        let mesh = ["--mesh", "--mesh-transparent-proxy=false"];
+        let mesh = ["--mesh", &format!("--mesh-transparent-proxy={}", consul_is_at_least(10))];
         self.sidecar(agent)
             .args(&mesh)
             .args(&["--journal-namespace", &self.pods.name])
