@@ -1,15 +1,26 @@
 //! The command line: which command runs, and with what exit code.
 
+mod completions;
+mod doctor;
+mod fleet;
+mod layout;
+mod output;
+mod policy;
+mod status;
+mod values;
+
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{completions, conclude, doctor, fleet, status};
-use crate::config::{Config, variable};
-use crate::text::inert;
-use crate::values;
-use crate::{policy, run};
+use self::doctor::args::Args as DoctorArgs;
+use self::output::{conclude, print};
+use self::values::args::Args as ValuesArgs;
+use crate::sidecar::config::Config;
+use crate::sidecar::run;
+use crate::util::setting::variable;
+use crate::util::text::inert;
 
 /// The same code that clap gives for a bad flag.
 const BAD_INPUT: u8 = 2;
@@ -28,11 +39,11 @@ enum Command {
     /// Show this node at a glance, or why one service, pod or address is or is not registered
     Status(status::Args),
     /// Check this node's agent, permissions and catalog entry. Needs no sidecar, and changes nothing
-    Doctor(Box<doctor::Args>),
+    Doctor(Box<DoctorArgs>),
     /// Ask every sidecar in the cluster, and group the nodes by what is wrong
     Fleet(fleet::Args),
     /// Print the Helm values that add the sidecar to the official Consul chart
-    Values(values::Args),
+    Values(ValuesArgs),
     /// Print the least Consul policy, or Kubernetes roles, that the chosen features need
     Policy(policy::Args),
     /// Print a shell completion script
@@ -70,14 +81,6 @@ fn tend_variable(arg: Arg) -> Arg {
             arg.value_name(value)
         }
         _ => arg,
-    }
-}
-
-/// A reader that has had enough, such as `head`, is no error.
-pub fn print(text: &str) -> Result<ExitCode, String> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(format!("cannot write: {error}")),
-        _ => Ok(ExitCode::SUCCESS),
     }
 }
 

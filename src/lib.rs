@@ -11,40 +11,16 @@
 //!
 //! The program is the interface. The library exposes nothing but its entry point.
 
-mod admin;
-mod allow;
-mod board;
-mod bridge;
 mod cli;
-mod clock;
-mod commands;
-mod condition;
-mod config;
 mod consul;
-mod credentials;
-#[cfg(test)]
-mod docs;
-mod events;
-mod files;
-mod identity;
+mod disk;
 mod journal;
 mod kubernetes;
-mod leave;
-mod logging;
-mod mesh_watch;
-mod metrics;
-#[cfg(test)]
 mod model;
-mod permissions;
 mod plan;
-mod policy;
-mod run;
+mod sidecar;
 #[cfg(test)]
-mod simulation;
-mod sources;
-mod state_dir;
-mod status;
-mod text;
-mod values;
+mod testing;
+mod util;
 
 pub use cli::main;

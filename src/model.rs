@@ -1,51 +1,21 @@
-//! The parts of the world's behaviour that the property tests and the simulation share.
+//! Plain values that the other rooms share. No I/O.
 
-use std::sync::Arc;
+mod action;
+mod allow;
+mod condition;
+pub mod consul;
+pub mod kubernetes;
+mod node_id;
+mod permissions;
+mod state;
+pub mod status;
+mod wanted;
 
-use crate::consul::{Check, Holdings, Service};
-use crate::kubernetes::{Pod, Pods};
-use crate::plan::Action;
-
-impl Pods {
-    /// A complete and current list.
-    pub fn listing(pods: impl IntoIterator<Item = Pod>) -> Self {
-        let by_uid = pods.into_iter().map(|pod| (pod.uid.clone(), Arc::new(pod))).collect();
-        Self { by_uid: Some(Arc::new(by_uid)), watching: true, ..Self::default() }
-    }
-}
-
-impl Holdings {
-    /// What an agent does with a write.
-    pub fn simulate(&mut self, action: &Action) {
-        match action {
-            Action::Register(new) => {
-                let service = Service {
-                    name: new.name.clone(),
-                    address: new.address.clone(),
-                    port: new.port,
-                    tags: new.tags.clone(),
-                    meta: new.meta.clone(),
-                    weights: new.weights,
-                    ..Service::default()
-                };
-                self.services.insert(new.id.clone(), service);
-                for check in &new.checks {
-                    let (id, service_id) = (check.id.clone(), new.id.clone());
-                    let fresh =
-                        Check { id: id.clone(), service_id, status: check.status, ..Check::default() };
-                    self.checks.entry(id).or_insert(fresh);
-                }
-            }
-            Action::Deregister { id, .. } => self.remove(id),
-            Action::SetHealth { id, status, .. } => {
-                self.checks.entry(id.clone()).and_modify(|check| check.status = *status);
-            }
-            _ => {}
-        }
-    }
-
-    pub fn remove(&mut self, id: &str) {
-        self.services.remove(id);
-        self.checks.retain(|_, check| check.service_id != id);
-    }
-}
+pub use self::action::{Action, GonePod, Step};
+pub use self::allow::{Allow, Rules};
+pub use self::condition::{Condition, Reason};
+pub use self::node_id::{IdFile, Owner};
+pub use self::permissions::{ConsulRule, Feature, Features, KubernetesRule, Reach, Scope};
+pub use self::state::Memory;
+pub use self::status::{ActionStatus, ConditionStatus, NodeStatus, ServiceStatus, State, Status};
+pub use self::wanted::Wanted;

@@ -7,9 +7,10 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::client::Consul;
 use super::transport::Call;
-use super::{Consul, Fault, FaultKind, Meta, Purpose, Secret};
-use crate::clock::secs;
+use crate::model::consul::{Fault, FaultKind, Meta, Purpose, Secret};
+use crate::util::clock::secs;
 
 const LOG_IN: Purpose = Purpose { what: "log in", needs: "a binding rule" };
 const LOG_OUT: Purpose = Purpose { what: "log out", needs: "nothing" };

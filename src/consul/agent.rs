@@ -5,19 +5,18 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::model::or_default;
+use super::client::Consul;
 use super::transport::Call;
-use super::{
-    Agent, Consul, Fault, FaultKind, Gossip, Health, Holdings, Member, Members, Meta, Purpose, Registration,
-    host_and_port,
+use crate::model::consul::{
+    Agent, CheckReport, Fault, FaultKind, Gossip, Health, Holdings, Member, Members, Meta, Purpose,
+    READ_MEMBERS, READ_SERVICES, Registration, host_and_port,
 };
-use crate::clock::secs;
+use crate::util::clock::secs;
+use crate::util::text::or_default;
 
 const PING: Purpose = Purpose { what: "reach the agent", needs: "nothing" };
 const READ_SELF: Purpose = Purpose { what: "read the agent's identity", needs: "agent:read" };
-pub const READ_SERVICES: Purpose = Purpose { what: "read the agent's services", needs: "service:read" };
-pub const READ_MEMBERS: Purpose = Purpose { what: "read the gossip members", needs: "node:read" };
-pub(super) const REGISTER: Purpose = Purpose { what: "register a service", needs: "service:write" };
+pub const REGISTER: Purpose = Purpose { what: "register a service", needs: "service:write" };
 const DEREGISTER: Purpose = Purpose { what: "deregister a service", needs: "service:write" };
 const UPDATE_CHECK: Purpose = Purpose { what: "update a check", needs: "service:write" };
 const JOIN: Purpose = Purpose { what: "make the agent join", needs: "agent:write" };
@@ -215,21 +214,4 @@ impl Consul {
     pub async fn leave(&self) -> Result<(), Fault> {
         self.transport.send(Call::put(LEAVE, "v1/agent/leave")).await.map(drop)
     }
-}
-
-/// A check as the agent reports it to the catalog.
-#[derive(Default, Deserialize, serde::Serialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct CheckReport {
-    #[serde(rename = "CheckID")]
-    id: String,
-    #[serde(rename = "ServiceID")]
-    pub service_id: String,
-    service_name: String,
-    node: String,
-    pub name: String,
-    pub status: Health,
-    notes: String,
-    pub output: String,
-    r#type: String,
 }

@@ -7,19 +7,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::model::or_default;
+use super::client::Consul;
 use super::transport::{Call, Reply};
-use super::{
-    Agent, Check, CheckReport, Consul, Entry, Fault, FaultKind, Health, Holdings, Node, Purpose, SERF_HEALTH,
-    Secret, Service,
+use crate::model::consul::{
+    Agent, Check, CheckReport, Claim, Entry, Fault, FaultKind, Health, Holdings, Node, Purpose, READ_CATALOG,
+    SERF_HEALTH, Secret, SerfHealth, Service,
 };
-use crate::clock::secs;
+use crate::util::clock::secs;
+use crate::util::text::or_default;
 
-pub const READ_CATALOG: Purpose = Purpose { what: "read this node's catalog entry", needs: "node:read" };
-pub(super) const WRITE_NODE: Purpose =
-    Purpose { what: "change this node's catalog entry", needs: "node:write" };
-pub(super) const WRITE_SERVICE: Purpose =
-    Purpose { what: "mend a service in the catalog", needs: "service:write" };
+pub const WRITE_NODE: Purpose = Purpose { what: "change this node's catalog entry", needs: "node:write" };
+pub const WRITE_SERVICE: Purpose = Purpose { what: "mend a service in the catalog", needs: "service:write" };
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase", bound = "S: DeserializeOwned")]
@@ -55,23 +53,6 @@ impl Feed {
     }
 }
 
-/// Makes the catalog's entry the agent's, if it is still as it was read.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Claim {
-    /// The node's `ModifyIndex`, or 0 if there was none.
-    pub node_index: u64,
-    pub serf_health: SerfHealth,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SerfHealth {
-    /// It is critical, and only the leader may say otherwise.
-    Keep,
-    Create,
-    /// It passes, which reserves the name; with its `ModifyIndex`.
-    Replace(u64),
-}
-
 /// Whose token a copy is written with. Ours would let in what its owner may not register.
 pub enum Author {
     Sidecar,
@@ -81,7 +62,7 @@ pub enum Author {
 }
 
 /// Undoes what the agent's API does to a service that Consul would refuse to take back.
-pub(super) fn as_catalog_takes_it(mut service: Value) -> Value {
+pub fn as_catalog_takes_it(mut service: Value) -> Value {
     // The API drops the flag that lets an upstream from a config entry have no listener.
     let upstreams = service.pointer_mut("/Proxy/Upstreams").and_then(Value::as_array_mut);
     for upstream in upstreams.into_iter().flatten().filter_map(Value::as_object_mut) {
@@ -100,20 +81,20 @@ pub(super) fn as_catalog_takes_it(mut service: Value) -> Value {
 }
 
 /// Holds only if the node's `ModifyIndex` is `index`, or there is no node and that is 0.
-pub(super) fn node_operation(agent: &Agent, index: u64) -> Value {
+pub fn node_operation(agent: &Agent, index: u64) -> Value {
     json!({"Node": {"Verb": "cas", "Node": {
         "ID": agent.id, "Node": agent.name, "Address": agent.address, "Datacenter": agent.datacenter,
         "TaggedAddresses": agent.tagged_addresses, "Meta": agent.meta, "ModifyIndex": index}}})
 }
 
-pub(super) fn delete_node(node: &Node) -> Value {
+pub fn delete_node(node: &Node) -> Value {
     json!({"Node": {"Verb": "delete-cas", "Node": {
         "ID": node.id, "Node": node.name, "Address": node.address, "ModifyIndex": node.modify_index}}})
 }
 
 impl Agent {
     /// Makes the node if there is none, and otherwise leaves that as it is.
-    pub(super) fn catalog_registration(&self, service: Option<&Value>, checks: &[impl Serialize]) -> Value {
+    pub fn catalog_registration(&self, service: Option<&Value>, checks: &[impl Serialize]) -> Value {
         json!({
             "ID": self.id, "Node": self.name, "Address": self.address, "NodeMeta": self.meta,
             "SkipNodeUpdate": true, "Service": service, "Checks": checks})

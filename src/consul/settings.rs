@@ -1,12 +1,16 @@
 //! Consul's own environment variables, with the meaning that they have for its CLI.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use clap::ArgAction;
 use reqwest::Url;
 
-use super::Secret;
-use crate::config::{BadSetting, ServerApi, parse};
-use crate::text::quoted;
+use crate::model::consul::Secret;
+use crate::util::setting::BadSetting;
+use crate::util::text::quoted;
+use crate::util::{files, parse};
+
+const MAX_TOKEN_FILE: u64 = 16 << 10;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -91,8 +95,26 @@ impl Settings {
         })
     }
 
+    /// As in Consul's client, a token file that is not empty wins over the variable.
+    pub fn given_token(&self) -> Result<Option<Secret>, BadSetting> {
+        let from_file = self.token_file.as_deref().map_or(Ok(None), read_token);
+        Ok(from_file
+            .map_err(|cause| BadSetting::new("CONSUL_HTTP_TOKEN_FILE", cause))?
+            .or(self.token.clone()))
+    }
+
     pub fn uses_tls(&self) -> bool {
         self.url.scheme() == "https"
+    }
+}
+
+/// `None` if the file is empty.
+pub fn read_token(path: &Path) -> Result<Option<Secret>, String> {
+    let content =
+        files::read(path, MAX_TOKEN_FILE).map_err(|e| format!("cannot read {}: {e}", path.display()))?;
+    match String::from_utf8_lossy(&content).trim_start_matches('\u{feff}').trim() {
+        "" => Ok(None),
+        text => Secret::new(text).map(Some).ok_or_else(|| format!("{} holds no token", path.display())),
     }
 }
 
@@ -112,6 +134,45 @@ fn agent_url(address: &str, tls: bool) -> Result<Url, String> {
         .ok()
         .filter(|url| url.query().is_none() && url.fragment().is_none() && !rest.contains('$'))
         .ok_or_else(|| format!("{} is not HOST:PORT (an IPv6 address goes in brackets)", quoted(address)))
+}
+
+// How to call a server directly. Not a doc comment, which clap would show as the command's help.
+#[derive(Debug, clap::Args)]
+pub struct ServerApi {
+    /// Host names of the Consul servers, to join again when all have changed address, and to call their API
+    #[arg(long, env = "TENDER_CONSUL_SERVERS", value_name = "HOST,...", value_parser = parse::hosts)]
+    pub consul_servers: Vec<parse::Hosts>,
+
+    /// Where the servers' API is, if not on those hosts, such as behind a load balancer
+    #[arg(long, env = "TENDER_CONSUL_SERVERS_API", value_name = "HOST,...", value_parser = parse::hosts)]
+    consul_servers_api: Vec<parse::Hosts>,
+
+    /// Verify the servers' API with the system's CAs too
+    #[arg(long, env = "TENDER_CONSUL_SERVERS_SYSTEM_ROOTS", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub consul_servers_system_roots: bool,
+
+    /// The servers' HTTPS port, for auto-encrypt's roots and for logging out
+    #[arg(long, env = "TENDER_CONSUL_SERVERS_HTTPS_PORT", value_name = "PORT", value_parser = parse::port)]
+    #[arg(default_value = "8501")]
+    pub consul_servers_https_port: u16,
+
+    /// The servers' HTTP port, for logging out where there is no TLS
+    #[arg(long, env = "TENDER_CONSUL_SERVERS_HTTP_PORT", value_name = "PORT", value_parser = parse::port)]
+    #[arg(default_value = "8500")]
+    pub consul_servers_http_port: u16,
+
+    /// The name in the servers' certificates, such as server.dc1.consul [default: the host name]
+    #[arg(long, env = "TENDER_CONSUL_SERVERS_TLS_NAME", value_name = "NAME", value_parser = parse::name)]
+    pub consul_servers_tls_name: Option<String>,
+}
+
+impl ServerApi {
+    pub fn api_hosts(&self) -> Vec<String> {
+        let given =
+            if self.consul_servers_api.is_empty() { &self.consul_servers } else { &self.consul_servers_api };
+        given.iter().flat_map(|hosts| hosts.0.clone()).collect()
+    }
 }
 
 #[cfg(test)]

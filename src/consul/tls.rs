@@ -12,10 +12,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::settings::Settings;
 use super::verifier::{Expiry, Verifier};
-use crate::clock::secs;
-use crate::config::BadSetting;
-use crate::files;
-use crate::text::root_cause;
+use crate::util::clock::secs;
+use crate::util::files;
+use crate::util::setting::BadSetting;
+use crate::util::text::root_cause;
 
 const LARGEST_PEM: u64 = 1 << 20;
 

@@ -8,14 +8,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 
-use super::Secret;
-use super::fault::{Fault, FaultKind, Purpose};
 use super::settings::Settings;
 use super::tls::{self, Material};
 use super::verifier::Expiry;
-use crate::clock::secs;
-use crate::config::BadSetting;
-use crate::text::{json_fault, root_cause};
+use crate::model::consul::{Fault, FaultKind, Purpose, Secret};
+use crate::util::clock::secs;
+use crate::util::setting::BadSetting;
+use crate::util::text::{json_fault, root_cause};
 
 const LARGEST_REPLY: usize = 16 << 20;
 /// A connection that is kept open would show the first certificate for ever.
@@ -150,7 +149,7 @@ impl Transport {
     pub fn new(settings: Settings) -> Result<Self, BadSetting> {
         let expiry = Expiry::default();
         let connection = Connection::new(&settings, Material::read(&settings)?, &expiry)?.into();
-        let given_token = read_token(&settings)?.into();
+        let given_token = settings.given_token()?.into();
         Ok(Self {
             settings,
             expiry,
@@ -167,7 +166,7 @@ impl Transport {
 
     /// Picks up rotated files. What cannot be read keeps its last value.
     pub fn reload(&self) -> Result<(), BadSetting> {
-        let token = read_token(&self.settings).map(|token| drop(self.given_token.replace(token)));
+        let token = self.settings.given_token().map(|token| drop(self.given_token.replace(token)));
         let mut material = Material::read(&self.settings)?;
         material.more_roots.clone_from(&self.connection.borrow().material.more_roots);
         self.connect_with(material)?;
@@ -247,7 +246,7 @@ impl Transport {
         let mut request =
             connection.client.request(call.method.clone(), url).timeout(call.deadline).query(&call.query);
         if let Some(token) = token {
-            request = request.header("X-Consul-Token", token.header());
+            request = request.header("X-Consul-Token", token.expose());
         }
         if let Some((user, password)) = &self.settings.basic_auth {
             request = request.basic_auth(user, Some(password));
@@ -288,12 +287,4 @@ async fn exchange(
         body.extend_from_slice(&chunk);
     }
     Ok((response.status(), Reply { purpose, body, index, filtered }))
-}
-
-/// As in Consul's client, a token file that is not empty wins over the variable.
-fn read_token(settings: &Settings) -> Result<Option<Secret>, BadSetting> {
-    let from_file = settings.token_file.as_deref().map_or(Ok(None), Secret::read);
-    Ok(from_file
-        .map_err(|cause| BadSetting::new("CONSUL_HTTP_TOKEN_FILE", cause))?
-        .or(settings.token.clone()))
 }

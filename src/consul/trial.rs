@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::client::Consul;
 use super::transport::Call;
-use super::{Agent, Consul, Fault, FaultKind, Purpose, READ_SERVICES};
+use crate::model::consul::{Agent, Fault, FaultKind, Purpose, READ_SERVICES};
 
 const TRY: Purpose = Purpose { what: "try a permission", needs: "that permission" };
 /// No entry has this index, so a compare-and-swap that passes the ACLs fails on it.

@@ -6,49 +6,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
-use crate::consul::Health;
-use crate::text::json_fault;
+use crate::model::consul::{Health, Json};
+use crate::util::text::json_fault;
 
 const VERSION: u64 = 1;
 /// A Secret holds 1 MiB.
 pub const LARGEST_JOURNAL: usize = 900 << 10;
 pub const LARGEST_ENTRY: usize = 64 << 10;
-
-pub type Fields = Map<String, Value>;
-
-/// JSON kept as text, which is a tenth the size of a tree. It may hold a check's headers, so it never prints.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Json(Box<RawValue>);
-
-impl Json {
-    pub fn of(fields: &Fields) -> Self {
-        Self(serde_json::value::to_raw_value(fields).unwrap_or_default())
-    }
-
-    /// `None` unless it is an object.
-    pub fn fields(&self) -> Option<Fields> {
-        serde_json::from_str(self.0.get()).ok()
-    }
-
-    pub fn size(&self) -> usize {
-        self.0.get().len()
-    }
-}
-
-impl PartialEq for Json {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.get() == other.0.get()
-    }
-}
-
-impl fmt::Debug for Json {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "<{} bytes>", self.size())
-    }
-}
 
 /// The pod that an entry belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

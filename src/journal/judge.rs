@@ -2,13 +2,13 @@
 //!
 //! Both need a complete and current pod list.
 
-use super::data_dir::Found;
-use super::definition::Replay;
 use super::format::{Binding, Entry};
 use super::ledger::{Sighting, bind, holders, owner};
-use crate::allow::Allow;
-use crate::kubernetes::{Pod, Pods};
-use crate::text::quoted;
+use super::replay::Replay;
+use crate::disk::Found;
+use crate::model::Allow;
+use crate::model::kubernetes::{Pod, Pods};
+use crate::util::text::{excerpt, quoted};
 
 pub struct Approved {
     pub replay: Replay,
@@ -68,7 +68,7 @@ pub fn live_pod<'a>(binding: &Binding, pods: &'a Pods) -> Result<&'a Pod, String
     match pods.by_uid.as_ref().and_then(|pods| pods.get(&binding.uid)) {
         Some(pod) if pod.finished => Err(format!("its pod {} has finished", pod.name)),
         Some(pod) => Ok(pod),
-        None => Err(format!("its pod {} is gone", crate::text::excerpt(&binding.to_string(), 320))),
+        None => Err(format!("its pod {} is gone", excerpt(&binding.to_string(), 320))),
     }
 }
 

@@ -9,9 +9,9 @@ use std::net::IpAddr;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::data_dir::{Contents, FolderId};
 use super::format::{Binding, Document};
-use crate::kubernetes::{Pod, Pods};
+use crate::disk::{Contents, FolderId};
+use crate::model::kubernetes::{Pod, Pods};
 
 /// The pod list can be older than a registration: the kubelet publishes an address only after the postStart
 /// hook, and a dead watch goes unnoticed for 90 s. Until then a binding may be corrected.
@@ -102,7 +102,7 @@ pub fn holders<'a>(address: &str, pods: &'a Pods) -> impl Iterator<Item = &'a Po
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::journal::data_dir::Found;
+    use crate::disk::Found;
 
     #[test]
     fn a_service_registered_again_after_its_pod_has_gone_stays_bound_unless_it_moved() {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::data_dir::{Contents, Found};
 use super::format::{Document, Entry, LARGEST_ENTRY, LARGEST_JOURNAL};
 use super::ledger::Ledger;
-use crate::consul::Health;
+use crate::disk::{Contents, Found};
+use crate::model::consul::Health;
 
 /// Room for what surrounds the entries.
 const ENVELOPE: usize = 64;

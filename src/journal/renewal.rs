@@ -3,37 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::Deserialize;
 use uuid::Uuid;
 
-use super::data_dir::{LARGEST_FILE, Persisted, list};
-use super::definition::{Replay, portable_check, portable_service, sidecar_checks, text};
 use super::format::Entry;
-use crate::consul::{Definition, Health, Secret, maintained_by};
-use crate::files;
-
-#[derive(Deserialize)]
-struct WithToken {
-    #[serde(default, rename = "Token")]
-    token: String,
-    #[serde(flatten)]
-    file: Persisted,
-}
-
-fn read_all(data_dir: &Path, folder: &str) -> impl Iterator<Item = WithToken> {
-    let files = list(data_dir, folder).into_iter().flatten();
-    files.filter_map(|file| {
-        serde_json::from_slice(&files::read(&data_dir.join(file), LARGEST_FILE).ok()?).ok()
-    })
-}
-
-/// By service ID; `None` for one that was registered with no token.
-pub fn service_tokens(data_dir: &Path) -> BTreeMap<String, Option<Secret>> {
-    let services = read_all(data_dir, "services");
-    services
-        .filter_map(|read| Some((text(&read.file.service?, "ID").into(), Secret::new(&read.token))))
-        .collect()
-}
+use super::replay::Replay;
+use crate::disk::{WithToken, portable_check, portable_service, read_all, sidecar_checks};
+use crate::model::consul::{Definition, Health, Secret, maintained_by, text};
 
 /// Every service that still carries the token with this fingerprint, with those of its checks that do.
 pub fn registered_with(data_dir: &Path, fingerprint: Uuid) -> Vec<Definition> {

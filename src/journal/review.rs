@@ -4,19 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::data_dir::Contents;
-use super::format::{Document, Entry, Fields, LARGEST_ENTRY, LARGEST_JOURNAL};
+use super::format::{Document, Entry, LARGEST_ENTRY, LARGEST_JOURNAL};
 use super::judge::{self, Approved};
 use super::ledger::Ledger;
 use super::merge::{Merged, merge};
-use crate::allow::Allow;
-use crate::clock::{Moment, secs};
-use crate::condition::{Condition, Reason};
-use crate::consul::{Definition, Health, maintained_by, maintenance_check};
-use crate::kubernetes::Pods;
-use crate::plan::GonePod;
-use crate::sources::{Drain, Ghost, Kept, Owed, Recall, Wanted};
-use crate::text::{excerpt, some_of};
+use crate::disk::Contents;
+use crate::model::consul::{Definition, Fields, Health, maintained_by, maintenance_check};
+use crate::model::kubernetes::Pods;
+use crate::model::{Allow, Condition, GonePod, Reason, Wanted};
+use crate::plan::{Drain, Ghost, Kept, Owed, Recall};
+use crate::util::clock::{Moment, secs};
+use crate::util::text::{excerpt, some_of};
 
 /// Time for the pod list to catch up, and for the application to deregister by itself.
 const GHOST_AFTER: Duration = secs(5);

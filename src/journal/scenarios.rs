@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::data_dir::{Contents, Found};
-use super::format::{Document, Json, LARGEST_JOURNAL};
+use super::format::{Document, LARGEST_JOURNAL};
 use super::ledger::Ledger;
 use super::review::{Facts, Review};
-use crate::allow::{Allow, Rules};
-use crate::clock::secs;
-use crate::consul::Health;
-use crate::kubernetes::{Pod, PodName, Pods};
+use crate::disk::{Contents, Found};
+use crate::model::consul::{Health, Json};
+use crate::model::kubernetes::{Pod, PodName, Pods};
+use crate::model::{Allow, Rules};
+use crate::util::clock::secs;
 
 const IP: &str = "192.0.2.1";
 

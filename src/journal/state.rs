@@ -8,17 +8,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tracing::warn;
 
-use super::data_dir::{Contents, DataDir};
 use super::format::Document;
 use super::ledger::Ledger;
 use super::review::{Facts, Review};
-use crate::allow::Allow;
-use crate::clock::{self, Backoff, Moment, millis, secs};
-use crate::condition::{Condition, Reason};
-use crate::consul::{Health, Holdings};
-use crate::files;
-use crate::kubernetes::{OwnPod, Pods, Secret, SecretHead, Trouble};
-use crate::sources::Recall;
+use crate::disk::{Contents, DataDir};
+use crate::kubernetes::{Secret, SecretHead};
+use crate::model::consul::{Health, Holdings};
+use crate::model::kubernetes::{OwnPod, Pods, Trouble};
+use crate::model::{Allow, Condition, Reason};
+use crate::plan::Recall;
+use crate::util::clock::{self, Backoff, Moment, millis, secs};
+use crate::util::files;
 
 const LEDGER: &str = "consul-tender.ledger";
 const LARGEST_LEDGER: u64 = 16 << 20;

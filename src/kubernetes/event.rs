@@ -5,7 +5,8 @@ use kube::api::{Patch, PatchParams, PostParams};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Access, Kubernetes, PodName, Trouble};
+use super::client::Kubernetes;
+use crate::model::kubernetes::{Access, PodName, Trouble};
 
 const CREATE: Access = Access { verb: "create", resource: "events" };
 const PATCH: Access = Access { verb: "patch", resource: "events" };

@@ -13,11 +13,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::client::{Kubernetes, LARGEST_REPLY, decode, kubeconfig_fault};
 use super::watch::Selection;
-use super::{Access, Kubernetes, LARGEST_REPLY, Pod, PodName, Trouble, decode, kubeconfig_fault};
-use crate::clock::secs;
-use crate::config::variable;
-use crate::text::{excerpt, quoted, root_cause, some_of};
+use crate::model::kubernetes::{Access, Pod, PodName, Trouble};
+use crate::util::clock::secs;
+use crate::util::setting::variable;
+use crate::util::text::{excerpt, quoted, root_cause, some_of};
 
 const LIST_PODS: Access = Access { verb: "list", resource: "pods" };
 const ASK_POD: Access = Access { verb: "get", resource: "pods/proxy" };

@@ -8,8 +8,9 @@ use kube::api::PostParams;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::client::Kubernetes;
 use super::watch::Selection;
-use super::{Access, Kubernetes, Trouble};
+use crate::model::kubernetes::{Access, Trouble};
 
 const TYPE: &str = "consul-tender/journal";
 const KEY: &str = "journal.json";

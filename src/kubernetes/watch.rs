@@ -12,9 +12,10 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Access, Kubernetes, LARGEST_REPLY, Trouble, decode};
-use crate::clock::{Backoff, millis, secs};
-use crate::text::root_cause;
+use super::client::{Kubernetes, LARGEST_REPLY, decode};
+use crate::model::kubernetes::{Access, Change, MESH_PREFIX, Namespace, Trouble};
+use crate::util::clock::{Backoff, millis, secs};
+use crate::util::text::root_cause;
 
 /// Small pages keep memory flat; the second is for objects so large that the first does not fit.
 const PAGE_SIZES: [u32; 2] = [50, 5];
@@ -38,13 +39,26 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn services_in(namespace: &str) -> Self {
+        Self { resource: "services", namespace: Some(namespace.into()), ..Self::default() }
+    }
+
+    /// Those that set the default for transparent proxy. One watch serves, since each costs only its name.
+    pub fn mesh_namespaces() -> Self {
+        Self {
+            resource: "namespaces",
+            labels: Some(format!("{MESH_PREFIX}{}", Namespace::LABEL)),
+            ..Self::default()
+        }
+    }
+
     /// One object. A list by name needs no `get` permission.
     pub fn named(resource: &'static str, namespace: &str, name: &str) -> Self {
         let fields = Some(format!("metadata.name={name}"));
         Self { resource, namespace: Some(namespace.into()), fields, labels: None }
     }
 
-    pub(super) fn request(&self) -> kube::core::Request {
+    pub fn request(&self) -> kube::core::Request {
         let scope = self.namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
         kube::core::Request::new(format!("/api/v1{scope}/{}", self.resource))
     }
@@ -60,16 +74,6 @@ impl Selection {
     fn access(&self, verb: &'static str) -> Access {
         Access { verb, resource: self.resource }
     }
-}
-
-pub enum Change<T> {
-    /// Every object. `Watching` or `Failed` follows.
-    Listed(Vec<T>),
-    /// Changes are arriving.
-    Watching,
-    Applied(T),
-    Deleted(T),
-    Failed(Trouble),
 }
 
 #[derive(Default, Deserialize)]
@@ -188,7 +192,7 @@ impl Kubernetes {
     }
 
     /// A consistent read.
-    pub(super) async fn list<T: DeserializeOwned>(
+    pub async fn list<T: DeserializeOwned>(
         &self,
         selection: &Selection,
     ) -> Result<(Vec<T>, String), Trouble> {

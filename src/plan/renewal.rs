@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
-use super::{Action, Memory, Step};
-use crate::consul::{Definition, Registration};
+use crate::model::consul::{Definition, Registration};
+use crate::model::{Action, Memory, Step};
 
 #[derive(Default)]
 pub struct Renewal {

@@ -1,14 +1,21 @@
 //! Judges each survey of catalog and gossip: what is broken, what to do, and when to look again.
 
-use super::drift::Drift;
-use super::entry::{EntryRepair, Evidence, Sources};
-use super::membership::Membership;
+pub mod catalog;
+pub mod context;
+pub mod diagnosis;
+mod drift;
+mod duplicates;
+mod gossip;
+
+use self::catalog::{EntryRepair, Evidence, Sources};
+use self::context::{Context, Findings};
+use self::drift::Drift;
+use self::duplicates::{Rival, Sign};
+use self::gossip::Membership;
 use super::retries::Retries;
-use super::rivals::{self, Rival, Sign};
-use super::{Action, Context, Findings, Step};
-use crate::clock::{Moment, jitter, millis, secs};
-use crate::condition::{Condition, Reason};
-use crate::consul::{Agent, Entry, Fault, FaultKind, Gossip, Health, Holdings, Members};
+use crate::model::consul::{Agent, Entry, Fault, FaultKind, Gossip, Health, Holdings, Members};
+use crate::model::{Action, Condition, Reason, Step};
+use crate::util::clock::{Moment, jitter, millis, secs};
 
 /// One look beyond the agent's own services. Members and gossip are asked only where there is doubt.
 pub struct Survey {
@@ -155,7 +162,7 @@ impl Repair {
     fn look_for_rival(&mut self, agent: &Agent, entry: &Entry, now: Moment) {
         let alive = entry.serf_health().is_some_and(|check| check.status == Health::Passing);
         let elsewhere = entry.node.as_ref().filter(|_| alive && !entry.shows(agent));
-        let elsewhere = elsewhere.map(|node| rivals::describe(&node.name, &node.id, &node.address));
+        let elsewhere = elsewhere.map(|node| duplicates::describe(&node.name, &node.id, &node.address));
         let in_gossip = if self.membership.is_shut_down() && alive {
             Some(
                 elsewhere
@@ -163,12 +170,12 @@ impl Repair {
                     .unwrap_or_else(|| "the agent that the servers' gossip has under this name".into()),
             )
         } else {
-            self.membership.members().and_then(|members| rivals::among(members, agent, entry))
+            self.membership.members().and_then(|members| duplicates::among(members, agent, entry))
         };
 
         // Gossip hides a member that has our ID, or our name and ID both. Only the catalog shows it.
         let id_holder =
-            entry.id_holder.as_ref().map(|node| rivals::describe(&node.name, &node.id, &node.address));
+            entry.id_holder.as_ref().map(|node| duplicates::describe(&node.name, &node.id, &node.address));
         let overwriter = elsewhere.filter(|_| self.was_shown && self.membership.is_sound());
         let signs =
             [(in_gossip, Sign::Member), (id_holder, Sign::HoldsOurId), (overwriter, Sign::Overwrites)];
@@ -185,7 +192,7 @@ impl Repair {
         let Some(rival) = self.rival.confirmed() else { return };
         // The owner is the one that gossip kept, and that was Ready first.
         self.is_refused = self.membership.is_shut_down() || !cx.memory.proven;
-        let us = rivals::describe(&agent.name, &agent.id, &agent.address);
+        let us = duplicates::describe(&agent.name, &agent.id, &agent.address);
         let role =
             if self.is_refused { "is the newcomer, and writes nothing" } else { "was first, and carries on" };
         let message = format!("two live agents claim one node: this one, {us}, and {rival}; this one {role}");

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Action, Step};
-use crate::clock::{Moment, backoff, millis, secs};
-use crate::condition::{Condition, Reason};
-use crate::consul::{Fault, FaultKind};
+use crate::model::consul::{Fault, FaultKind};
+use crate::model::{Action, Condition, Reason, Step};
+use crate::util::clock::{Moment, backoff, millis, secs};
 
 /// Consul gives 500 both for passing trouble and for what it will never accept.
 const TRIES_BEFORE_REFUSED: u32 = 4;

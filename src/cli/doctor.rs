@@ -1,0 +1,38 @@
+//! `consul-tender doctor`: checks one node without a sidecar, and changes nothing.
+
+mod agent;
+pub mod args;
+mod data_dir;
+mod findings;
+mod grants;
+mod node;
+
+use self::args::Args;
+use self::findings::{Finding, Findings};
+use super::output::Report;
+
+pub async fn run(args: Args) -> Report {
+    let ((mut findings, agent_id), of_kubernetes) =
+        tokio::join!(of_consul(&args), grants::in_kubernetes(&args));
+    findings.extend(of_kubernetes);
+    findings.push(data_dir::check(&args, agent_id.as_deref()));
+    let findings = Findings::new(findings);
+    args.output.report(findings.ok, &findings, |palette| findings.render(palette))
+}
+
+/// With the agent's node ID, if it could be read.
+async fn of_consul(args: &Args) -> (Vec<Finding>, Option<String>) {
+    let mut findings = Vec::new();
+    let Some(consul) = agent::connect(args, &mut findings).await else {
+        let unchecked = ["leader", "consul-acl", "servers", "node", "self-registered"];
+        findings.extend(unchecked.map(|check| Finding::skipped(check, "needs the agent")));
+        return (findings, None);
+    };
+    let sight = node::Sight::take(&consul).await;
+    findings.push(sight.leader());
+    findings.extend(grants::in_consul(&consul, &sight, args).await);
+    findings.push(sight.servers());
+    findings.extend(node::diagnose(&consul, &sight).await);
+    findings.push(node::self_registered(&consul, &sight, args).await);
+    (findings, sight.agent.ok().map(|agent| agent.id))
+}

@@ -1,0 +1,54 @@
+//! The flags of `doctor`.
+
+use std::path::PathBuf;
+
+use crate::cli::output::Output;
+use crate::consul::ServerApi;
+use crate::model::Features;
+use crate::util::parse;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Run it in the sidecar's container, where it needs no flags, or anywhere that reaches an agent. \
+    The agent is found through Consul's own variables (CONSUL_HTTP_ADDR, CONSUL_HTTP_TOKEN, CONSUL_CACERT...), \
+    and Kubernetes as kubectl finds it. Give the feature flags that you give to `run`.\n\n\
+    Exit codes: 0 no check failed, 1 a check failed, 2 bad input."
+)]
+pub struct Args {
+    #[command(flatten)]
+    pub features: Features,
+
+    /// Check this service account's Kubernetes permissions [default: the caller's]
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = account)]
+    pub service_account: Option<(String, String)>,
+
+    /// The token need only register names that begin so; repeatable [default: any name]
+    #[arg(long, value_name = "PREFIX,...", value_parser = parse::prefixes)]
+    pub service_prefix: Vec<parse::Words<String>>,
+
+    /// The agent's data directory
+    #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse::path)]
+    pub data_dir: Option<PathBuf>,
+
+    /// The sidecar's state directory, for the login and the roots that it keeps there
+    #[arg(long, env = "TENDER_STATE_DIR", value_name = "DIR", value_parser = parse::path)]
+    pub state_dir: Option<PathBuf>,
+
+    /// Use the token that the sidecar got through this auth method. None is minted
+    #[arg(long, env = "TENDER_LOGIN_AUTH_METHOD", value_name = "NAME", value_parser = parse::word)]
+    #[arg(requires = "state_dir")]
+    pub login_auth_method: Option<String>,
+
+    #[command(flatten)]
+    pub server_api: ServerApi,
+
+    #[command(flatten)]
+    pub output: Output,
+}
+
+/// Also as `NAMESPACE:NAME`, and as the user name that Kubernetes shows.
+fn account(text: &str) -> Result<(String, String), String> {
+    let (namespace, name) = (text.trim().trim_start_matches("system:serviceaccount:").split_once(['/', ':']))
+        .ok_or("expected NAMESPACE/NAME")?;
+    Ok((parse::name(namespace)?, parse::name(name)?))
+}

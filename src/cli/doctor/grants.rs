@@ -1,0 +1,152 @@
+//! Tries each row of the permission table, and gives the rule to add for each that is missing.
+
+use super::args::Args;
+use super::findings::Finding;
+use super::node::Sight;
+use crate::consul::Consul;
+use crate::kubernetes::Kubernetes;
+use crate::model::consul::{Fault, FaultKind};
+use crate::model::kubernetes::{Access, Trouble};
+use crate::model::{ConsulRule, Feature, KubernetesRule, Reach, Scope};
+use crate::util::text::some_of;
+
+const CONSUL: &str = "consul-acl";
+const KUBERNETES: &str = "kubernetes-rbac";
+/// Only a rule for every name covers it.
+const ANY_SERVICE: &str = "0-any-service";
+
+enum Grant {
+    Given,
+    /// For the services that are here, and not for every name.
+    Narrow,
+    Missing,
+    Unknown(String),
+}
+
+impl Grant {
+    fn shown_by<T>(result: &Result<T, Fault>, whole: impl FnOnce(&T) -> bool) -> Self {
+        match result {
+            Ok(answer) if whole(answer) => Self::Given,
+            Err(fault) if fault.kind != FaultKind::Forbidden => Self::Unknown(fault.to_string()),
+            _ => Self::Missing,
+        }
+    }
+}
+
+pub async fn in_consul(consul: &Consul, sight: &Sight, args: &Args) -> Vec<Finding> {
+    match &sight.agent {
+        Err(fault) if fault.is_unknown_token() => {
+            let hint = "Check CONSUL_HTTP_TOKEN and CONSUL_HTTP_TOKEN_FILE.";
+            return vec![Finding::failed(CONSUL, fault.condition().message, hint)];
+        }
+        Err(fault) if fault.kind != FaultKind::Forbidden => {
+            let hint = "Check that CONSUL_HTTP_ADDR names a Consul agent, with the right scheme.";
+            return vec![Finding::failed("agent", fault.to_string(), hint)];
+        }
+        _ => {}
+    }
+    let prefixes: Vec<_> =
+        args.service_prefix.iter().flat_map(|words| &words.0).map(String::as_str).collect();
+    let mut findings = Vec::new();
+    for rule in args.features.consul() {
+        let ConsulRule { resource, access, why, .. } = rule;
+        findings.push(match try_in_consul(rule, consul, sight, &prefixes).await {
+            Grant::Given => Finding::ok(CONSUL, format!("{resource}:{access}")),
+            Grant::Narrow => Finding::ok(CONSUL, format!("{resource}:{access}, for some names only")),
+            Grant::Unknown(cause) => Finding::skipped(CONSUL, format!("{resource}:{access}: {cause}")),
+            Grant::Missing => {
+                let narrowed = rule.reach == Reach::OwnServices && !prefixes.is_empty();
+                let rules = if narrowed { &prefixes[..] } else { &[""] }.iter();
+                let message = format!("{resource}:{access} is missing ({why})");
+                Finding::failed(CONSUL, message, "Add to the token's policy:").listing(
+                    rules.map(|prefix| format!("{resource}_prefix \"{prefix}\" {{ policy = \"{access}\" }}")),
+                )
+            }
+        });
+    }
+    findings
+}
+
+async fn try_in_consul(rule: &ConsulRule, consul: &Consul, sight: &Sight, prefixes: &[&str]) -> Grant {
+    match (rule.resource, rule.access, &sight.agent) {
+        ("agent", "read", agent) => Grant::shown_by(agent, |_| true),
+        ("node", "read", _) => Grant::shown_by(&sight.members, Option::is_some),
+        ("service", "read", _) => Grant::shown_by(&sight.held, |held| !held.filtered),
+        // Write includes read, so a token that may not read may not write.
+        ("agent", "write", _) => Grant::shown_by(&sight.gossip, |_| true),
+        (.., Err(_)) => Grant::Unknown("needs the node's name, and so agent:read".into()),
+        _ if sight.leader.is_err() => Grant::Unknown("needs a leader".into()),
+        ("node", "write", Ok(agent)) => Grant::shown_by(&consul.try_node_write(agent).await, |()| true),
+        ("service", "write", Ok(agent)) => {
+            let may_write = async |names: &[&str]| {
+                for name in names {
+                    consul.try_service_write(agent, name).await?;
+                }
+                Ok(())
+            };
+            let names = if prefixes.is_empty() { &[ANY_SERVICE] } else { prefixes };
+            let held = sight.held.iter().flat_map(|held| held.services.values());
+            let ours = held.filter(|service| service.meta("managed-by") == "consul-tender");
+            let one_of_ours: Vec<_> = ours.take(1).map(|service| &*service.name).collect();
+            match Grant::shown_by(&may_write(names).await, |()| true) {
+                Grant::Missing if prefixes.is_empty() && !one_of_ours.is_empty() => {
+                    may_write(&one_of_ours).await.map_or(Grant::Missing, |()| Grant::Narrow)
+                }
+                grant => grant,
+            }
+        }
+        _ => Grant::Unknown("there is no harmless way to try it".into()),
+    }
+}
+
+pub async fn in_kubernetes(args: &Args) -> Vec<Finding> {
+    let api = match Kubernetes::for_operator(None, None).await {
+        Ok(api) => api,
+        Err(cause) => {
+            return vec![Finding::failed(KUBERNETES, cause, "Set KUBECONFIG, or run this in the pod.")];
+        }
+    };
+    let mut findings = Vec::new();
+    for rule in args.features.kubernetes() {
+        match try_in_kubernetes(rule, &api, args).await {
+            Ok(finding) => findings.push(finding),
+            Err(trouble) => {
+                let hint = match trouble.is_forbidden() {
+                    true => "Ask as someone who may, or leave out --service-account.",
+                    false => "Check the API server, the path to it, and the credentials.",
+                };
+                findings.push(Finding::failed(KUBERNETES, trouble.condition().message, hint));
+                break;
+            }
+        }
+    }
+    findings
+}
+
+async fn try_in_kubernetes(rule: &KubernetesRule, api: &Kubernetes, args: &Args) -> Result<Finding, Trouble> {
+    let KubernetesRule { resource, why, .. } = *rule;
+    let namespace = match rule.scope {
+        Scope::Cluster => None,
+        Scope::JournalNamespace => args.features.journal_namespace.as_deref(),
+    };
+    let mut missing = Vec::new();
+    for &verb in rule.verbs {
+        if !api.allows(args.service_account.as_ref(), Access { verb, resource }, namespace).await? {
+            missing.push(verb);
+        }
+    }
+    let who =
+        args.service_account.as_ref().map_or("the caller".into(), |(home, name)| format!("{home}/{name}"));
+    let place = namespace.map(|name| format!(" in {name}")).unwrap_or_default();
+    if missing.is_empty() {
+        return Ok(Finding::ok(KUBERNETES, format!("{who} may {} {resource}{place}", some_of(rule.verbs))));
+    }
+    let verbs = missing.join(", ");
+    let message = format!("{who} may not {verbs} {resource}{place} ({why})");
+    let hint = format!("Add to its {}{place}:", if namespace.is_some() { "Role" } else { "ClusterRole" });
+    let finding = match rule.feature {
+        Feature::Events => Finding::warning(KUBERNETES, message, hint),
+        _ => Finding::failed(KUBERNETES, message, hint),
+    };
+    Ok(finding.listing([format!("- {{apiGroups: [\"\"], resources: [{resource}], verbs: [{verbs}]}}")]))
+}

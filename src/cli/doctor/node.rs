@@ -1,0 +1,169 @@
+//! The servers, and this node's standing with them.
+
+use std::collections::BTreeSet;
+
+use super::args::Args;
+use super::findings::Finding;
+use crate::cli::layout::count;
+use crate::consul::Consul;
+use crate::model::consul::{Agent, Fault, FaultKind, Gossip, Holdings, Member, is_self_registered};
+use crate::model::{Condition, Reason};
+use crate::plan::{diagnose as classify, gossip_down};
+use crate::util::clock::secs;
+use crate::util::text::{excerpt, some_of};
+
+/// What several checks share, so that each thing is asked once.
+pub struct Sight {
+    pub agent: Result<Agent, Fault>,
+    pub leader: Result<(), Fault>,
+    /// Fails unless the token sees every service.
+    pub held: Result<Holdings, Fault>,
+    /// `None` inside if ACLs hide some.
+    pub members: Result<Option<Vec<Member>>, Fault>,
+    pub gossip: Result<Gossip, Fault>,
+}
+
+impl Sight {
+    pub async fn take(consul: &Consul) -> Self {
+        // With no token at all, a filtered list looks whole.
+        let held = async { consul.try_reading_any_service().await.and(consul.agent_holdings().await) };
+        let (agent, leader, held, members) =
+            tokio::join!(consul.agent_self(), consul.require_leader(), held, consul.members());
+        let gossip = match &agent {
+            Ok(agent) => consul.probe_gossip(agent).await,
+            Err(fault) => Err(fault.clone()),
+        };
+        let known = agent.as_ref().map_or(1, |agent| agent.members);
+        let members = members.map(|seen| (!seen.filtered && seen.all.len() >= known).then_some(seen.all));
+        Self { agent, leader, held, members, gossip }
+    }
+
+    fn whole_holdings(&self) -> Option<&Holdings> {
+        self.held.as_ref().ok().filter(|held| !held.filtered)
+    }
+
+    pub fn leader(&self) -> Finding {
+        match &self.leader {
+            Ok(()) => Finding::ok("leader", "the servers have a leader"),
+            Err(fault) => failure("leader", fault.condition()),
+        }
+    }
+
+    pub fn servers(&self) -> Finding {
+        let Ok(Some(members)) = &self.members else {
+            return Finding::skipped("servers", "needs the whole list of members");
+        };
+        let servers: BTreeSet<_> = members
+            .iter()
+            .filter(|m| m.alive)
+            .filter_map(|m| Some((&m.name, m.server_version.as_ref()?)))
+            .collect();
+        let versions: BTreeSet<_> = servers.iter().map(|(_, version)| version).collect();
+        match versions.len() {
+            0 => failure("servers", Condition::new(Reason::NoServers, "the agent knows no live server")),
+            1 => Finding::ok("servers", format!("{} alive, on Consul {}", servers.len(), some_of(versions))),
+            _ => Finding::warning("servers", "they run different versions", Reason::VersionSkew.hint())
+                .because(Reason::VersionSkew)
+                .listing(servers.iter().map(|(name, version)| format!("{name} {version}"))),
+        }
+    }
+}
+
+/// The sidecar's own hints say to wait for it, and there may be none.
+fn failure(check: &'static str, Condition { reason, message, .. }: Condition) -> Finding {
+    let hint = match reason {
+        Reason::NameReserved => {
+            "This does not heal by itself. The sidecar takes the entry over; if it runs, `consul-tender status` \
+             says what it waits for."
+        }
+        Reason::GossipDown => {
+            "Restart the agent, 30 s after its old address has failed. The sidecar does so, unless a second \
+             agent has this name."
+        }
+        Reason::CatalogDrift => {
+            "The sidecar mends this at once, and the agent mostly within two minutes. If it lasts, check the \
+             agent's ACL tokens."
+        }
+        other => other.hint(),
+    };
+    Finding::failed(check, message, hint).because(reason)
+}
+
+pub async fn diagnose(consul: &Consul, sight: &Sight) -> Vec<Finding> {
+    let (Ok(agent), Ok(Some(members)), Ok(())) = (&sight.agent, &sight.members, &sight.leader) else {
+        let gossip_down = (sight.gossip == Ok(Gossip::ShutDown)).then(|| failure("node", gossip_down()));
+        return vec![
+            gossip_down.unwrap_or(Finding::skipped("node", "needs a leader, agent:read and node:read")),
+        ];
+    };
+    let look = async || {
+        let (held, entry) = (consul.agent_holdings().await?, consul.catalog_entry(agent).await?);
+        Ok::<_, Fault>(classify(agent, members, &sight.gossip, &held, &entry))
+    };
+    let mut conditions = look().await;
+    // A difference that is seen once may be a change in flight.
+    if let Ok(first) = &conditions
+        && first.iter().any(|condition| condition.reason == Reason::CatalogDrift)
+    {
+        tokio::time::sleep(secs(1)).await;
+        let lasts = |now: &Condition| now.reason != Reason::CatalogDrift || first.contains(now);
+        conditions = look().await.map(|second| second.into_iter().filter(lasts).collect());
+    }
+    match conditions {
+        Ok(conditions) if conditions.is_empty() && sight.whole_holdings().is_none() => {
+            vec![Finding::skipped("node", "the ID and address agree; comparing services needs service:read")]
+        }
+        Ok(conditions) if conditions.is_empty() => {
+            let Agent { name, id, address, .. } = agent;
+            vec![Finding::ok(
+                "node",
+                format!("the catalog agrees with the agent: {name} (ID {id}) at {address}"),
+            )]
+        }
+        Ok(conditions) => conditions.into_iter().map(|condition| failure("node", condition)).collect(),
+        Err(fault) if fault.kind == FaultKind::Forbidden => vec![Finding::skipped("node", fault.to_string())],
+        Err(fault) => vec![failure("node", fault.condition())],
+    }
+}
+
+pub async fn self_registered(consul: &Consul, sight: &Sight, args: &Args) -> Finding {
+    const CHECK: &str = "self-registered";
+    let Some(held) = sight.whole_holdings() else {
+        return Finding::skipped(CHECK, "needs the whole list of the agent's services");
+    };
+    let mut services = Vec::new();
+    for (id, service) in &held.services {
+        match consul.agent_service(id).await {
+            Ok(found)
+                if found.as_ref().and_then(|found| found.as_object()).is_some_and(is_self_registered) =>
+            {
+                let host = if service.address.is_empty() { "this node" } else { &service.address };
+                services
+                    .push(excerpt(&format!("{id} ({}, on {host} port {})", service.name, service.port), 400));
+            }
+            Ok(_) => {}
+            Err(fault) => return Finding::skipped(CHECK, fault.to_string()),
+        }
+    }
+    let what = count(services.len(), "service");
+    let sidecar_runs = args.state_dir.as_ref().is_some_and(|directory| directory.join("go").exists());
+    match (services.len(), args.features.journal_namespace.is_some()) {
+        (0, _) => Finding::ok(CHECK, "none, so a rollout loses nothing"),
+        (_, true) if sidecar_runs => {
+            Finding::ok(CHECK, format!("{what}, left to the journal")).listing(services)
+        }
+        (_, journal) => {
+            let rollout =
+                if journal { "the rollout that adds the sidecar" } else { "every rollout of the clients" };
+            let message =
+                format!("{rollout} loses what the agent's disk or configuration does not keep: {what}");
+            let hint = match journal {
+                true => "Have them register again after it, for instance by restarting their pods.",
+                false => {
+                    "Annotate their pods. Or set --journal-namespace, and have them register again once."
+                }
+            };
+            Finding::warning(CHECK, message, hint).listing(services)
+        }
+    }
+}

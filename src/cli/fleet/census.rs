@@ -1,0 +1,227 @@
+//! Groups the nodes' answers by reason, and tells one node's fault from a shared outage. Pure.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::clients::Client;
+use crate::cli::layout::{BAD, DOUBTFUL, GOOD, HEADING, PLAIN, Page, Palette, age, count, row};
+use crate::model::Reason;
+use crate::util::text::excerpt;
+
+const UNREACHABLE: &str = "Unreachable";
+const NO_SIDECAR: &str = "NoSidecar";
+const STATES: [&str; 7] = ["ready", "degraded", "starting", "leaving", "unready", "unreachable", "absent"];
+const NAMES_SHOWN: usize = 5;
+
+/// The part of `/status` that is needed. States and reasons stay text, since a sidecar may be newer than we are.
+#[derive(Deserialize)]
+pub struct Answer {
+    state: String,
+    conditions: Vec<Finding>,
+    version: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Finding {
+    reason: String,
+    message: String,
+    hint: String,
+    since: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+pub struct Node {
+    name: String,
+    pod: String,
+    state: String,
+    version: Option<String>,
+    conditions: Vec<Finding>,
+}
+
+impl Node {
+    pub fn answered(client: &Client, Answer { state, conditions, version }: Answer) -> Self {
+        Self { name: client.node.clone(), pod: client.pod.to_string(), state, version, conditions }
+    }
+
+    pub fn unreachable(client: &Client, cause: &str) -> Self {
+        let hint = "Check the node and the pod, and that the API server may reach the sidecar's port.";
+        Self::silent(client, "unreachable", UNREACHABLE, cause, hint)
+    }
+
+    pub fn without_sidecar(client: &Client) -> Self {
+        let hint = "Let the rollout finish. If it has stopped, mend the node that it stopped at.";
+        Self::silent(client, "absent", NO_SIDECAR, "its pod has no sidecar", hint)
+    }
+
+    fn silent(client: &Client, state: &str, reason: &str, message: &str, hint: &str) -> Self {
+        let finding =
+            Finding { reason: reason.into(), message: message.into(), hint: hint.into(), since: None };
+        Self::answered(client, Answer { state: state.into(), conditions: vec![finding], version: None })
+    }
+}
+
+#[derive(Serialize)]
+struct Group {
+    reason: String,
+    nodes: Vec<String>,
+    oldest: Option<Timestamp>,
+    shared: bool,
+}
+
+#[derive(Serialize)]
+pub struct Census {
+    shared_outage: bool,
+    states: BTreeMap<String, usize>,
+    /// Gravest first.
+    reasons: Vec<Group>,
+    nodes: Vec<Node>,
+}
+
+impl Census {
+    pub fn of(mut nodes: Vec<Node>) -> Self {
+        nodes.sort_by(|a, b| (a.name.len(), &a.name, &a.pod).cmp(&(b.name.len(), &b.name, &b.pod)));
+        let mut states = BTreeMap::from(STATES.map(|state| (state.to_owned(), 0)));
+        let mut groups = BTreeMap::new();
+        for node in &nodes {
+            *states.entry(node.state.clone()).or_default() += 1;
+            for Finding { reason, since, .. } in &node.conditions {
+                let known = Reason::named(reason);
+                let group = groups.entry((known.is_none(), known, reason)).or_insert_with(|| Group {
+                    reason: reason.clone(),
+                    nodes: Vec::new(),
+                    oldest: None,
+                    shared: false,
+                });
+                group.oldest = group.oldest.into_iter().chain(*since).min();
+                if group.nodes.last() != Some(&node.name) {
+                    group.nodes.push(node.name.clone());
+                }
+            }
+        }
+        let mut reasons: Vec<_> = groups.into_values().collect();
+        let asked = nodes.iter().filter(|node| node.state != "absent").count();
+        let answered = asked - nodes.iter().filter(|node| node.state == "unreachable").count();
+        for group in reasons.iter_mut().filter(|group| can_be_an_outage(&group.reason)) {
+            let out_of = if group.reason == UNREACHABLE { asked } else { answered };
+            group.shared = group.nodes.len() > 1 && group.nodes.len() * 2 > out_of;
+        }
+        Self { shared_outage: reasons.iter().any(|group| group.shared), states, reasons, nodes }
+    }
+
+    pub fn all_ready(&self) -> bool {
+        self.nodes.iter().all(|node| node.state == "ready")
+    }
+
+    pub fn render(&self, now: Timestamp, palette: Palette) -> String {
+        let mut page = Page::new(palette);
+        page.line(if self.all_ready() { GOOD } else { HEADING }, &self.headline());
+        page.table(self.reasons.iter().map(|group| {
+            let mut names = group.nodes.iter().take(NAMES_SHOWN).cloned().collect::<Vec<_>>().join(" ");
+            if let more @ 1.. = group.nodes.len().saturating_sub(NAMES_SHOWN) {
+                names += &format!(" and {more} more");
+            }
+            let oldest = group.oldest.map(|since| format!(" oldest {}", age(since, now))).unwrap_or_default();
+            let style = if group.shared { BAD } else { DOUBTFUL };
+            row(style, [&group.reason, &group.nodes.len().to_string(), &names, &oldest])
+        }));
+        for group in &self.reasons {
+            let all =
+                self.nodes.iter().flat_map(|node| node.conditions.iter().map(move |found| (node, found)));
+            let oldest =
+                all.filter(|(_, found)| found.reason == group.reason).min_by_key(|(_, found)| found.since);
+            if let Some((node, found)) = oldest {
+                page.gap();
+                page.line(HEADING, &format!("{} on {} (pod {})", group.reason, node.name, node.pod));
+                page.line(PLAIN, &excerpt(&found.message, 500));
+                page.line(PLAIN, &format!("Next: {}", excerpt(&found.hint, 500)));
+            }
+        }
+        page.finish()
+    }
+
+    fn headline(&self) -> String {
+        let mut states: Vec<_> = self.states.iter().filter(|(_, nodes)| **nodes > 0).collect();
+        states.sort_by_key(|(state, _)| STATES.iter().position(|known| known == state));
+        let states: Vec<_> = states.iter().map(|(state, nodes)| format!("{nodes} {state}")).collect();
+        let shared: Vec<_> =
+            self.reasons.iter().filter(|group| group.shared).map(|group| &*group.reason).collect();
+        let verdict = match &*shared {
+            [] if self.all_ready() || self.nodes.len() == 1 => String::new(),
+            [] => " Not a shared outage.".into(),
+            shared => format!(" A shared outage: {}.", shared.join(", ")),
+        };
+        format!("{}: {}.{verdict}", count(self.nodes.len(), "node"), states.join(", "))
+    }
+}
+
+/// One bad Deployment, or an upgrade under way, touches every node and stops none.
+fn can_be_an_outage(reason: &str) -> bool {
+    let harmless = |reason: Reason| reason.is_about_one_service() || reason == Reason::VersionSkew;
+    reason != NO_SIDECAR && !Reason::named(reason).is_some_and(harmless)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::kubernetes::PodName;
+
+    /// Each of `nodes` has the state and reason that `trouble` gives for its number.
+    fn render(nodes: usize, trouble: impl Fn(usize) -> Option<(&'static str, &'static str)>) -> String {
+        let node = |n: usize| {
+            let pod = PodName { namespace: "consul".into(), name: format!("client-{n}") };
+            let client = Client { node: format!("node-{n}"), pod, ..Client::default() };
+            let (state, reason) = trouble(n).map_or(("ready", None), |(state, reason)| (state, Some(reason)));
+            let finding = |reason: &str| Finding {
+                reason: reason.into(),
+                message: "what\u{1b}[2J".into(),
+                hint: "Wait.".into(),
+                since: Timestamp::from_second(n as i64).ok(),
+            };
+            let conditions = reason.into_iter().chain(reason).map(finding).collect();
+            match state {
+                "unreachable" => Node::unreachable(&client, "no answer in 5s"),
+                _ => Node::answered(&client, Answer { state: state.into(), conditions, version: None }),
+            }
+        };
+        Census::of((1..=nodes).rev().map(node).collect())
+            .render(Timestamp::from_second(860).unwrap(), Palette::Plain)
+    }
+
+    #[test]
+    fn a_few_broken_nodes() {
+        let text = render(412, |n| match n {
+            17 | 52 | 90 => Some(("unready", "NameReserved")),
+            9 | 100 => Some(("unreachable", "")),
+            _ => None,
+        });
+        let expected = r"412 nodes: 407 ready, 3 unready, 2 unreachable. Not a shared outage.
+NameReserved  3  node-17 node-52 node-90   oldest 14m
+Unreachable   2  node-9 node-100
+
+NameReserved on node-17 (pod consul/client-17)
+what\u{1b}[2J
+Next: Wait.
+
+Unreachable on node-9 (pod consul/client-9)
+no answer in 5s
+Next: Check the node and the pod, and that the API server may reach the sidecar's port.
+";
+        assert_eq!(text, expected);
+    }
+
+    #[test]
+    fn an_outage_is_one_reason_on_most_nodes() {
+        let text = render(12, |n| (n <= 7).then_some(("degraded", "NoLeader")));
+        let expected = "12 nodes: 5 ready, 7 degraded. A shared outage: NoLeader.
+NoLeader  7  node-1 node-2 node-3 node-4 node-5 and 2 more   oldest 14m\n";
+        assert!(text.starts_with(expected), "{text}");
+        assert!(render(12, |n| (n <= 6).then_some(("degraded", "NoLeader"))).contains("Not a shared"));
+        assert!(render(12, |_| Some(("degraded", "InvalidPod"))).contains("Not a shared"));
+        assert!(
+            render(3, |_| Some(("newer", "Newer"))).starts_with("3 nodes: 3 newer. A shared outage: Newer.")
+        );
+        assert_eq!(render(3, |_| None), "3 nodes: 3 ready.\n");
+    }
+}

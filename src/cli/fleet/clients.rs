@@ -1,0 +1,146 @@
+//! Which pods are Consul clients that have, or should have, a sidecar. Pure.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use crate::model::kubernetes::PodName;
+
+/// Every shipped manifest names the sidecar's port so.
+pub const PORT_NAME: &str = "tender-health";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ClientPod {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    uid: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: Option<String>,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    name: String,
+    ports: Vec<Port>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    name: String,
+    container_port: u16,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    phase: String,
+    #[serde(rename = "podIP")]
+    pod_ip: Option<String>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    name: String,
+    state: serde_json::Value,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Client {
+    pub node: String,
+    pub pod: PodName,
+    /// `None` if the pod has no sidecar.
+    pub port: Option<u16>,
+    /// Why asking would be in vain.
+    pub obstacle: Option<String>,
+}
+
+impl ClientPod {
+    fn sidecar(&self) -> Option<(&str, u16)> {
+        self.spec.containers.iter().chain(&self.spec.init_containers).find_map(|container| {
+            Some((
+                &*container.name,
+                container.ports.iter().find(|port| port.name == PORT_NAME)?.container_port,
+            ))
+        })
+    }
+
+    fn obstacle(&self) -> Option<String> {
+        let (name, _) = self.sidecar()?;
+        let container = self.status.container_statuses.iter().find(|container| container.name == name);
+        match container.and_then(|container| container.state.pointer("/waiting/reason")?.as_str()) {
+            Some(reason) => Some(format!("the sidecar's container is waiting: {reason}")),
+            None => self.status.pod_ip.is_none().then(|| "its pod has no IP address yet".into()),
+        }
+    }
+
+    fn owners(&self) -> impl Iterator<Item = &String> {
+        self.metadata.owner_references.iter().map(|owner| &owner.uid)
+    }
+}
+
+/// A pod without the sidecar counts if its DaemonSet has others with one: the rollout has not reached it.
+pub fn among(pods: Vec<ClientPod>) -> Vec<Client> {
+    let owners: BTreeSet<_> =
+        pods.iter().filter(|pod| pod.sidecar().is_some()).flat_map(ClientPod::owners).collect();
+    pods.iter()
+        .filter(|pod| !matches!(&*pod.status.phase, "Succeeded" | "Failed"))
+        .filter(|pod| pod.sidecar().is_some() || pod.owners().any(|owner| owners.contains(owner)))
+        .map(|pod| Client {
+            node: pod.spec.node_name.clone().unwrap_or_else(|| format!("({})", pod.metadata.name)),
+            pod: PodName { namespace: pod.metadata.namespace.clone(), name: pod.metadata.name.clone() },
+            port: pod.sidecar().map(|(_, port)| port),
+            obstacle: pod.obstacle(),
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stalled_rollout_shows_and_strangers_do_not() {
+        let pod = |node, owner, port, status| {
+            let containers = json!([{"name": "t", "ports": [{"name": port, "containerPort": 8590}]}]);
+            serde_json::from_value(json!({"metadata": {"ownerReferences": [{"uid": owner}]},
+                "spec": {"nodeName": node, "containers": containers}, "status": status}))
+            .unwrap()
+        };
+        let waiting = json!([{"name": "t", "state": {"waiting": {"reason": "ErrImagePull"}}}]);
+        let clients = among(vec![
+            pod("new", "ours", PORT_NAME, json!({"podIP": "192.0.2.1", "containerStatuses": waiting})),
+            pod("old", "ours", "http", json!({"podIP": "192.0.2.2"})),
+            pod("evicted", "ours", PORT_NAME, json!({"phase": "Failed"})),
+            pod("stranger", "theirs", "http", json!({"podIP": "192.0.2.3"})),
+        ]);
+        let seen: Vec<_> = clients.iter().map(|c| (&*c.node, c.port, c.obstacle.as_deref())).collect();
+        let stuck = "the sidecar's container is waiting: ErrImagePull";
+        assert_eq!(seen, [("new", Some(8590), Some(stuck)), ("old", None, None)]);
+    }
+}

@@ -1,0 +1,94 @@
+//! `consul-tender status`: asks the running sidecar about this node, or about one service, pod or address.
+
+#[cfg(test)]
+mod example;
+mod lookup;
+mod summary;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use self::lookup::Lookup;
+use super::output::{Failure, Output, Report};
+use crate::kubernetes::Kubernetes;
+use crate::model::kubernetes::Pod;
+use crate::model::{State, Status};
+use crate::util::clock::secs;
+use crate::util::parse;
+use crate::util::text::{json_fault, root_cause};
+
+const DEADLINE: Duration = secs(5);
+const LARGEST_REPLY: usize = 16 << 20;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  \
+    kubectl exec -n consul POD -c consul-tender -- consul-tender status\n  \
+    kubectl exec -n consul POD -c consul-tender -- consul-tender status shop/web-0\n\n\
+    Exit codes: 0 the node is ready, or the one asked about is registered; 1 it is not; 2 bad input; \
+    3 the sidecar did not answer.")]
+pub struct Args {
+    /// Say why this one is or is not registered: a service's name or ID, [NAMESPACE/]POD, or an IP address
+    #[arg(value_name = "SERVICE|POD|IP", value_parser = lookup::parse_query)]
+    query: Option<String>,
+
+    /// Where the sidecar listens
+    #[arg(long, env = "TENDER_LISTEN", value_name = "[IP:]PORT", value_parser = parse::listen)]
+    #[arg(default_value = "8590")]
+    address: SocketAddr,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args) -> Result<Report, Failure> {
+    let mut address = args.address;
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let status = fetch(address).await.map_err(|cause| {
+        Failure::NoAnswer(format!(
+            "no sidecar answers at {address}: {cause}. Run this in its container, or give --address; \
+             `consul-tender doctor` needs no sidecar"
+        ))
+    })?;
+    let now = Timestamp::now();
+    let Some(query) = &args.query else {
+        let ready = status.state == State::Ready;
+        return Ok(args.output.report(ready, &status, |palette| summary::render(&status, now, palette)));
+    };
+    let mut lookup = Lookup::new(query, &status);
+    if lookup.found_nothing() {
+        lookup.consider_pods(pods_on(&status.node.kubernetes_name).await.as_deref());
+    }
+    Ok(args.output.report(lookup.registered, &lookup, |palette| lookup.render(now, palette)))
+}
+
+async fn fetch(address: SocketAddr) -> Result<Status, String> {
+    let broken = |error: reqwest::Error| match error.is_timeout() {
+        true => format!("no answer in {DEADLINE:?}"),
+        false => root_cause(&error),
+    };
+    // An image may have no trusted roots to load, and plain HTTP needs none.
+    let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().timeout(DEADLINE);
+    let client = client.redirect(reqwest::redirect::Policy::none()).build().map_err(broken)?;
+    let mut reply = client.get(format!("http://{address}/status")).send().await.map_err(broken)?;
+    if !reply.status().is_success() {
+        return Err(format!("/status gave HTTP {}", reply.status().as_u16()));
+    }
+    let mut json = Vec::new();
+    while let Some(chunk) = reply.chunk().await.map_err(broken)? {
+        json.extend_from_slice(&chunk);
+        if json.len() > LARGEST_REPLY {
+            return Err(format!("/status is over {} MiB", LARGEST_REPLY >> 20));
+        }
+    }
+    serde_json::from_slice(&json).map_err(|error| format!("/status has {}", json_fault(&error)))
+}
+
+/// The sidecar says nothing of pods that ask for nothing. In its container we can look for ourselves.
+async fn pods_on(node: &str) -> Option<Vec<Pod>> {
+    let node = parse::name(node).ok()?;
+    Kubernetes::from_environment().await.ok()?.pods_on(&node).await.ok()
+}

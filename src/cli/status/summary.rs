@@ -1,0 +1,150 @@
+//! A node at a glance. Pure.
+
+use jiff::Timestamp;
+
+use crate::cli::layout::{BAD, DOUBTFUL, GOOD, HEADING, PLAIN, Page, Palette, Row, age, row};
+use crate::model::{ActionStatus, ConditionStatus, NodeStatus, ServiceStatus, State, Status};
+
+const DIFFERENCES_SHOWN: usize = 20;
+const ACTIONS_SHOWN: usize = 5;
+
+pub fn render(status: &Status, now: Timestamp, palette: Palette) -> String {
+    let mut page = Page::new(palette);
+    let style = match status.state {
+        State::Ready => GOOD,
+        State::Unready => BAD,
+        _ => DOUBTFUL,
+    };
+    let cause =
+        status.conditions.first().map(|first| format!(": {} for {}", first.reason, age(first.since, now)));
+    let headline =
+        format!("{} is {}{}", status.node.kubernetes_name, status.state.name(), cause.unwrap_or_default());
+    page.line(style, &headline);
+    page.gap();
+    page.table(facts(status));
+
+    let differences: Vec<_> = status.services.iter().filter_map(|s| Some((s, difference(s)?))).collect();
+    if !differences.is_empty() {
+        page.gap();
+        page.line(HEADING, "Differences");
+        page.table(differences.iter().take(DIFFERENCES_SHOWN).map(|(s, what)| row(PLAIN, [&s.id, what])));
+        if let more @ 1.. = differences.len().saturating_sub(DIFFERENCES_SHOWN) {
+            page.line(PLAIN, &format!("and {more} more: --json has them all"));
+        }
+    }
+    show_actions(&mut page, &status.actions.iter().collect::<Vec<_>>(), now);
+    show_conditions(&mut page, &status.conditions.iter().collect::<Vec<_>>(), now);
+    page.finish()
+}
+
+fn facts(status: &Status) -> Vec<Row> {
+    let NodeStatus { name, id, address, catalog_id, catalog_address, serf_health, .. } = &status.node;
+    let agent = match (name, id, address) {
+        (Some(name), Some(id), Some(address)) => format!("ID {id} at {address}, named {name}"),
+        _ => "unknown".into(),
+    };
+    let catalog = match (catalog_id, catalog_address) {
+        (Some(its_id), Some(its_address)) => {
+            let health = serf_health.map_or("missing".into(), |health| health.to_string());
+            let differs = id.is_some() && (catalog_id, catalog_address) != (id, address);
+            let remark = if differs { " (not this agent)" } else { "" };
+            format!("ID {its_id} at {its_address}{remark}, serfHealth {health}")
+        }
+        _ => "no entry seen".into(),
+    };
+    let total = |holds: fn(&ServiceStatus) -> Option<bool>| {
+        let sum: Option<usize> = status.services.iter().map(|service| holds(service).map(usize::from)).sum();
+        sum.map_or("unknown".into(), |sum| sum.to_string())
+    };
+    let services = format!(
+        "{} wanted, {} on the agent, {} in the catalog",
+        total(|service| Some(service.wanted)),
+        total(|service| service.on_agent),
+        total(|service| service.in_catalog)
+    );
+    let mode = if status.observe { ", observing: it writes nothing to Consul" } else { "" };
+    let mut rows = vec![
+        row(HEADING, ["Agent", &agent]),
+        row(HEADING, ["Catalog", &catalog]),
+        row(HEADING, ["Services", &services]),
+        row(HEADING, ["Sidecar", &format!("{}{mode}", status.version)]),
+    ];
+    rows.extend(status.events_error.iter().map(|error| row(HEADING, ["Events", error])));
+    rows
+}
+
+/// A view that could not be read differs from nothing.
+pub fn difference(service: &ServiceStatus) -> Option<&'static str> {
+    match (service.wanted, service.on_agent, service.in_catalog) {
+        (true, Some(false), Some(true)) => Some("wanted and in the catalog, but not on the agent"),
+        (true, Some(false), _) => Some("wanted, but not on the agent"),
+        (_, Some(true), Some(false)) => Some("on the agent, but not in the catalog"),
+        (false, Some(false), Some(true)) => Some("only in the catalog"),
+        _ => None,
+    }
+}
+
+pub fn show_actions(page: &mut Page, actions: &[&ActionStatus], now: Timestamp) {
+    if actions.is_empty() {
+        return;
+    }
+    page.gap();
+    page.line(HEADING, "Last actions");
+    page.table(actions.iter().skip(actions.len().saturating_sub(ACTIONS_SHOWN)).map(|action| {
+        let what = format!("{} {}", action.action, action.target);
+        let why = action.error.as_ref().unwrap_or(&action.evidence);
+        let when = format!("{} ago", age(action.at, now));
+        row(PLAIN, [&when, &action.result, &format!("{}: {why}", what.trim_end())])
+    }));
+}
+
+/// Last on the page, where the eye lands: what is wrong, and the next step for each reason.
+pub fn show_conditions(page: &mut Page, conditions: &[&ConditionStatus], now: Timestamp) {
+    for of_one_reason in conditions.chunk_by(|a, b| a.reason == b.reason) {
+        page.gap();
+        let messages =
+            of_one_reason.iter().map(|c| row(DOUBTFUL, [&c.reason, &age(c.since, now), &c.message]));
+        page.table(messages);
+        of_one_reason.first().inspect(|first| page.line(PLAIN, &format!("Next: {}", first.hint)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::status::example;
+
+    #[test]
+    fn a_broken_node() {
+        let expected = r#"node-17 is unready: NameReserved for 14m
+
+Agent     ID new-id at 192.0.2.17, named node-17
+Catalog   ID old-id at 192.0.2.9 (not this agent), serfHealth passing
+Services  2 wanted, 2 on the agent, 2 in the catalog
+Sidecar   1.2.3
+
+Differences
+old\u{1b}[2J    only in the catalog
+shop_web-0_web  on the agent, but not in the catalog
+
+Last actions
+13m ago  ok  deregister shop_job-1_job: its pod is gone
+12m ago  ok  register shop_web-0_web: the agent lacks it
+
+NameReserved  14m  the catalog has another ID
+Next: Wait.
+
+InvalidPod  30s  pod shop/cart-0: no port is named "htp"
+Next: Correct it.
+"#;
+        assert_eq!(render(&example::status(), example::now(), Palette::Plain), expected);
+    }
+
+    #[test]
+    fn unknown_is_not_shown_as_empty() {
+        let mut status = example::status();
+        status.services.iter_mut().for_each(|service| service.in_catalog = None);
+        let text = render(&status, example::now(), Palette::Plain);
+        assert!(text.contains("unknown in the catalog") && !text.contains("Differences"), "{text}");
+    }
+}

@@ -1,0 +1,85 @@
+//! `consul-tender values`: the Helm values that add the sidecar to the official chart.
+//!
+//! Helm replaces lists instead of merging them, so a fixed overlay would drop the user's own
+//! `extraContainers` and `extraVolumes`. This one is worked out from their values.
+//!
+//! ```text
+//! files --read--> chart::Values --overlay::fit--> Overlay --> standard output
+//! ```
+
+pub mod args;
+mod chart;
+mod injector;
+mod mesh;
+mod overlay;
+mod read;
+mod scalars;
+mod security;
+
+use std::io::{self, Write};
+
+use self::args::Args;
+use crate::sidecar::config::Config;
+
+const HEADER: &str = "\
+# Made by `consul-tender values`; run it again whenever your own values change.
+# Give this file to the consul-tender chart, and to the Consul chart after your own values.
+";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the sidecar's flags: {0}")]
+    SidecarFlags(String),
+    #[error("{file}: {cause}")]
+    File { file: String, cause: read::Error },
+    #[error("the values, once merged: {0}")]
+    Merged(serde_json::Error),
+    #[error(transparent)]
+    Unfit(#[from] overlay::Unfit),
+    #[error("cannot print the overlay: {0}")]
+    Encode(#[from] serde_saphyr::SerializeError),
+    #[error("cannot print the overlay: {0}")]
+    Write(#[from] io::Error),
+}
+
+/// Prints the overlay, or nothing at all if it fails. Warnings go to standard error.
+pub fn run(args: &Args) -> Result<(), Error> {
+    check_sidecar_flags(&args.sidecar_flags)?;
+    let mut merged = serde_json::json!({});
+    let mut warnings = Vec::new();
+    for path in &args.files {
+        let file = if path == read::STDIN { "standard input".to_owned() } else { path.display().to_string() };
+        let documents = read::documents(path).map_err(|cause| Error::File { file: file.clone(), cause })?;
+        if documents.is_empty() {
+            // Valid, but also what a failed `helm get values` leaves.
+            warnings.push(format!("{file} holds no values"));
+        }
+        for document in documents {
+            read::merge(&mut merged, document);
+        }
+    }
+    let values: chart::Values = serde_json::from_value(merged).map_err(Error::Merged)?;
+    let overlay = overlay::fit(&values, args)?;
+
+    // Folding would hide that the gate is one line of shell.
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX, compact_list_indent: false };
+    let yaml = serde_saphyr::to_string_with_options(&overlay, options)?;
+    for warning in warnings.into_iter().chain(overlay::warnings(&values, args)) {
+        writeln!(io::stderr(), "warning: {warning}")?;
+    }
+    Ok(write!(io::stdout(), "{HEADER}{yaml}")?)
+}
+
+/// A typing mistake is better found here than by a sidecar that exits on the first node.
+fn check_sidecar_flags(flags: &[String]) -> Result<(), Error> {
+    // What is required comes from the pod's environment, and the user's own is beside the point.
+    let run = <Config as clap::Args>::augment_args(clap::Command::new("run"))
+        .no_binary_name(true)
+        .disable_help_flag(true)
+        .args_override_self(true)
+        .mut_args(|arg| arg.required(false).env(None));
+    run.try_get_matches_from(flags).map(drop).map_err(|error| {
+        let text = error.to_string();
+        Error::SidecarFlags(text.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned())
+    })
+}

@@ -1,0 +1,259 @@
+//! Writes this node's services to the catalog alone, in as few requests as Consul allows.
+//!
+//! The time that this takes is the gap in discovery, and the sidecar has little CPU. So definitions stay the
+//! text that the agent sent, and all services go before any check: one without checks counts as passing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use super::catalog::{
+    NodeServices, WRITE_NODE, WRITE_SERVICE, as_catalog_takes_it, delete_node, node_operation,
+};
+use super::client::Consul;
+use super::transport::{Call, Reply};
+use crate::model::consul::{Agent, BRIDGE_MARK, CheckReport, Fault, FaultKind, Node, READ_SERVICES};
+use crate::util::clock::millis;
+
+/// Consul takes 64 in a transaction, and two may be the node's.
+const MOST_OPERATIONS: usize = 62;
+/// Half of what it takes by default.
+const MOST_BYTES: usize = 256 << 10;
+const AT_ONCE: usize = 4;
+const WRITE_BACK_EVERY: std::time::Duration = millis(50);
+/// What a transaction keeps of a service in every version, or has no need of.
+#[rustfmt::skip]
+const PLAIN_FIELDS: &[&str] = &[
+    "ID", "Service", "Address", "Port", "Tags", "Meta", "Weights", "EnableTagOverride", "Datacenter",
+    "Namespace", "Partition", "CreateIndex", "ModifyIndex",
+];
+
+/// One service on the bridge.
+pub struct Span {
+    pub id: String,
+    service: Box<RawValue>,
+    checks: Vec<CheckReport>,
+    /// Whether a transaction would lose nothing of it.
+    is_plain: bool,
+}
+
+impl Span {
+    pub fn new(id: String, service: Box<RawValue>, checks: Vec<CheckReport>) -> Self {
+        Self { is_plain: is_plain(&service), id, service, checks }
+    }
+}
+
+/// Not a proxy, say, or a service with a tagged address that is not just its own.
+fn is_plain(service: &RawValue) -> bool {
+    let Ok(fields) = serde_json::from_str::<BTreeMap<&str, &RawValue>>(service.get()) else { return false };
+    let parse = |field: &RawValue| serde_json::from_str::<Value>(field.get()).unwrap_or_default();
+    let own = |key| fields.get(key).map(|field| parse(field));
+    let own = json!({"Address": own("Address"), "Port": own("Port")});
+    let is_derived = |(tag, address): (&String, &Value)| tag.contains("an_ipv") && *address == own;
+    fields.iter().filter(|(key, _)| !PLAIN_FIELDS.contains(key)).all(|(key, field)| match *key {
+        "TaggedAddresses" => parse(field).as_object().into_iter().flatten().all(is_derived),
+        _ => is_blank(&parse(field)),
+    })
+}
+
+fn is_blank(value: &Value) -> bool {
+    value
+        .as_object()
+        .map_or(value.is_null() || value == "" || value == false, |fields| fields.values().all(is_blank))
+}
+
+#[derive(Serialize)]
+#[serde(rename_all_fields = "PascalCase")]
+enum Operation<'a> {
+    Service { verb: &'static str, node: &'a str, service: &'a RawValue },
+    Check { verb: &'static str, check: &'a CheckReport },
+}
+
+/// Encoded operations, each with the ID of its service.
+type Batch<'a> = Vec<(&'a str, Box<RawValue>)>;
+
+fn batches<'a>(operations: impl Iterator<Item = (&'a str, Operation<'a>)>) -> Vec<Batch<'a>> {
+    let (mut batches, mut bytes) = (Vec::<Batch>::new(), 0);
+    for (id, json) in operations.filter_map(|(id, operation)| Some((id, to_raw_value(&operation).ok()?))) {
+        bytes += json.get().len();
+        match batches.last_mut().filter(|batch| batch.len() < MOST_OPERATIONS && bytes <= MOST_BYTES) {
+            Some(batch) => batch.push((id, json)),
+            None => {
+                bytes = json.get().len();
+                batches.push(vec![(id, json)]);
+            }
+        }
+    }
+    batches
+}
+
+/// The node's index, from the reply to a transaction that wrote it.
+fn node_index(reply: &Reply) -> Result<u64, Fault> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Outcome {
+        results: Vec<Written>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Written {
+        node: Option<Box<Node>>,
+    }
+    let node = reply.json::<Outcome>()?.results.into_iter().find_map(|written| written.node);
+    node.map(|node| node.modify_index)
+        .ok_or_else(|| Fault::new(FaultKind::Failed, WRITE_NODE, "the reply lacks the node"))
+}
+
+impl Consul {
+    /// Every field of each, by ID.
+    pub async fn agent_services(&self) -> Result<BTreeMap<String, Box<RawValue>>, Fault> {
+        self.transport.send(Call::get(READ_SERVICES, "v1/agent/services")).await?.json()
+    }
+
+    /// Each transaction holds only while the node's entry is as `found`, or as the first one left it.
+    /// `agent` has the meta that the node is to have. Returns the IDs that Consul did not take, each with why.
+    pub async fn write_bridge(
+        &self,
+        agent: &Agent,
+        found: Option<&Node>,
+        spans: &[&Span],
+    ) -> Result<Vec<(String, Fault)>, Fault> {
+        let opening = match found {
+            None => vec![node_operation(agent, 0)],
+            Some(node) if node.meta.contains_key(BRIDGE_MARK) => {
+                vec![node_operation(agent, node.modify_index)]
+            }
+            Some(node) => vec![delete_node(node), node_operation(agent, 0)],
+        };
+        self.write_spans(agent, &opening, spans).await
+    }
+
+    /// Makes the agent sync now, which deletes from the catalog every service that it does not hold. Those in
+    /// `keep` are written back as they go. They get no checks, since the agent deletes those separately.
+    pub async fn sync_keeping(&self, agent: &Agent, keep: &[String]) -> Result<(), Fault> {
+        let mut before = self.catalog_services::<Box<RawValue>>(&agent.name).await?.services;
+        let spans = keep.iter().filter_map(|id| before.remove_entry(id));
+        let spans: Vec<_> = spans.map(|(id, service)| Span::new(id, service, Vec::new())).collect();
+        let mut sync = std::pin::pin!(self.sync_now());
+        loop {
+            let synced = tokio::time::timeout(WRITE_BACK_EVERY, &mut sync).await;
+            // A failure costs a longer gap, and nothing else: the registrations follow.
+            let _ = self.write_back(agent, &spans).await;
+            if let Ok(result) = synced {
+                return result;
+            }
+        }
+    }
+
+    async fn write_back(&self, agent: &Agent, spans: &[Span]) -> Result<(), Fault> {
+        let NodeServices { node, services, .. } = self.catalog_services::<IgnoredAny>(&agent.name).await?;
+        let missing: Vec<_> = spans.iter().filter(|span| !services.contains_key(&span.id)).collect();
+        if let Some(node) = node.filter(|node| node.id == agent.id && !missing.is_empty()) {
+            self.write_spans(agent, &[node_operation(agent, node.modify_index)], &missing).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_spans(
+        &self,
+        agent: &Agent,
+        opening: &[Value],
+        spans: &[&Span],
+    ) -> Result<Vec<(String, Fault)>, Fault> {
+        let plain = spans.iter().filter(|span| span.is_plain);
+        let mut services = batches(plain.map(|span| to_service(agent, span)));
+        // The others wait for the first, so where there are others that is only the node.
+        let first = if services.len() == 1 { services.pop() } else { None };
+        let (reply, mut spoilt) = self.write_batch(opening, first.unwrap_or_default()).await?;
+        let guard = [node_operation(agent, node_index(&reply)?)];
+        spoilt.extend(self.write_batches(&guard, services).await?);
+
+        let (singles, written): (Vec<&Span>, Vec<&Span>) =
+            spans.iter().partition(|span| !span.is_plain || spoilt.contains(span.id.as_str()));
+        let singles =
+            stream::iter(singles).map(|span| self.write_single(agent, span)).buffer_unordered(AT_ONCE);
+        let refused = singles.try_filter_map(async |refused| Ok(refused)).try_collect().await?;
+
+        let checks = written.iter().flat_map(|span| &span.checks);
+        let checks = checks.map(|check| (check.service_id.as_str(), Operation::Check { verb: "set", check }));
+        self.write_batches(&guard, batches(checks)).await?;
+        Ok(refused)
+    }
+
+    async fn write_batches<'a>(
+        &self,
+        node: &[Value],
+        batches: Vec<Batch<'a>>,
+    ) -> Result<Vec<&'a str>, Fault> {
+        let written =
+            stream::iter(batches).map(|batch| self.write_batch(node, batch)).buffer_unordered(AT_ONCE);
+        written.map_ok(|(_, spoilt)| Vec::from_iter(spoilt)).try_concat().await
+    }
+
+    /// If Consul objects to one of them, writes the node alone and returns the IDs of all.
+    async fn write_batch<'a>(
+        &self,
+        node: &[Value],
+        batch: Batch<'a>,
+    ) -> Result<(Reply, BTreeSet<&'a str>), Fault> {
+        let node: Vec<_> = node.iter().flat_map(to_raw_value).collect();
+        let all: Vec<_> = node.iter().chain(batch.iter().map(|(_, operation)| operation)).collect();
+        let call = Call::put(WRITE_NODE, "v1/txn");
+        match self.transport.send(call.clone().json(&all)).await {
+            Err(fault) if !fault.kind.is_general() => {
+                Ok((self.transport.send(call.json(&node)).await?, batch.iter().map(|(id, _)| *id).collect()))
+            }
+            reply => Ok((reply?, BTreeSet::new())),
+        }
+    }
+
+    /// Fails only in a way that would stop the others too.
+    async fn write_single(&self, agent: &Agent, span: &Span) -> Result<Option<(String, Fault)>, Fault> {
+        let service = serde_json::from_str(span.service.get()).ok().map(as_catalog_takes_it);
+        let body = agent.catalog_registration(service.as_ref(), &span.checks);
+        match self.transport.send(Call::put(WRITE_SERVICE, "v1/catalog/register").json(&body)).await {
+            Err(fault) if !fault.kind.is_general() => Ok(Some((span.id.clone(), fault))),
+            written => written.map(|_| None),
+        }
+    }
+}
+
+fn to_service<'a>(agent: &'a Agent, span: &'a Span) -> (&'a str, Operation<'a>) {
+    (&span.id, Operation::Service { verb: "set", node: &agent.name, service: &span.service })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn span(service: Value) -> Span {
+        Span::new(String::new(), to_raw_value(&service).unwrap(), Vec::new())
+    }
+
+    #[test]
+    fn what_a_transaction_would_lose_goes_by_itself() {
+        let own = json!({"Address": "192.0.2.1", "Port": 80});
+        let is_plain =
+            |key: &str, value: Value| span(json!({"Address": "192.0.2.1", "Port": 80, key: value})).is_plain;
+        assert!(is_plain("TaggedAddresses", json!({"lan_ipv4": own, "wan_ipv4": own})));
+        assert!(is_plain("Proxy", json!({"MeshGateway": {}, "Mode": ""})));
+        assert!(!is_plain("TaggedAddresses", json!({"virtual": own})));
+        assert!(!is_plain("TaggedAddresses", json!({"wan_ipv4": {"Address": "192.0.2.2", "Port": 80}})));
+        assert!(!is_plain("Kind", json!("connect-proxy")));
+        assert!(!is_plain("Connect", json!({"Native": true})));
+    }
+
+    #[test]
+    fn batches_keep_to_both_limits() {
+        let agent = Agent::default();
+        let sizes = |span: Span, count| {
+            batches((0..count).map(|_| to_service(&agent, &span))).iter().map(Vec::len).collect::<Vec<_>>()
+        };
+        assert_eq!(sizes(span(json!({})), 130), [62, 62, 6]);
+        assert_eq!(sizes(span(json!({"Tags": ["x".repeat(100 << 10)]})), 3), [2, 1]);
+    }
+}

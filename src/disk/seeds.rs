@@ -1,0 +1,90 @@
+//! Puts seeds into the data directory of an agent that the gate is holding.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tracing::{info, warn};
+
+use super::gate::read_gate;
+use crate::model::consul::{SEED_CHECK, Seed};
+use crate::util::clock::secs;
+use crate::util::files;
+
+const FOLDERS: [&str; 3] = ["services", "checks", "checks/state"];
+const OPEN_TO_ALL: u32 = 0o777;
+
+/// A failure costs a gap in discovery, and nothing else.
+pub async fn sow(data_dir: &Path, seeds: impl Iterator<Item = Seed>) {
+    let mut sown = 0;
+    for seed in seeds {
+        let prepared = if sown == 0 { make_folders(data_dir) } else { Ok(()) };
+        if let Err(error) = prepared.and_then(|()| write(data_dir, &seed)) {
+            return warn!("handed the agent only {sown} services before its start: {error}");
+        }
+        sown += 1;
+        tokio::task::yield_now().await;
+    }
+    info!("handed the agent {sown} services before its start");
+}
+
+fn require_gate(data_dir: &Path) -> io::Result<()> {
+    (read_gate(data_dir) == "held").then_some(()).ok_or(io::Error::other("the start gate is not holding it"))
+}
+
+/// An agent that cannot use them does not start, and its user is unknown. So they are made only where they
+/// can be open to all without giving anything away: in a directory that is so already, as an emptyDir is.
+fn make_folders(data_dir: &Path) -> io::Result<()> {
+    require_gate(data_dir)?;
+    if data_dir.join("services").exists() {
+        return Err(io::Error::other("its data directory has been used before"));
+    }
+    if fs::metadata(data_dir)?.permissions().mode() & OPEN_TO_ALL != OPEN_TO_ALL {
+        return Err(io::Error::other("its data directory is not an emptyDir"));
+    }
+    // None is ever in place with another mode, wherever we are killed.
+    let draft = data_dir.join("seeds.draft");
+    for folder in FOLDERS.map(|folder| draft.join(folder)) {
+        fs::create_dir_all(&folder)?;
+        fs::set_permissions(&folder, Permissions::from_mode(OPEN_TO_ALL))?;
+    }
+    ["checks", "services"]
+        .iter()
+        .try_for_each(|folder| fs::rename(draft.join(folder), data_dir.join(folder)))?;
+    fs::remove_dir(draft)
+}
+
+fn write(data_dir: &Path, seed: &Seed) -> io::Result<()> {
+    require_gate(data_dir)?;
+    // The agent loads every file in its folders, so the draft lies outside them.
+    let draft = data_dir.join("seed.draft");
+    seed_files(seed, Timestamp::now()).iter().try_for_each(|(file, content)| {
+        files::replace_from(&draft, &data_dir.join(file), content.to_string().as_bytes(), files::PUBLIC)
+    })
+}
+
+/// In the order of writing, so that the service is never there without its check.
+fn seed_files(seed: &Seed, now: Timestamp) -> [(String, Value); 3] {
+    let Seed { id, check_id, service } = seed;
+    let expires = now.as_second().saturating_add_unsigned(SEED_LASTS.as_secs());
+    let state = json!({"CheckID": check_id, "Status": "passing", "Expires": expires,
+            "Output": "Its pod was Ready when this agent started"});
+    let check = json!({"Source": "remote", "ChkType": {"TTL": SEED_LASTS.as_nanos()},
+            "Check": {"CheckID": check_id, "Name": SEED_CHECK, "ServiceID": id, "Type": "ttl"}});
+    [
+        (file("checks/state", check_id), state),
+        (file("checks", check_id), check),
+        (file("services", id), json!({"Source": "remote", "Service": service})),
+    ]
+}
+
+/// Then it turns critical, should nobody have replaced it. A busy agent has taken 100 s over 1,100.
+const SEED_LASTS: Duration = secs(300);
+/// Consul 1.11 and later name files by SHA-256, and rename these as they load them.
+fn file(folder: &str, id: &str) -> String {
+    format!("{folder}/{:x}", md5::compute(id))
+}

@@ -1,0 +1,119 @@
+//! The directory that lives as long as the pod: the agent's start gate, and what must outlive our container.
+//!
+//! The agent may load it as a configuration directory, so no name here ends in `.json` or `.hcl`.
+
+use std::io;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+use uuid::Uuid;
+
+use crate::model::Memory;
+use crate::util::files;
+
+const GATE: &str = "go";
+const STATE: &str = "tender.state";
+const LARGEST_STATE: u64 = 64 << 10;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct State {
+    version: u32,
+    /// Tells this pod from an earlier one of the same name.
+    pod_token: Option<Uuid>,
+    /// `memory` holds proof and times since boot, which a reboot voids.
+    boot_id: String,
+    memory: Memory,
+}
+
+pub struct StateDir {
+    directory: Option<PathBuf>,
+    state: State,
+    saved: bool,
+}
+
+impl StateDir {
+    /// Without a directory, nothing outlives the process.
+    pub fn open(directory: Option<PathBuf>) -> Self {
+        let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        Self::open_in_boot(directory, boot_id.trim())
+    }
+
+    fn open_in_boot(directory: Option<PathBuf>, boot_id: &str) -> Self {
+        let mut state = State::default();
+        if let Some(path) = directory.as_ref().map(|directory| directory.join(STATE)) {
+            match files::read(&path, LARGEST_STATE).and_then(|json| Ok(serde_json::from_slice(&json)?)) {
+                Ok(found) => state = found,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => warn!("starting without {}: {error}", path.display()),
+            }
+            state.pod_token.get_or_insert_with(Uuid::new_v4);
+        }
+        if state.boot_id != boot_id {
+            state.memory = Memory::default();
+        }
+        Self { directory, state: State { version: 1, boot_id: boot_id.into(), ..state }, saved: false }
+    }
+
+    pub fn pod_token(&self) -> Option<Uuid> {
+        self.state.pod_token
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.state.memory
+    }
+
+    /// Whether no run of the sidecar in this pod has got as far as opening the gate.
+    pub fn gate_is_shut(&self) -> bool {
+        self.directory.as_ref().is_some_and(|directory| !directory.join(GATE).exists())
+    }
+
+    pub fn open_gate(&self) -> Result<(), String> {
+        if self.gate_is_shut() { self.write(GATE, b"", files::PUBLIC) } else { Ok(()) }
+    }
+
+    /// Writes only when something has changed.
+    pub fn save(&mut self, memory: &Memory) -> Result<(), String> {
+        if !self.saved || self.state.memory != *memory {
+            self.state.memory = memory.clone();
+            self.saved = false;
+            let json = serde_json::to_vec(&self.state).map_err(|error| error.to_string())?;
+            self.write(STATE, &json, files::PRIVATE)?;
+            self.saved = true;
+        }
+        Ok(())
+    }
+
+    fn write(&self, name: &str, content: &[u8], keeping: files::Keeping) -> Result<(), String> {
+        let Some(path) = self.directory.as_ref().map(|directory| directory.join(name)) else { return Ok(()) };
+        files::replace(&path, content, keeping)
+            .map_err(|error| format!("cannot write {}: {error}", path.display()))
+    }
+}
+
+pub const LOGIN_FILE: &str = "login.secret";
+pub const ROOTS_FILE: &str = "connect-roots.pem";
+pub const LARGEST_ROOTS: u64 = 1 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every later release must open this.
+    const VERSION_1: &str = r#"{"version":1,"pod_token":"6f1b1d5e-8a53-4f0e-9d0b-3c1f6a7e2b90","boot_id":"a",
+        "memory":{"proven":true,"takeovers":[100,130],"restarts":[90]}}"#;
+
+    #[test]
+    fn memory_lasts_for_one_boot_and_the_token_for_the_pod() {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join(STATE), VERSION_1).unwrap();
+        let open = |boot| StateDir::open_in_boot(Some(directory.path().into()), boot);
+        assert_eq!(
+            *open("a").memory(),
+            Memory { proven: true, takeovers: vec![100, 130], restarts: vec![90], ..Memory::default() }
+        );
+        assert_eq!(*open("b").memory(), Memory::default());
+        assert_eq!(open("b").pod_token().unwrap().to_string(), "6f1b1d5e-8a53-4f0e-9d0b-3c1f6a7e2b90");
+    }
+}

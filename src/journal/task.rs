@@ -1,0 +1,179 @@
+//! The task that keeps the Secret equal to what the journal should hold.
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Notify, watch};
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
+
+use super::state::State;
+use crate::kubernetes::{Kubernetes, SecretName};
+use crate::model::consul::Holdings;
+use crate::model::kubernetes::{Change, Pods, Trouble};
+use crate::model::{Allow, Condition};
+use crate::plan::Recall;
+use crate::util::clock::millis;
+
+const LOOK_EVERY: Duration = millis(500);
+/// Lets a burst of registrations, or the wiping of a directory, come to its end.
+const SETTLE: Duration = millis(150);
+
+pub struct Journal {
+    api: Kubernetes,
+    secret: SecretName,
+    pods: watch::Receiver<Pods>,
+    state: RefCell<State>,
+    /// Tells the tender that a pass would now decide or report something else.
+    changed: Rc<Notify>,
+    published: RefCell<(Recall, Vec<Condition>)>,
+    wake: Notify,
+    saving: Mutex<()>,
+    had_owner: Cell<bool>,
+}
+
+impl Journal {
+    pub fn new(
+        api: Kubernetes,
+        secret: SecretName,
+        data_dir: &Path,
+        allow: Allow,
+        pods: watch::Receiver<Pods>,
+        changed: Rc<Notify>,
+    ) -> Self {
+        let state = RefCell::new(State::new(secret.to_string(), data_dir, allow));
+        let (published, wake, saving, had_owner) = Default::default();
+        Self { api, secret, pods, state, changed, published, wake, saving, had_owner }
+    }
+
+    /// Call after `held` is read, so that what has just been deregistered is not taken for lost.
+    pub fn recall(&self, held: &Holdings) -> Recall {
+        let mut state = self.state.borrow_mut();
+        state.read_disk();
+        state.saw_health(held);
+        state.review(&self.pods.borrow());
+        self.published.replace((state.recall(), state.conditions(false)));
+        state.recall()
+    }
+
+    pub fn conditions(&self, agent_answers: bool) -> Vec<Condition> {
+        self.state.borrow().conditions(agent_answers)
+    }
+
+    pub async fn run(self: Rc<Self>) -> Infallible {
+        tokio::select! {
+            never = self.follow_secret() => never,
+            never = self.keep_saved() => never,
+        }
+    }
+
+    /// From now on a successor may be writing too.
+    pub fn depart(&self) {
+        self.state.borrow_mut().departing = true;
+        self.wake.notify_one();
+    }
+
+    pub async fn save_last(&self, patience: Duration) {
+        let _ = timeout(patience, self.save(true)).await;
+        if self.saving.try_lock().is_err() || self.state.borrow().due(true).is_some() {
+            warn!("the journal's last changes may not have been saved");
+        }
+    }
+
+    /// A predecessor's last save can come after our first read.
+    async fn follow_secret(&self) -> Infallible {
+        let on = |change| {
+            let mut state = self.state.borrow_mut();
+            match change {
+                Change::Listed(mut secrets) => state.saw_secret(Vec::pop(&mut secrets)),
+                Change::Applied(secret) => state.saw_secret(Some(secret)),
+                Change::Deleted(_) => state.saw_secret(None),
+                Change::Watching => state.read_trouble = None,
+                Change::Failed(trouble) => state.read_trouble = Some(trouble),
+            }
+            self.had_owner.set(self.had_owner.get() || state.head().is_some_and(|head| head.has_owner()));
+            drop(state);
+            self.review();
+            self.wake.notify_one();
+        };
+        self.api.follow(&self.secret.selection(), on).await
+    }
+
+    async fn keep_saved(&self) -> Infallible {
+        let mut pods = self.pods.clone();
+        loop {
+            let _ = timeout(LOOK_EVERY, self.wake.notified()).await;
+            let disk_changed = self.state.borrow_mut().read_disk();
+            if disk_changed || pods.has_changed().unwrap_or(false) || self.state.borrow().review_is_due() {
+                pods.mark_unchanged();
+                self.review();
+            }
+            if self.state.borrow().due(false).is_some() {
+                sleep(SETTLE).await;
+                self.save(false).await;
+            }
+        }
+    }
+
+    fn review(&self) {
+        let mut state = self.state.borrow_mut();
+        state.review(&self.pods.borrow());
+        let current = (state.recall(), state.conditions(false));
+        if *self.published.borrow() != current {
+            self.published.replace(current);
+            self.changed.notify_one();
+        }
+    }
+
+    /// A compare-and-swap. If another writer was first, merges with what that wrote and tries again.
+    async fn save(&self, last: bool) {
+        let _only_one = self.saving.lock().await;
+        for tries_left in (0..3).rev() {
+            self.state.borrow_mut().read_disk();
+            self.review();
+            let Some(json) = self.state.borrow().due(last).map(|document| document.encode()) else { return };
+            let had_news = self.state.borrow_mut().begin_save();
+            let written = self.write(json).await;
+            let raced = written.as_ref().is_err_and(|trouble| matches!(trouble.code, Some(404 | 409)));
+            let current =
+                if raced && tries_left > 0 { self.api.read_secret(&self.secret).await.ok() } else { None };
+            let mut state = self.state.borrow_mut();
+            if let Some(secret) = current {
+                state.saw_secret(secret);
+                state.retry_save(had_news);
+                continue;
+            }
+            state.end_save(had_news, written.is_ok());
+            state.save_trouble = written.err();
+            break;
+        }
+        self.review();
+    }
+
+    async fn write(&self, json: Vec<u8>) -> Result<(), Trouble> {
+        let stored = self.state.borrow().head().cloned();
+        let mut head = stored.clone().unwrap_or_else(|| self.secret.new_head());
+        let mut owner_trouble = None;
+        if !head.has_owner() {
+            // Read afresh each time: a Secret whose owner has another UID is deleted at once.
+            match self.api.node(&self.secret.name).await {
+                Ok(node) => head.set_owner(&self.secret.name, &node.uid),
+                // The Secret went with its Node, and nothing would ever remove a new one.
+                Err(trouble) if trouble.code == Some(404) && self.had_owner.get() => return Err(trouble),
+                Err(trouble) if trouble.code == Some(404) => {}
+                // A journal that outlives its node is better than none.
+                Err(trouble) => owner_trouble = Some(trouble),
+            }
+        }
+        self.state.borrow_mut().owner_trouble = owner_trouble;
+        if stored.as_ref() != Some(&head) || self.state.borrow().is_unsaved() {
+            debug!(bytes = json.len(), "saving the journal");
+            let secret = self.api.write_secret(&self.secret, head, json).await?;
+            self.state.borrow_mut().saw_secret(Some(secret));
+        }
+        Ok(())
+    }
+}

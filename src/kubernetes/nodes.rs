@@ -1,0 +1,14 @@
+//! Reading a Node.
+
+use kube::api::GetParams;
+
+use super::client::Kubernetes;
+use crate::model::kubernetes::{Access, Node, Trouble};
+
+const GET: Access = Access { verb: "get", resource: "nodes" };
+impl Kubernetes {
+    pub async fn node(&self, name: &str) -> Result<Node, Trouble> {
+        let request = kube::core::Request::new("/api/v1/nodes").get(name, &GetParams::default());
+        self.call(GET, request.map_err(|error| Trouble::new(GET, error.to_string()))?).await
+    }
+}

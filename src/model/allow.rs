@@ -1,0 +1,79 @@
+//! Which namespaces may have which service names registered.
+
+use wildmatch::WildMatch;
+
+use crate::util::text::{items, quoted};
+
+/// The rules of one `--allow` value.
+#[derive(Clone, Debug)]
+pub struct Rules(Vec<(WildMatch, WildMatch)>);
+
+impl Rules {
+    /// `NAMESPACE=SERVICE`, or a comma list of those.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let glob = |text: &str| {
+            let text = text.trim();
+            let usable =
+                !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.*?".contains(c));
+            usable.then(|| WildMatch::new(&text.to_ascii_lowercase()))
+        };
+        let rule = |item: &str| {
+            item.split_once('=')
+                .and_then(|(namespace, service)| glob(namespace).zip(glob(service)))
+                .ok_or_else(|| format!("{} is not NAMESPACE=SERVICE, such as shop=web-*", quoted(item)))
+        };
+        let rules: Vec<_> = items(text).map(rule).collect::<Result<_, _>>()?;
+        // An empty list would silently allow everything.
+        if rules.is_empty() { Err("expected NAMESPACE=SERVICE".into()) } else { Ok(Self(rules)) }
+    }
+}
+
+/// With no rules, everything but the servers' own name is allowed.
+#[derive(Clone, Debug, Default)]
+pub struct Allow(Vec<(WildMatch, WildMatch)>);
+
+impl Allow {
+    pub fn new(rules: &[Rules]) -> Self {
+        Self(rules.iter().flat_map(|rules| rules.0.clone()).collect())
+    }
+
+    /// Ignores case, as Consul's DNS and catalog do.
+    pub fn check(&self, namespace: &str, service: &str) -> Result<(), String> {
+        let name = service.to_ascii_lowercase();
+        if name == "consul" {
+            Err("the name \"consul\" belongs to the Consul servers".into())
+        } else if self.0.is_empty() || self.0.iter().any(|(n, s)| n.matches(namespace) && s.matches(&name)) {
+            Ok(())
+        } else {
+            Err(format!("--allow does not let namespace {} register {}", quoted(namespace), quoted(service)))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rules_match_namespace_and_name_together() {
+        let allow = Allow::new(&[Rules::parse(" shop = Web-* ,\nteam-?=db,").unwrap()]);
+        assert!(allow.check("shop", "WEB-1").is_ok());
+        assert!(allow.check("team-a", "db").is_ok());
+        assert!(allow.check("shop", "db").is_err());
+        assert!(allow.check("team-ab", "db").is_err());
+    }
+
+    #[test]
+    fn consul_is_never_allowed() {
+        assert!(Allow::default().check("any", "web").is_ok());
+        assert!(Allow::default().check("any", "Consul").is_err());
+        assert!(Allow::new(&[Rules::parse("*=*").unwrap()]).check("any", "consul").is_err());
+    }
+
+    #[test]
+    fn half_a_rule_is_refused() {
+        for text in ["shop", "shop=", "=web", ",", "a=b c=d"] {
+            assert!(Rules::parse(text).is_err(), "{text}");
+        }
+    }
+}

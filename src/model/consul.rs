@@ -1,0 +1,26 @@
+//! What Consul tells us and what we tell it. Unknown fields are ignored, and `null` counts as empty, because
+//! both vary between versions.
+
+mod agent;
+mod catalog;
+mod definition;
+mod error;
+mod fields;
+mod marks;
+mod seed;
+mod service;
+mod token;
+
+pub use self::agent::{Agent, Gossip, Member, Members, Tls, host_and_port};
+pub use self::catalog::{Claim, Entry, Node, SERF_HEALTH, SerfHealth};
+pub use self::definition::{Definition, NODE_MAINTENANCE, TtlCheck, maintained_by, maintenance_check};
+pub use self::error::{Fault, FaultKind, Purpose, READ_CATALOG, READ_MEMBERS, READ_SERVICES, forbidden};
+pub use self::fields::{CHECK_FIELDS, Fields, Json, SERVICE_FIELDS, is_default, is_self_registered, text};
+pub use self::marks::{
+    BRIDGE_MARK, CONTROLLER, MANAGER, OWN_META, SEED_CHECK, SEED_MARK, STAND_IN, own_check,
+};
+pub use self::seed::Seed;
+pub use self::service::{
+    Check, CheckDefinition, CheckReport, Health, Holdings, Meta, Registration, Seeds, Service, Weights,
+};
+pub use self::token::Secret;

@@ -1,0 +1,70 @@
+//! The agent, and the gossip pool as it sees that.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use super::service::Meta;
+
+/// The agent, in its own words.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Agent {
+    pub id: String,
+    pub name: String,
+    pub datacenter: String,
+    pub address: String,
+    pub gossip_port: u16,
+    pub leaving: bool,
+    pub meta: Meta,
+    pub tagged_addresses: Meta,
+    /// How many gossip members it knows, itself included.
+    pub members: usize,
+}
+
+impl Agent {
+    /// Whether both are the same node at the same place.
+    pub fn is(&self, other: &Self) -> bool {
+        (&self.id, &self.name, &self.address) == (&other.id, &other.name, &other.address)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Member {
+    pub name: String,
+    pub id: String,
+    pub address: String,
+    pub port: u16,
+    pub alive: bool,
+    pub leaving: bool,
+    /// Its Consul version, if it is a server.
+    pub server_version: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Members {
+    pub all: Vec<Member>,
+    pub filtered: bool,
+}
+
+pub fn host_and_port(address: &str, port: impl fmt::Display) -> String {
+    match address.parse() {
+        Ok(IpAddr::V6(_)) => format!("[{address}]:{port}"),
+        _ => format!("{address}:{port}"),
+    }
+}
+
+/// Whether the agent's gossip layer runs. Nothing but a join tells.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gossip {
+    Running,
+    ShutDown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tls {
+    #[default]
+    Off,
+    Verified,
+    /// `CONSUL_HTTP_SSL_VERIFY` is false.
+    Unverified,
+}

@@ -1,0 +1,176 @@
+//! Why a call to Consul failed, sorted into the few kinds that decisions tell apart.
+
+use std::fmt;
+
+use crate::model::condition::{Condition, Reason};
+use crate::util::text::excerpt;
+
+const NO_LEADER: &[&str] = &[
+    "No cluster leader",
+    "leadership lost",
+    "is not the leader",
+    "Raft leader not found",
+    "Not ready to serve consistent reads",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FaultKind {
+    /// No connection, or it broke during a read.
+    Unreachable,
+    /// The connection broke during a write. A live agent does that by panicking: see `Action::SyncAgent`.
+    Dropped,
+    /// This one write needs something that is not there yet, and others may still work.
+    Deferred,
+    TimedOut,
+    Forbidden,
+    NotFound,
+    NoLeader,
+    NoServers,
+    /// Consul asks for less traffic.
+    Overloaded,
+    /// Consul objects to the request itself.
+    Refused,
+    /// A compare-and-swap found the entry changed.
+    Conflict,
+    Failed,
+}
+
+impl FaultKind {
+    /// Consul gives most errors as 500, so the text decides.
+    pub fn of_reply(status: u16, body: &str) -> Self {
+        let says = |text: &str| body.contains(text);
+        match status {
+            401 | 403 => Self::Forbidden,
+            409 | 500 if says("Permission denied") || says("ACL not found") => Self::Forbidden,
+            404 => Self::NotFound,
+            409 => Self::Conflict,
+            // To register a proxy, the agent asks a server for its central configuration.
+            _ if says("could not retrieve initial service_defaults") => Self::Deferred,
+            _ if NO_LEADER.iter().any(|text| says(text)) => Self::NoLeader,
+            _ if says("No known Consul servers") => Self::NoServers,
+            429 | 503 => Self::Overloaded,
+            400..=499 => Self::Refused,
+            _ => Self::Failed,
+        }
+    }
+
+    /// Whether the next call would fail too, whatever it is about.
+    pub fn is_general(self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable | Self::TimedOut | Self::NoLeader | Self::NoServers | Self::Overloaded
+        )
+    }
+
+    /// Whether the same call should work later, so that failing often is no refusal.
+    pub fn is_temporary(self) -> bool {
+        self.is_general() || matches!(self, Self::Dropped | Self::Deferred)
+    }
+}
+
+/// What a call is for, and the ACL rule that it needs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Purpose {
+    pub what: &'static str,
+    pub needs: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub purpose: Purpose,
+    pub detail: String,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, purpose: Purpose, detail: &str) -> Self {
+        Self { kind, purpose, detail: excerpt(detail, 300) }
+    }
+
+    /// Finding that out costs nobody anything, so it may be asked often.
+    pub fn is_closed_port(&self) -> bool {
+        self.kind == FaultKind::Unreachable && self.detail.contains("Connection refused")
+    }
+
+    /// The agent is there, since it took part in a handshake.
+    pub fn is_tls(&self) -> bool {
+        self.kind == FaultKind::Unreachable
+            && ["invalid peer certificate", "received fatal alert"]
+                .iter()
+                .any(|text| self.detail.contains(text))
+    }
+
+    /// Whether a join failed because this very ID is in use. Two other members' conflict fails it too.
+    pub fn is_conflict_over(&self, id: &str) -> bool {
+        self.detail.contains(&format!("conflicting node ID '{id}'"))
+    }
+
+    pub fn is_unknown_token(&self) -> bool {
+        self.kind == FaultKind::Forbidden && self.detail.contains("ACL not found")
+    }
+
+    pub fn condition(&self) -> Condition {
+        match self.kind {
+            _ if self.is_unknown_token() => Condition::new(
+                Reason::Forbidden,
+                "Consul does not know our token: it is wrong, revoked or expired",
+            )
+            .about("token"),
+            FaultKind::Forbidden => forbidden(self.purpose, &self.detail),
+            FaultKind::NoLeader => Condition::new(Reason::NoLeader, "the Consul servers have no leader"),
+            FaultKind::NoServers => Condition::new(Reason::NoServers, "the agent knows no live server"),
+            FaultKind::Dropped => {
+                let cause = "the agent hangs up on an ID that it has yet to delete from the catalog, for which \
+                             it needs a leader, its node's name and a working token of its own";
+                Condition::new(Reason::ConsulError, format!("{self}; {cause}")).about(self.purpose.what)
+            }
+            _ => Condition::new(Reason::ConsulError, self.to_string()).about(self.purpose.what),
+        }
+    }
+}
+
+pub fn forbidden(Purpose { what, needs }: Purpose, evidence: &str) -> Condition {
+    Condition::new(
+        Reason::Forbidden,
+        format!("Consul does not let us {what}: the token needs {needs} ({evidence})"),
+    )
+    .about(needs)
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot {}: {}", self.purpose.what, self.detail)
+    }
+}
+
+pub const READ_SERVICES: Purpose = Purpose { what: "read the agent's services", needs: "service:read" };
+pub const READ_MEMBERS: Purpose = Purpose { what: "read the gossip members", needs: "node:read" };
+
+pub const READ_CATALOG: Purpose = Purpose { what: "read this node's catalog entry", needs: "node:read" };
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_conflict_between_two_other_members_is_not_ours() {
+        let text = "Failed to join 127.0.0.1: Member 'b' has conflicting node ID 'x' with member 'a'";
+        let fault = Fault::new(FaultKind::Failed, READ_MEMBERS, text);
+        assert!(fault.is_conflict_over("x") && !fault.is_conflict_over("y"));
+    }
+
+    #[test]
+    fn the_text_decides_where_the_status_does_not() {
+        assert_eq!(FaultKind::of_reply(500, "rpc error making call: No cluster leader"), FaultKind::NoLeader);
+        assert_eq!(
+            FaultKind::of_reply(409, r#"{"Errors":[{"What":"Permission denied"}]}"#),
+            FaultKind::Forbidden
+        );
+        assert_eq!(
+            FaultKind::of_reply(409, r#"{"Errors":[{"What":"index is stale"}]}"#),
+            FaultKind::Conflict
+        );
+        assert_eq!(FaultKind::of_reply(503, "rate limit exceeded"), FaultKind::Overloaded);
+        assert_eq!(FaultKind::of_reply(400, "Invalid Service Meta"), FaultKind::Refused);
+    }
+}

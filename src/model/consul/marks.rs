@@ -1,0 +1,22 @@
+//! The meta keys and names by which we know whose an entry is.
+
+/// In a seed's meta. Whoever registers the service replaces that.
+pub const SEED_MARK: &str = "tender-seed";
+pub const SEED_CHECK: &str = "consul-tender seed";
+pub fn own_check(service_id: &str) -> String {
+    format!("{SEED_MARK}:{service_id}")
+}
+
+/// In the node's meta while its entry is a bridge. The next agent's first sync replaces that.
+pub const BRIDGE_MARK: &str = "tender-bridge";
+
+/// The `managed-by` of the controller's entries.
+pub const CONTROLLER: &str = "consul-k8s-endpoints-controller";
+/// And of ours. The controller deletes any entry of its own that its last look at the Endpoints did not show,
+/// and the pod's ACL token with it. So a pod that we are first to see must not look like one of its own.
+pub const STAND_IN: &str = "consul-tender-mesh";
+
+pub const MANAGER: &str = "consul-tender";
+
+/// The meta keys by which we know our entries and their pods.
+pub const OWN_META: [&str; 4] = ["managed-by", "pod-name", "pod-namespace", "pod-uid"];

@@ -1,0 +1,19 @@
+//! The little of Kubernetes' objects that we need. The rest is never decoded.
+
+mod error;
+mod injected;
+mod node;
+mod pod;
+mod pods;
+mod service;
+mod watched;
+
+pub use self::error::{Access, Trouble};
+pub use self::injected::{Injected, MESH_PREFIX};
+pub use self::node::Node;
+pub use self::pod::{Pod, PodName};
+pub use self::pods::{OwnPod, Pods, is_or_replaces_a_deleted};
+pub use self::service::{Namespace, Service, ServicePort};
+#[cfg(test)]
+pub use self::watched::Named;
+pub use self::watched::{Change, Followed};

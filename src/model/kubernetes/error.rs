@@ -1,0 +1,49 @@
+//! Why a call to the API server failed.
+
+use crate::model::condition::{Condition, Reason};
+use crate::util::text::excerpt;
+
+/// A verb on a resource, as RBAC names them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Access {
+    pub verb: &'static str,
+    pub resource: &'static str,
+}
+
+/// A call to the API server that failed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trouble {
+    pub access: Access,
+    /// The HTTP status, if the server answered with one.
+    pub code: Option<u16>,
+    pub detail: String,
+}
+
+impl Trouble {
+    pub fn new(access: Access, detail: impl Into<String>) -> Self {
+        Self { access, code: None, detail: detail.into() }
+    }
+
+    pub fn too_large(access: Access, limit: u64) -> Self {
+        Self { code: Some(413), ..Self::new(access, format!("the reply is over {} MiB", limit >> 20)) }
+    }
+
+    pub fn answered(access: Access, code: u16, message: &str) -> Self {
+        Self { access, code: Some(code), detail: format!("HTTP {code}: {}", excerpt(message, 300)) }
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.code == Some(403)
+    }
+
+    pub fn condition(&self) -> Condition {
+        let Access { verb, resource } = self.access;
+        if self.is_forbidden() {
+            let message = format!("Kubernetes does not let us {verb} {resource} ({})", self.detail);
+            Condition::new(Reason::Forbidden, message).about(format!("{verb} {resource}"))
+        } else {
+            let message = format!("cannot {verb} {resource}: {}", self.detail);
+            Condition::new(Reason::KubernetesUnreachable, message).about(resource)
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The little of a Node that we need.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::pod::PodCondition;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Node {
+    pub uid: String,
+    /// A kubelet that is shutting its node down says that it is not.
+    pub ready: bool,
+    pub cordoned: bool,
+    pub deleted: bool,
+    /// Their keys.
+    pub taints: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    uid: String,
+    deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+    taints: Option<Vec<Taint>>,
+}
+
+#[derive(Deserialize)]
+struct Taint {
+    key: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Option<Vec<PodCondition>>,
+}
+
+impl From<Wire> for Node {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        Self {
+            uid: metadata.uid,
+            ready: status.conditions.iter().flatten().any(PodCondition::is_ready),
+            cordoned: spec.unschedulable,
+            deleted: metadata.deletion_timestamp.is_some(),
+            taints: spec.taints.into_iter().flatten().map(|taint| taint.key).collect(),
+        }
+    }
+}

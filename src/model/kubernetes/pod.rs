@@ -1,0 +1,221 @@
+//! The little of a pod that we need. The rest, its environment included, is never decoded.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::injected::{Container, Injected, Pairs, Protocol};
+
+const KEPT_ANNOTATIONS: &[&str] = &["consul-tender"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for PodName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Pod {
+    pub name: PodName,
+    pub uid: String,
+    /// Only those that we read, sorted by key.
+    pub annotations: Vec<(String, String)>,
+    pub injected: Option<Box<Injected>>,
+    /// Declared ports with their names, in the containers' order.
+    pub ports: Vec<(String, u16)>,
+    /// The names of those that are not TCP.
+    pub other_protocols: Vec<(String, Protocol)>,
+    pub ip: Option<String>,
+    /// The other family's, on a dual-stack cluster.
+    pub second_ip: Option<String>,
+    /// Only if it sets `hostname` or `subdomain`. With the latter: `HOST.SUBDOMAIN.NAMESPACE.svc`.
+    pub host_name: Option<String>,
+    pub host_network: bool,
+    /// In whole seconds, and by this node's clock once the kubelet has reported it.
+    pub started: Timestamp,
+    /// Its init containers are done.
+    pub running: bool,
+    pub ready: bool,
+    pub terminating: bool,
+    /// Succeeded or Failed: its address may already be another pod's.
+    pub finished: bool,
+}
+
+impl Pod {
+    pub fn serves(&self) -> bool {
+        self.ready && !self.terminating && !self.finished
+    }
+
+    /// Whether a Service's named target port matches, as the Endpoints controller of Kubernetes has it.
+    pub fn has_port(&self, name: &str, protocol: Protocol) -> bool {
+        let own =
+            self.other_protocols.iter().find(|(port, _)| port == name).map_or(Protocol::Tcp, |(_, own)| *own);
+        own == protocol && self.ports.iter().any(|(declared, _)| declared == name)
+    }
+
+    /// Whether `address` is one of its IPs, or its host name with any part of its domain.
+    pub fn answers_to(&self, address: &str) -> bool {
+        let host = self.host_name.as_ref().unwrap_or(&self.name.name);
+        let extends = |long: &str, short| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('.'));
+        [&self.ip, &self.second_ip].into_iter().flatten().chain([host]).any(|own| own == address)
+            || self.host_name.is_some() && extends(host, address)
+            || host.ends_with(".svc") && extends(address, host)
+    }
+}
+
+#[derive(Deserialize)]
+struct Wire {
+    metadata: Metadata,
+    spec: Option<Spec>,
+    status: Option<Status>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    namespace: String,
+    uid: String,
+    labels: Pairs,
+    annotations: Option<BTreeMap<String, String>>,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    containers: Option<Vec<Container>>,
+    init_containers: Option<Vec<Container>>,
+    hostname: Option<String>,
+    subdomain: Option<String>,
+    host_network: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+    #[serde(rename = "podIP")]
+    pod_ip: Option<String>,
+    #[serde(rename = "podIPs")]
+    pod_ips: Option<Vec<PodIp>>,
+    #[serde(rename = "startTime")]
+    start_time: Option<Timestamp>,
+    conditions: Option<Vec<PodCondition>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodIp {
+    ip: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct PodCondition {
+    r#type: String,
+    status: String,
+}
+
+impl PodCondition {
+    pub fn is_ready(&self) -> bool {
+        self.r#type == "Ready" && self.status == "True"
+    }
+}
+
+impl From<Wire> for Pod {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let (annotations, containers) =
+            (metadata.annotations.unwrap_or_default(), spec.containers.unwrap_or_default());
+        let injected = Injected::read(metadata.labels, &annotations, &containers).map(Box::new);
+        let native_sidecars =
+            spec.init_containers.into_iter().flatten().filter(|c| c.restart_policy.is_some());
+        let containers = containers.into_iter().chain(native_sidecars);
+        let ports: Vec<_> = containers.flat_map(|container| container.ports.unwrap_or_default()).collect();
+        let kept = |key: &str| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
+        let host_name = match (spec.hostname, spec.subdomain) {
+            (host, Some(domain)) => Some(format!(
+                "{}.{domain}.{}.svc",
+                host.as_ref().unwrap_or(&metadata.name),
+                metadata.namespace
+            )),
+            (host, None) => host,
+        };
+        Self {
+            name: PodName { namespace: metadata.namespace, name: metadata.name },
+            uid: metadata.uid,
+            annotations: annotations.into_iter().filter(|(key, _)| kept(key)).collect(),
+            injected,
+            other_protocols: ports
+                .iter()
+                .filter(|port| port.protocol != Protocol::Tcp)
+                .map(|port| (port.name.clone(), port.protocol))
+                .collect(),
+            ports: ports
+                .into_iter()
+                .filter_map(|port| Some((port.name, port.container_port.try_into().ok()?)))
+                .collect(),
+            ip: status.pod_ip.filter(|ip| !ip.is_empty()),
+            second_ip: status.pod_ips.into_iter().flatten().nth(1).map(|second| second.ip),
+            host_name,
+            host_network: spec.host_network,
+            started: status.start_time.or(metadata.creation_timestamp).unwrap_or_default(),
+            running: status.phase == "Running",
+            ready: status.conditions.iter().flatten().any(PodCondition::is_ready),
+            terminating: metadata.deletion_timestamp.is_some(),
+            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_answers_to_its_addresses_and_names() {
+        let pod = |spec| -> Pod {
+            let status =
+                json!({"podIP": "192.0.2.1", "podIPs": [{"ip": "192.0.2.1"}, {"ip": "2001:db8::1"}]});
+            let metadata = json!({"name": "db", "namespace": "shop"});
+            serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap()
+        };
+        let (plain, member) = (pod(json!({})), pod(json!({"hostname": "db-0", "subdomain": "db"})));
+        assert!(["192.0.2.1", "2001:db8::1", "db"].iter().all(|address| plain.answers_to(address)));
+        assert!(!["192.0.2.10", "db.example.com", ""].iter().any(|address| plain.answers_to(address)));
+        assert!(
+            ["db-0", "db-0.db", "db-0.db.shop.svc.cluster.local"].iter().all(|name| member.answers_to(name))
+        );
+        assert!(!["db", "db-0.db.bank.svc"].iter().any(|name| member.answers_to(name)));
+    }
+
+    #[test]
+    fn an_odd_pod_still_decodes() {
+        let pod: Pod = serde_json::from_value(json!({
+            "metadata": {"name": "a", "annotations": {"other": "x", "consul-tender/service": "web"}},
+            "spec": {
+                "containers": [{"ports": [{"containerPort": 70000}, {"containerPort": 80}], "env": 7}],
+                "initContainers": [
+                    {"ports": [{"containerPort": 1}]},
+                    {"restartPolicy": "Always", "ports": [{"name": "proxy", "containerPort": 2}]}]},
+            "status": {"conditions": null, "podIP": ""}}))
+        .unwrap();
+        assert_eq!(pod.ports, [(String::new(), 80), ("proxy".into(), 2)]);
+        assert_eq!(pod.annotations, [("consul-tender/service".into(), "web".into())]);
+        assert_eq!((pod.ip, pod.ready), (None, false));
+    }
+}

@@ -1,0 +1,165 @@
+//! The one table of what each feature needs of Kubernetes and Consul. `policy` prints it, and the chart
+//! and the docs are tested against it.
+
+use clap::ArgAction;
+
+use crate::util::parse;
+
+// The flags of `run` that decide its permissions. Not a doc comment, which clap would show as help.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Features {
+    /// Write nothing to Consul, report what would be done, and always be Ready
+    #[arg(long, env = "TENDER_OBSERVE", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub observe: bool,
+
+    /// Remember what applications register by themselves, in a Secret in this namespace, and restore it
+    #[arg(long, env = "TENDER_JOURNAL_NAMESPACE", value_name = "NAME", value_parser = parse::name)]
+    pub journal_namespace: Option<String>,
+
+    /// Register the pods that agent-based consul-k8s has injected, as its endpoints controller would
+    #[arg(long, env = "TENDER_MESH", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub mesh: bool,
+
+    /// Keep this node's services in the catalog while its client pod is replaced
+    #[arg(long, env = "TENDER_BRIDGE", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    bridge: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Feature {
+    Always,
+    /// Everything but `--observe`.
+    Writing,
+    Journal,
+    JournalOrBridge,
+    /// Always asked for, and never needed.
+    Events,
+    Mesh,
+}
+
+impl Features {
+    pub fn bridges(&self) -> bool {
+        self.bridge && !self.observe
+    }
+
+    fn has(&self, feature: Feature) -> bool {
+        match feature {
+            Feature::Always | Feature::Events => true,
+            Feature::Writing => !self.observe,
+            Feature::Journal => self.journal_namespace.is_some(),
+            Feature::JournalOrBridge => self.journal_namespace.is_some() || self.bridges(),
+            Feature::Mesh => self.mesh,
+        }
+    }
+
+    pub fn kubernetes(&self) -> impl Iterator<Item = &'static KubernetesRule> {
+        KUBERNETES.iter().filter(|rule| self.has(rule.feature))
+    }
+
+    pub fn consul(&self) -> impl Iterator<Item = &'static ConsulRule> {
+        CONSUL.iter().filter(|rule| self.has(rule.feature))
+    }
+}
+
+/// Where a Kubernetes rule must hold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    Cluster,
+    JournalNamespace,
+}
+
+/// All in the core API group.
+#[derive(Debug)]
+pub struct KubernetesRule {
+    pub feature: Feature,
+    pub scope: Scope,
+    pub resource: &'static str,
+    pub verbs: &'static [&'static str],
+    pub why: &'static str,
+}
+
+const KUBERNETES: &[KubernetesRule] = &[
+    KubernetesRule {
+        feature: Feature::Always,
+        scope: Scope::Cluster,
+        resource: "pods",
+        verbs: &["list", "watch"],
+        why: "Follow this node's pods. RBAC cannot limit that to one node",
+    },
+    KubernetesRule {
+        feature: Feature::Events,
+        scope: Scope::Cluster,
+        resource: "events",
+        verbs: &["create", "patch"],
+        why: "Show conditions and repairs on the pods that they concern. Optional",
+    },
+    KubernetesRule {
+        feature: Feature::JournalOrBridge,
+        scope: Scope::Cluster,
+        resource: "nodes",
+        verbs: &["get"],
+        why: "Make the Node own its journal; see that it stays, before a bridge",
+    },
+    KubernetesRule {
+        feature: Feature::Journal,
+        scope: Scope::JournalNamespace,
+        resource: "secrets",
+        verbs: &["list", "watch", "create", "update"],
+        why: "Keep this node's journal",
+    },
+    KubernetesRule {
+        feature: Feature::Mesh,
+        scope: Scope::Cluster,
+        resource: "services",
+        verbs: &["list", "watch"],
+        why: "Find the Services that select this node's mesh pods",
+    },
+    KubernetesRule {
+        feature: Feature::Mesh,
+        scope: Scope::Cluster,
+        resource: "namespaces",
+        verbs: &["list", "watch"],
+        why: "Read the label that turns transparent proxy on or off",
+    },
+];
+
+/// How far a Consul rule can be narrowed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// Not at all: absence can be trusted only by a token that sees everything.
+    Everything,
+    OwnNode,
+    OwnServices,
+}
+
+#[derive(Debug)]
+pub struct ConsulRule {
+    pub feature: Feature,
+    pub resource: &'static str,
+    pub access: &'static str,
+    pub reach: Reach,
+    pub why: &'static str,
+}
+
+const fn rule(
+    feature: Feature,
+    resource: &'static str,
+    access: &'static str,
+    reach: Reach,
+    why: &'static str,
+) -> ConsulRule {
+    ConsulRule { feature, resource, access, reach, why }
+}
+
+#[rustfmt::skip]
+const CONSUL: &[ConsulRule] = &[
+    rule(Feature::Always, "agent", "read", Reach::OwnNode, "Read the agent's name, ID and state"),
+    rule(Feature::Writing, "agent", "write", Reach::OwnNode, "Probe the agent's gossip, and make it join or leave"),
+    rule(Feature::Always, "node", "read", Reach::Everything, "Read this node's entry; see the servers and any rival"),
+    rule(Feature::Writing, "node", "write", Reach::OwnNode, "Take over, restore or remove this node's entry"),
+    rule(Feature::Always, "service", "read", Reach::Everything, "See every service on this node"),
+    rule(Feature::Writing, "service", "write", Reach::OwnServices, "Register services, and mend them in the catalog"),
+];

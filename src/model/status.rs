@@ -1,0 +1,201 @@
+//! The body of `/status`, and the rule that turns conditions into readiness. Pure.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::condition::{Condition, Reason};
+use super::consul::{Agent, Entry, Health, Holdings, Service, Tls};
+use super::wanted::Wanted;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// First Ready has not been proven yet.
+    #[default]
+    Starting,
+    Ready,
+    /// Ready, with trouble that is shared or concerns single pods.
+    Degraded,
+    Unready,
+    Leaving,
+}
+
+impl State {
+    pub fn of(conditions: &[Condition], proven: bool) -> Self {
+        let has = |reason| conditions.iter().any(|condition| condition.reason == reason);
+        if has(Reason::Leaving) {
+            Self::Leaving
+        } else if conditions.iter().any(|condition| condition.clears_ready) {
+            Self::Unready
+        } else if !proven && has(Reason::Starting) {
+            Self::Starting
+        } else if conditions.is_empty() {
+            Self::Ready
+        } else {
+            Self::Degraded
+        }
+    }
+
+    pub fn is_ready(self) -> bool {
+        matches!(self, Self::Ready | Self::Degraded)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Ready => "ready",
+            Self::Degraded => "degraded",
+            Self::Unready => "unready",
+            Self::Leaving => "leaving",
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub ready: bool,
+    pub state: State,
+    pub conditions: Vec<ConditionStatus>,
+    pub node: NodeStatus,
+    pub services: Vec<ServiceStatus>,
+    /// Oldest first.
+    pub actions: VecDeque<ActionStatus>,
+    pub observe: bool,
+    /// Of the connection to the agent.
+    pub tls: Tls,
+    /// Why the last Event could not be written.
+    pub events_error: Option<String>,
+    pub version: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ConditionStatus {
+    pub reason: String,
+    pub message: String,
+    pub hint: String,
+    pub since: Timestamp,
+}
+
+/// What is not known is `null`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub kubernetes_name: String,
+    pub name: Option<String>,
+    pub id: Option<String>,
+    pub address: Option<String>,
+    pub catalog_id: Option<String>,
+    pub catalog_address: Option<String>,
+    pub serf_health: Option<Health>,
+}
+
+impl NodeStatus {
+    pub fn new(kubernetes_name: String, agent: Option<&Agent>, entry: Option<&Entry>) -> Self {
+        let node = entry.and_then(|entry| entry.node.as_ref());
+        Self {
+            kubernetes_name,
+            name: agent.map(|agent| agent.name.clone()),
+            id: agent.map(|agent| agent.id.clone()),
+            address: agent.map(|agent| agent.address.clone()),
+            catalog_id: node.map(|node| node.id.clone()),
+            catalog_address: node.map(|node| node.address.clone()),
+            serf_health: entry.and_then(Entry::serf_health).map(|check| check.status),
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ServiceStatus {
+    pub id: String,
+    pub name: String,
+    pub address: String,
+    pub port: i64,
+    /// Which of our sources wants it; `null` for another writer's.
+    pub source: Option<String>,
+    pub pod: Option<String>,
+    /// The worst of its checks on the agent, or what it would start with.
+    pub health: Option<Health>,
+    pub wanted: bool,
+    pub on_agent: Option<bool>,
+    pub in_catalog: Option<bool>,
+}
+
+/// Every service that is wanted, on the agent, or in the catalog, by ID.
+pub fn services(
+    wanted: &[Wanted],
+    agent: Option<&Holdings>,
+    catalog: Option<&Holdings>,
+) -> Vec<ServiceStatus> {
+    let mut rows = BTreeMap::new();
+    for Wanted { id, name, source, pod, address, port, health, .. } in wanted.iter().cloned() {
+        let (source, health) = (Some(source.into()), Some(health));
+        rows.insert(
+            id,
+            ServiceStatus { name, address, port, source, pod, health, wanted: true, ..Default::default() },
+        );
+    }
+    for (id, Service { name, address, port, .. }) in
+        [agent, catalog].into_iter().flatten().flat_map(|h| &h.services)
+    {
+        let row = || ServiceStatus {
+            name: name.clone(),
+            address: address.clone(),
+            port: *port,
+            ..Default::default()
+        };
+        rows.entry(id.clone()).or_insert_with(row);
+    }
+    let mut worst = BTreeMap::new();
+    for check in agent.iter().flat_map(|held| held.checks.values()) {
+        let health = worst.entry(&check.service_id).or_insert(check.status);
+        *health = check.status.max(*health);
+    }
+    let finish = |(id, row): (String, ServiceStatus)| ServiceStatus {
+        health: worst.get(&id).copied().or(row.health),
+        on_agent: agent.map(|held| held.services.contains_key(&id)),
+        in_catalog: catalog.map(|held| held.services.contains_key(&id)),
+        id,
+        ..row
+    };
+    rows.into_iter().map(finish).collect()
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ActionStatus {
+    pub at: Timestamp,
+    pub action: String,
+    pub target: String,
+    /// The condition that it repairs.
+    pub reason: Option<String>,
+    pub evidence: String,
+    /// `ok`, `failed` or `observed`.
+    pub result: String,
+    pub error: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn state(reasons: &[Reason], proven: bool) -> State {
+        State::of(&reasons.iter().map(|reason| Condition::new(*reason, "")).collect::<Vec<_>>(), proven)
+    }
+
+    #[test]
+    fn only_a_fault_of_this_node_clears_ready() {
+        let clearing: Vec<_> =
+            Reason::ALL.iter().filter(|reason| !state(&[**reason], true).is_ready()).collect();
+        assert_eq!(
+            clearing,
+            [&Reason::Leaving, &Reason::AgentDown, &Reason::GossipDown, &Reason::NameReserved]
+        );
+    }
+
+    #[test]
+    fn shared_trouble_does_not_stand_in_for_proof() {
+        assert_eq!(state(&[Reason::NoLeader, Reason::Starting], false), State::Starting);
+        assert_eq!(state(&[Reason::NoLeader], true), State::Degraded);
+        assert_eq!(state(&[], true), State::Ready);
+    }
+}

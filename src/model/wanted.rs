@@ -1,0 +1,43 @@
+//! A service that should be on the agent, whatever its source.
+
+use super::consul::{Health, Registration};
+use super::kubernetes::PodName;
+
+/// A service that should be on the agent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wanted {
+    pub id: String,
+    pub name: String,
+    pub source: &'static str,
+    pub pod: Option<String>,
+    pub address: String,
+    pub port: i64,
+    pub health: Health,
+    /// Whether first Ready waits for it. Another writer's entry never holds that back.
+    pub awaited: bool,
+    /// Its pod asks for it and `--allow` agrees, so our token may write it to the catalog.
+    pub vouched_for: bool,
+}
+
+impl Wanted {
+    pub fn new(
+        registration: &Registration,
+        source: &'static str,
+        pod: Option<&PodName>,
+        health: Health,
+    ) -> Self {
+        let Registration { id, name, address, port, .. } = registration;
+        let pod = pod.map(PodName::to_string);
+        Self {
+            id: id.clone(),
+            name: name.clone(),
+            source,
+            pod,
+            address: address.clone(),
+            port: *port,
+            health,
+            awaited: true,
+            vouched_for: true,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Whether a node gets a bridge, and what goes on it. Pure.
+
+use std::collections::BTreeMap;
+
+use crate::model::consul::{CheckReport, Health};
+use crate::model::kubernetes::Node;
+use crate::util::text::quoted;
+
+/// How Kubernetes, the autoscalers and the clouds mark a node that is about to go. Each is a prefix.
+const REMOVAL_TAINTS: &[&str] = &[
+    "node.kubernetes.io/unschedulable",
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/out-of-service",
+    "node.cloudprovider.kubernetes.io/shutdown",
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupt",
+    "aws-node-termination-handler/",
+    "cloud.google.com/impending-node-termination",
+];
+
+/// On a node that is going, the pods go too, and no successor comes to say so.
+pub fn node_stays(node: &Node) -> Result<(), String> {
+    let taint = node.taints.iter().find(|key| REMOVAL_TAINTS.iter().any(|prefix| key.starts_with(prefix)));
+    match taint {
+        _ if node.deleted => Err("the node is being deleted".into()),
+        _ if node.cordoned => Err("the node is cordoned".into()),
+        _ if !node.ready => Err("the node is not Ready".into()),
+        Some(key) => Err(format!("the node has the taint {}", quoted(key))),
+        None => Ok(()),
+    }
+}
+
+/// The agent's checks by service. Maintenance mode is a check that never passes.
+pub struct Checks(BTreeMap<String, Vec<CheckReport>>);
+
+impl Checks {
+    pub fn of(all: impl IntoIterator<Item = CheckReport>) -> Self {
+        let mut checks = Self(BTreeMap::new());
+        all.into_iter().for_each(|check| checks.0.entry(check.service_id.clone()).or_default().push(check));
+        checks
+    }
+
+    /// A check of the whole node counts for every service.
+    pub fn take_if_passing(&mut self, service: &str) -> Option<Vec<CheckReport>> {
+        let mut own = self.0.remove(service).unwrap_or_default();
+        own.iter_mut().for_each(|check| check.output = "As it last was: the agent is being replaced".into());
+        let mut all = own.iter().chain(self.0.get("").into_iter().flatten());
+        all.all(|check| check.status == Health::Passing).then_some(own)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_node_that_stays_gets_a_bridge() {
+        let good = Node { ready: true, taints: vec!["dedicated".into()], ..Node::default() };
+        assert_eq!(node_stays(&good), Ok(()));
+        let tainted = |key: &str| Node { taints: vec![key.into()], ..good.clone() };
+        for (node, why) in [
+            (Node { ready: false, ..good.clone() }, "not Ready"),
+            (Node { cordoned: true, ..good.clone() }, "cordoned"),
+            (Node { deleted: true, ..good.clone() }, "deleted"),
+            (tainted("ToBeDeletedByClusterAutoscaler"), "taint"),
+            (tainted("karpenter.sh/disrupted"), "taint"),
+            (tainted("karpenter.sh/disruption"), "taint"),
+            (tainted("aws-node-termination-handler/spot-itn"), "taint"),
+        ] {
+            assert!(node_stays(&node).unwrap_err().contains(why), "{node:?}");
+        }
+    }
+
+    #[test]
+    fn one_check_that_is_not_passing_keeps_its_service_off() {
+        let check = |service: &str, status: &str| {
+            serde_json::from_value::<CheckReport>(json!({"ServiceID": service, "Status": status})).unwrap()
+        };
+        let all = [check("a", "passing"), check("b", "passing"), check("b", "warning"), check("", "passing")];
+        let mut checks = Checks::of(all);
+        assert_eq!(
+            ["a", "b", "c"].map(|id| checks.take_if_passing(id).map(|c| c.len())),
+            [Some(1), None, Some(0)]
+        );
+        assert!(Checks::of([check("a", "passing"), check("", "critical")]).take_if_passing("a").is_none());
+    }
+}

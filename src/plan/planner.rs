@@ -1,0 +1,325 @@
+//! Every decision of the running sidecar: values in, steps and conditions out. No I/O, no clock.
+//!
+//! A pass calls [`Planner::plan_services`], then [`Planner::plan_repairs`] when a survey is due, and tells
+//! [`Planner::record`] how each step went.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::policy::Policy;
+use super::renewal::Renewal;
+use super::repair::catalog::Sources;
+use super::repair::context::Context;
+use super::repair::{Repair, Survey};
+use super::retries::Retries;
+use super::services::mesh::Mesh;
+use super::services::mesh::view::Questions;
+use super::services::source::SourcePlan;
+use super::services::{self, Optional, seeds};
+use crate::model::consul::{Agent, Entry, Fault, FaultKind, Health, Holdings, Members};
+use crate::model::kubernetes::{OwnPod, Pods};
+use crate::model::{Action, Condition, Memory, Reason, Step, Wanted};
+use crate::util::clock::{Moment, secs};
+
+/// A third of the checks' TTL.
+const KEEP_ALIVE_EVERY: Duration = secs(4 * 3600);
+
+pub struct Planner {
+    policy: Policy,
+    memory: Memory,
+    rng: fastrand::Rng,
+    sources_deadline: Moment,
+    agent: Option<Agent>,
+    /// Brought up to date before each plan.
+    pub optional: Optional,
+    /// The last plan of the sources, without its steps.
+    sources: SourcePlan,
+    /// Nothing is left to do for them but what Consul refuses.
+    applied: bool,
+    refused: BTreeSet<String>,
+    /// Consul forbids every annotated pod's registration, so the fault is the token's and not one pod's.
+    all_forbidden: bool,
+    retries: Retries,
+    pub renewal: Renewal,
+    kept_alive: BTreeMap<String, Moment>,
+    repair: Repair,
+}
+
+impl Planner {
+    pub fn new(policy: Policy, memory: Memory, now: Moment, rng: fastrand::Rng) -> Self {
+        Self {
+            sources_deadline: now + policy.ready_timeout,
+            policy,
+            memory,
+            rng,
+            agent: None,
+            optional: Optional::default(),
+            sources: SourcePlan::default(),
+            applied: false,
+            refused: BTreeSet::new(),
+            all_forbidden: false,
+            retries: Retries::default(),
+            renewal: Renewal::default(),
+            kept_alive: BTreeMap::new(),
+            repair: Repair::default(),
+        }
+    }
+
+    /// The agent has been away, so it may be another process now.
+    pub fn agent_restarted(&mut self) {
+        self.retries = Retries::default();
+        self.kept_alive.clear();
+        self.optional.mesh.iter_mut().for_each(Mesh::agent_restarted);
+        self.repair.agent_restarted();
+    }
+
+    /// Starts a pass. Returns whether it may go on: once a leave is near, a write would undo it.
+    pub fn saw_agent(&mut self, agent: &Agent, pods: &Pods, now: Moment) -> bool {
+        if self.agent.replace(agent.clone()).is_some_and(|earlier| !earlier.is(agent)) {
+            self.repair = Repair::default();
+            self.agent_restarted();
+        }
+        self.repair.membership.saw_agent(agent, now);
+        !agent.leaving && pods.own != OwnPod::Deleted
+    }
+
+    /// What an empty agent would be given, for [`seeds::choose`].
+    pub fn plan_for_empty_agent(&mut self, pods: &Pods, now: Moment) -> SourcePlan {
+        // Only the agent could be asked. A proxy that it rules out is dropped again.
+        self.optional.mesh.iter_mut().for_each(|mesh| mesh.view.has_gateway_mode = Some(true));
+        services::plan(pods, &Holdings::default(), &self.policy.allow, &mut self.optional, now)
+    }
+
+    pub fn plan_services(&mut self, pods: &Pods, held: &Holdings, now: Moment) -> Vec<Step> {
+        self.optional.list_settled = !self.policy.observe && self.renewal.is_pending(&self.memory);
+        self.sources = services::plan(pods, held, &self.policy.allow, &mut self.optional, now);
+        seeds::retire(&held.seeds, |action| self.retries.is_refused(action), &mut self.sources);
+        let mut steps = std::mem::take(&mut self.sources.steps);
+        let is_refused = |step: &&Step| self.retries.is_refused(&step.action);
+        let refused: Vec<_> =
+            steps.iter().filter(is_refused).map(|step| step.action.target().into()).collect();
+        let mut is_done = self.sources.complete && refused.len() == steps.len();
+        self.refused = refused.into_iter().collect();
+        if let Some(settled) = self.sources.settled.take() {
+            for step in self.renewal.plan(settled, is_done, &mut self.memory) {
+                match is_refused(&&step) {
+                    true => drop(self.refused.insert(step.action.target().into())),
+                    false => is_done = false,
+                }
+                steps.push(step);
+            }
+        }
+        let applied = is_done || self.sources.complete && self.policy.observe;
+        if applied != std::mem::replace(&mut self.applied, applied) || self.repair.has_unseen_drift(held) {
+            self.repair.survey_soon();
+        }
+        let admitted = self.retries.admit(if self.repair.is_refused { Vec::new() } else { steps }, now);
+        self.all_forbidden = self.retries.forbids_registering()
+            && !self.sources.wanted.iter().any(|w| held.services.contains_key(&w.id));
+        admitted
+    }
+
+    /// Checks to renew when there is nothing else to do. The first renewal also makes the agent save a
+    /// check's status, without which it would come back critical after a crash.
+    pub fn plan_upkeep(&mut self, now: Moment) -> Vec<Step> {
+        if self.policy.observe || self.repair.is_refused {
+            return Vec::new();
+        }
+        self.kept_alive.retain(|_, until| now < *until);
+        let due = self.sources.keep_alive.iter().filter(|id| !self.kept_alive.contains_key(*id));
+        due.map(|id| Step::new(Action::KeepAlive { id: id.clone() }, "its TTL must not lapse")).collect()
+    }
+
+    pub fn survey_is_due(&self, now: Moment) -> bool {
+        self.repair.survey_due().is_some_and(|due| due <= now)
+    }
+
+    pub fn catalog_changed(&mut self) {
+        self.repair.survey_soon();
+    }
+
+    /// Whether the survey that began at `began` needs the members, and a probe of the agent's gossip.
+    pub fn doubts(&self, agent: &Agent, entry: &Result<Entry, Fault>, began: Moment) -> (bool, bool) {
+        (self.repair.is_in_doubt(agent, entry), self.repair.membership.needs_probe(agent, entry, began))
+    }
+
+    pub fn members_are_due(&self, now: Moment) -> bool {
+        self.repair.membership.members_due() <= now
+    }
+
+    /// The routine look at the members, which costs the servers nothing.
+    pub fn saw_members(&mut self, agent: &Agent, members: Result<Members, Fault>, now: Moment) {
+        let membership = &mut self.repair.membership;
+        let before = membership.members().map(<[_]>::len);
+        membership.saw_members(members, agent, None, now);
+        if membership.members().map(<[_]>::len) != before {
+            self.repair.survey_soon();
+        }
+    }
+
+    pub fn plan_repairs(
+        &mut self,
+        agent: &Agent,
+        pods: &Pods,
+        held: &Holdings,
+        survey: Survey,
+        now: Moment,
+    ) -> Vec<Step> {
+        let agent_needs_sync = self.retries.has_dropped_write();
+        let sources = Sources {
+            complete: self.sources.complete,
+            wanted: self.sources.wanted.iter().map(|wanted| (wanted.id.as_str(), wanted)).collect(),
+            serving: &pods.serving().filter(|_| agent_needs_sync).collect(),
+            agent_needs_sync,
+        };
+        let cx = &mut Context { now, policy: &self.policy, memory: &self.memory, rng: &mut self.rng };
+        let steps = self.repair.plan(cx, agent, held, &sources, survey);
+        // A restart that has worked is no part of a loop, so the next such fault need not wait.
+        if self.repair.membership.is_sound() && self.entry().is_some_and(|entry| entry.is_sound(agent)) {
+            self.memory.restarts.clear();
+        }
+        // An observer has registered nothing, so what it sees proves nothing for a later, real run.
+        if !self.memory.proven && !self.policy.observe && self.awaited_proof(now).is_none() {
+            self.memory.proven = true;
+        }
+        steps
+    }
+
+    /// Call before a step is taken, and store [`Self::memory`].
+    pub fn charge(&mut self, step: &Step, now: Moment) {
+        self.memory.charge(&step.action, now);
+    }
+
+    pub fn record(&mut self, step: &Step, fault: Option<&Fault>, now: Moment) {
+        if let Action::KeepAlive { id } = &step.action {
+            self.kept_alive
+                .insert(id.clone(), now + if fault.is_none() { KEEP_ALIVE_EVERY } else { secs(60) });
+            return;
+        }
+        if fault.is_some_and(|fault| matches!(fault.kind, FaultKind::Forbidden | FaultKind::Conflict)) {
+            self.memory.refund(&step.action);
+        }
+        match step.reason {
+            Some(_) => self.repair.record(&step.action, fault, now, &mut self.rng),
+            None => self.retries.record(&step.action, fault, now, &mut self.rng),
+        }
+        if fault.is_some_and(|fault| fault.kind == FaultKind::Dropped) {
+            self.repair.survey_soon();
+        }
+        if fault.is_none() {
+            if matches!(step.action, Action::SyncAgent { .. }) {
+                self.retries = Retries::default();
+            }
+            if matches!(step.action, Action::Register(_) | Action::Renew(_)) {
+                self.renewal.registered(step.action.target());
+            }
+            self.repair.survey_soon();
+        }
+    }
+
+    /// When a pass is next needed, if nothing happens before.
+    pub fn next_pass(&self, now: Moment) -> Option<Moment> {
+        [
+            self.repair.survey_due(),
+            self.retries.next_due(),
+            self.sources.next_look,
+            Some(self.sources_deadline).filter(|at| *at > now),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
+    }
+
+    /// The mesh's controller serves only Ready clients. So there, when our own token or trust keeps us from
+    /// getting any proof, the pod turns Ready without it in the end.
+    pub fn saw_conditions(&mut self, conditions: &[Condition], now: Moment) {
+        let is_ours =
+            |c: &Condition| matches!(c.reason, Reason::Forbidden | Reason::LoginFailed | Reason::TlsError);
+        self.memory.proven |= self.optional.mesh.is_some()
+            && !self.policy.observe
+            && now >= self.sources_deadline
+            && conditions.iter().any(is_ours);
+    }
+
+    /// What first Ready is still waiting for.
+    fn awaited_proof(&self, now: Moment) -> Option<&'static str> {
+        let Some(agent) = &self.agent else { return Some("the agent") };
+        let Some(entry) = self.repair.entry.as_ref().filter(|entry| entry.shows(agent)) else {
+            return Some("the catalog to show this agent's ID and address");
+        };
+        let out_of_time = now >= self.sources_deadline;
+        let membership = &self.repair.membership;
+        let in_catalog = |w: &Wanted| {
+            !w.awaited
+                || self.refused.contains(&w.id)
+                || entry.holdings.services.contains_key(&w.id) && !self.repair.missing.contains(&w.id)
+        };
+        if entry.serf_health().is_none_or(|check| check.status == Health::Critical) {
+            Some("the servers to see the agent in gossip")
+        } else if self.repair.is_contested() {
+            Some("another claimant of this node's name or ID to go")
+        } else if !(membership.is_sound() || membership.cannot_probe() && out_of_time) {
+            Some("gossip to confirm the node's name")
+        } else if (self.sources.lacks_permission || self.all_forbidden) && self.optional.mesh.is_none() {
+            // With a mesh this would do harm: its controller restores a node only once that is Ready.
+            Some("a missing permission")
+        } else if out_of_time || self.policy.observe {
+            None
+        } else if !self.sources.complete {
+            Some(self.optional.awaited().unwrap_or("the list of this node's pods"))
+        } else if !self.applied || !self.sources.wanted.iter().all(in_catalog) {
+            Some("this node's services to reach the catalog")
+        } else {
+            None
+        }
+    }
+
+    pub fn conditions(&self, pods: &Pods, now: Moment) -> Vec<Condition> {
+        let mut conditions = services::troubles(pods);
+        if pods.own == OwnPod::Deleted {
+            conditions.push(Condition::new(Reason::Leaving, "this pod is being deleted"));
+        } else if self.agent.as_ref().is_some_and(|agent| agent.leaving) {
+            conditions.push(Condition::new(Reason::Leaving, "the agent is leaving the cluster"));
+        }
+        conditions.extend(self.repair.conditions().chain(self.retries.conditions()));
+        conditions.extend(self.sources.conditions.iter().cloned());
+        let awaited = match self.memory.proven {
+            false if self.policy.observe => self.awaited_proof(now),
+            false => self.awaited_proof(now).or(Some("the next look at the catalog")),
+            true => {
+                (pods.by_uid.is_none() && pods.trouble.is_none()).then_some("the list of this node's pods")
+            }
+        };
+        conditions
+            .extend(awaited.map(|what| Condition::new(Reason::Starting, format!("waiting for {what}"))));
+        conditions
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    pub fn agent(&self) -> Option<&Agent> {
+        self.agent.as_ref()
+    }
+
+    pub fn has_rival(&self) -> bool {
+        self.repair.is_contested()
+    }
+
+    pub fn questions(&self) -> &Questions {
+        &self.sources.questions
+    }
+
+    pub fn wanted(&self) -> &[Wanted] {
+        &self.sources.wanted
+    }
+
+    /// From the last survey, if that could read it.
+    pub fn entry(&self) -> Option<&Entry> {
+        self.repair.entry.as_ref()
+    }
+}

@@ -1,0 +1,301 @@
+//! The planner's decisions, on values and with time as an argument.
+
+use super::Planner;
+use crate::model::consul::{
+    Agent, Check, Entry, Fault, FaultKind, Gossip, Health, Holdings, Member, Members, Node, READ_CATALOG,
+    SERF_HEALTH,
+};
+use crate::model::kubernetes::{Pod, PodName, Pods};
+use crate::model::{Action, Memory, Reason, Step};
+use crate::plan::policy::Policy;
+use crate::plan::repair::Survey;
+use crate::plan::retries::Retries;
+use crate::util::clock::{Moment, millis, secs};
+
+const WEB: &str = "shop_p_web";
+
+/// One pod with one service, an empty agent that has joined, and a catalog that shows that agent.
+struct Case {
+    planner: Planner,
+    now: Moment,
+    agent: Agent,
+    held: Holdings,
+    pods: Pods,
+    entry: Result<Entry, Fault>,
+    members: Members,
+    gossip: Gossip,
+    /// What becomes of a registration.
+    refusal: Option<FaultKind>,
+}
+
+fn fault(kind: FaultKind) -> Fault {
+    Fault::new(kind, READ_CATALOG, "injected")
+}
+
+fn member(name: &str, id: &str) -> Member {
+    let server_version = (name == "server").then(|| "1".into());
+    Member { name: name.into(), id: id.into(), alive: true, server_version, ..Member::default() }
+}
+
+impl Case {
+    fn new() -> Self {
+        Self::with(Policy { ready_timeout: secs(60), ..Policy::default() })
+    }
+
+    fn with(policy: Policy) -> Self {
+        let now = secs(1000);
+        let agent = Agent {
+            id: "ours".into(),
+            name: "node".into(),
+            address: "here".into(),
+            members: 2,
+            ..Agent::default()
+        };
+        let pod = Pod {
+            name: PodName { namespace: "shop".into(), name: "p".into() },
+            uid: "uid".into(),
+            annotations: vec![("consul-tender/service".into(), "web".into())],
+            ports: vec![(String::new(), 80)],
+            ip: Some("192.0.2.1".into()),
+            ready: true,
+            ..Pod::default()
+        };
+        let node = Node { id: "ours".into(), name: "node".into(), address: "here".into(), ..Node::default() };
+        let mut entry = Entry { node: Some(node), ..Entry::default() };
+        entry
+            .holdings
+            .checks
+            .insert(SERF_HEALTH.into(), Check { status: Health::Passing, ..Check::default() });
+        Self {
+            planner: Planner::new(policy, Memory::default(), now, fastrand::Rng::with_seed(0)),
+            now,
+            agent,
+            held: Holdings::default(),
+            pods: Pods::listing([pod]),
+            entry: Ok(entry),
+            members: Members { all: vec![member("node", "ours"), member("server", "s")], filtered: false },
+            gossip: Gossip::Running,
+            refusal: None,
+        }
+    }
+
+    /// The entry is a predecessor's, with the pod's service and a dead one.
+    fn reserved(mut self) -> Self {
+        let mut earlier = Self::new();
+        earlier.run_for(5);
+        self.entry = earlier.entry;
+        self.entry().node.as_mut().unwrap().id = "old".into();
+        self.entry().holdings.services.insert("dead".into(), Default::default());
+        self
+    }
+
+    fn entry(&mut self) -> &mut Entry {
+        self.entry.as_mut().unwrap()
+    }
+
+    /// One pass. Registrations take effect, and repairs are only returned.
+    fn pass(&mut self) -> Vec<Action> {
+        let Self { planner, now, agent, held, pods, entry, .. } = self;
+        planner.saw_agent(agent, pods, *now);
+        for step in planner.plan_services(pods, held, *now) {
+            planner.record(&step, self.refusal.map(fault).as_ref(), *now);
+            if self.refusal.is_none() {
+                held.simulate(&step.action);
+                entry
+                    .iter_mut()
+                    .filter(|entry| entry.shows(agent))
+                    .for_each(|entry| entry.holdings.simulate(&step.action));
+            }
+        }
+        let (needs_members, needs_probe) = planner.doubts(agent, entry, *now);
+        let (members, gossip) =
+            (needs_members.then(|| Ok(self.members.clone())), needs_probe.then_some(Ok(self.gossip)));
+        let survey = Survey { began: *now, entry: entry.clone(), members, gossip };
+        let steps = planner.plan_repairs(agent, pods, held, survey, *now);
+        steps.iter().for_each(|step| planner.charge(step, *now));
+        steps.into_iter().map(|step| step.action).collect()
+    }
+
+    /// A pass each second, until one has repairs. Returns those.
+    fn run_for(&mut self, seconds: u64) -> Vec<Action> {
+        (0..seconds)
+            .map(|_| (self.pass(), self.now += secs(1)).0)
+            .find(|actions| !actions.is_empty())
+            .unwrap_or_default()
+    }
+
+    fn repairs_within(&mut self, seconds: u64) -> Vec<String> {
+        self.run_for(seconds)
+            .iter()
+            .map(|action| format!("{} {}", action.name(), action.target()).trim().into())
+            .collect()
+    }
+
+    fn says(&self, reason: Reason) -> String {
+        let conditions = self.planner.conditions(&self.pods, self.now).into_iter();
+        conditions.filter(|condition| condition.reason == reason).map(|condition| condition.message).collect()
+    }
+
+    fn was_ready(&self) -> bool {
+        self.planner.memory().proven
+    }
+}
+
+#[test]
+fn a_takeover_waits_for_the_vote_even_at_our_own_address() {
+    let mut case = Case::new().reserved();
+    assert_eq!(case.repairs_within(4), [""; 0]);
+    assert!(case.says(Reason::NameReserved).contains("gossip has not confirmed"));
+    assert_eq!(case.repairs_within(1), ["takeover", "remove-from-catalog dead"]);
+}
+
+#[test]
+fn each_guard_alone_stops_a_takeover() {
+    type Doubt = fn(&mut Case);
+    let doubts: [(Doubt, &str); 6] = [
+        (|case| case.gossip = Gossip::ShutDown, "also claims"),
+        (|case| case.members.all.push(member("NODE", "other")), "also claims"),
+        (|case| case.members.all.push(member("other", "old")), "also claims"),
+        (|case| case.members.filtered = true, "cannot see enough"),
+        (|case| case.entry().holdings.filtered = true, "cannot see enough"),
+        (|case| case.pods.watching = false, "not all known"),
+    ];
+    for (doubt, why) in doubts {
+        let mut case = Case::new().reserved();
+        doubt(&mut case);
+        assert_eq!(case.repairs_within(50), [""; 0], "{why}");
+        assert!(case.says(Reason::NameReserved).contains(why), "{why}: {}", case.says(Reason::NameReserved));
+    }
+}
+
+#[test]
+fn unknown_sources_stop_no_takeover_that_could_lose_nothing() {
+    let mut case = Case::new().reserved();
+    case.pods.watching = false;
+    case.entry().holdings.remove("dead");
+    assert_eq!(case.repairs_within(5), ["takeover"]);
+}
+
+#[test]
+fn takeovers_are_limited() {
+    let mut case = Case::new().reserved();
+    assert_eq!((0..20).filter(|_| !case.run_for(5).is_empty()).count(), 5);
+    assert!(case.says(Reason::NameReserved).contains("too many takeovers"));
+}
+
+#[test]
+fn a_refused_service_delays_a_takeover_and_keeps_its_entry() {
+    let mut case = Case::new().reserved();
+    case.refusal = Some(FaultKind::Refused);
+    assert_eq!(case.repairs_within(60), [""; 0]);
+    assert!(case.says(Reason::NameReserved).contains(WEB));
+    assert_eq!(case.repairs_within(10), ["takeover", "remove-from-catalog dead"]);
+}
+
+#[test]
+fn an_agent_that_hangs_up_is_made_to_sync_and_only_what_serves_is_kept() {
+    let kept = |change: fn(&mut Case)| {
+        let mut case = Case::new().reserved();
+        case.refusal = Some(FaultKind::Dropped);
+        change(&mut case);
+        match &case.run_for(5)[..] {
+            [Action::TakeOver(_), Action::SyncAgent { keep }] => keep.clone(),
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(kept(|_| ()), [WEB]);
+    assert!(
+        kept(|case| case.entry().holdings.services.get_mut(WEB).unwrap().address = "elsewhere".into())
+            .is_empty()
+    );
+    assert!(
+        kept(|case| drop(case.entry().holdings.checks.insert("drain".into(), Check::default()))).is_empty()
+    );
+    assert!(
+        kept(
+            |case| case.pods = Pods::listing(case.pods.live().map(|pod| Pod { ready: false, ..pod.clone() }))
+        )
+        .is_empty()
+    );
+}
+
+#[test]
+fn a_dead_gossip_layer_is_restarted_once_even_if_no_server_answers() {
+    let mut case = Case::new();
+    (case.gossip, case.entry) = (Gossip::ShutDown, Err(fault(FaultKind::NoServers)));
+    assert_eq!(case.repairs_within(55), [""; 0]);
+    assert_eq!(case.repairs_within(10), ["restart-agent"]);
+    assert_eq!(case.repairs_within(590), [""; 0]);
+}
+
+#[test]
+fn a_second_claimant_counts_after_a_minute_and_only_the_newcomer_yields() {
+    for is_owner in [true, false] {
+        let mut case = Case::new();
+        case.run_for(if is_owner { 6 } else { 0 });
+        case.entry().id_holder = Some(Node { name: "clone".into(), ..Node::default() });
+        case.run_for(59);
+        assert_eq!(case.says(Reason::DuplicateNode), "");
+        assert_eq!(case.repairs_within(3), [""; 0]);
+        let said = case.says(Reason::DuplicateNode);
+        assert!(
+            said.contains("clone") && said.contains(if is_owner { "carries on" } else { "is the newcomer" }),
+            "{said}"
+        );
+        assert_eq!(case.was_ready(), is_owner);
+        case.held = Holdings::default();
+        case.pass();
+        assert_eq!(case.held.services.contains_key(WEB), is_owner, "a newcomer writes nothing");
+    }
+}
+
+#[test]
+fn first_ready_needs_the_vote_the_entry_and_the_services() {
+    let ready_after = |change: fn(&mut Case)| {
+        let mut case = Case::new();
+        change(&mut case);
+        (0..100).find(|_| (case.run_for(1), case.was_ready()).1)
+    };
+    assert_eq!(ready_after(|_| ()), Some(4));
+    assert_eq!(
+        ready_after(|case| case.refusal = Some(FaultKind::Refused)),
+        Some(4),
+        "one bad pod holds nothing"
+    );
+    assert_eq!(ready_after(|case| case.refusal = Some(FaultKind::Dropped)), Some(60));
+    assert_eq!(ready_after(|case| case.refusal = Some(FaultKind::Deferred)), Some(60));
+    assert_eq!(ready_after(|case| case.pods.watching = false), Some(60));
+    assert_eq!(ready_after(|case| case.refusal = Some(FaultKind::Forbidden)), None, "it stops a bad rollout");
+    assert_eq!(ready_after(|case| case.entry = Err(fault(FaultKind::NoLeader))), None);
+    assert_eq!(ready_after(|case| case.entry().holdings.checks.clear()), None);
+    assert_eq!(ready_after(|case| case.gossip = Gossip::ShutDown), None);
+}
+
+#[test]
+fn a_failure_holds_back_the_other_writes_only_if_they_would_meet_it_too() {
+    let step = |id: &str| Step::new(Action::DropSeed { id: id.into() }, "");
+    for (kind, admitted) in [
+        (FaultKind::Refused, 1),
+        (FaultKind::Failed, 1),
+        (FaultKind::Dropped, 1),
+        (FaultKind::Deferred, 1),
+        (FaultKind::Unreachable, 0),
+        (FaultKind::Overloaded, 0),
+    ] {
+        let mut retries = Retries::default();
+        retries.record(&step("a").action, Some(&fault(kind)), secs(0), &mut fastrand::Rng::new());
+        assert_eq!(retries.admit(vec![step("a"), step("b")], secs(0)).len(), admitted, "{kind:?}");
+        assert_eq!(retries.admit(vec![step("a"), step("b")], secs(1)).len(), 2, "{kind:?}");
+    }
+}
+
+#[test]
+fn a_write_that_never_holds_counts_as_refused_and_slows_down() {
+    let (mut retries, action) = (Retries::default(), Action::DropSeed { id: "a".into() });
+    let refused_after = (1..=10).find(|_| {
+        retries.record(&action, None, secs(0), &mut fastrand::Rng::new());
+        retries.is_refused(&action)
+    });
+    assert_eq!(refused_after, Some(4));
+    assert!(retries.next_due() >= Some(millis(600)));
+}

@@ -1,0 +1,255 @@
+//! Keeps this node's catalog entry equal to the agent, and holds the fence that guards a takeover.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::context::{Context, Findings};
+use super::drift::{self, Drift};
+use super::duplicates::describe;
+use crate::model::consul::{
+    Agent, Claim, Entry, Health, Holdings, Node, Purpose, READ_CATALOG, SerfHealth, forbidden,
+};
+use crate::model::{Action, Condition, Reason, Step, Wanted};
+use crate::plan::policy::Remedy;
+use crate::util::clock::{Moment, millis};
+use crate::util::text::some_of;
+
+const CONFIRM_DRIFT_AFTER: Duration = millis(300);
+
+/// What the sources say about this node's services.
+pub struct Sources<'a> {
+    /// Every source has been read in full, so what is not wanted is dead.
+    pub complete: bool,
+    pub wanted: BTreeMap<&'a str, &'a Wanted>,
+    /// The names of the pods that should get traffic.
+    pub serving: &'a BTreeSet<String>,
+    /// The agent hangs up on registrations, and will until it has synced.
+    pub agent_needs_sync: bool,
+}
+
+/// One reading of the catalog, and what else was known then.
+pub struct Evidence<'a> {
+    pub agent: &'a Agent,
+    pub held: &'a Holdings,
+    pub entry: &'a Entry,
+    pub sources: &'a Sources<'a>,
+    /// The token is known to see this node and every member.
+    pub sees_members: bool,
+    /// A self-join has just succeeded.
+    pub gossip_runs: bool,
+    /// One has succeeded after the vote on the name.
+    pub gossip_is_sound: bool,
+    pub rival: Option<&'a str>,
+}
+
+impl Evidence<'_> {
+    /// Why the entry may not be claimed now. A wrong takeover removes a live node's services.
+    fn fence(&self) -> Result<(), String> {
+        if let Some(rival) = self.rival {
+            Err(format!("{rival} also claims the name or the ID"))
+        } else if !self.sees_members || self.entry.holdings.filtered {
+            Err("the token cannot see enough to rule out a live owner".into())
+        } else if !(self.gossip_runs && self.gossip_is_sound) {
+            // Even at our own address: the catalog has no port, and another agent may share the IP.
+            Err("gossip has not confirmed that the name is this agent's".into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The services that callers find passing in the catalog, rightly, and that the agent lacks.
+    fn still_serving(&self, drift: &Drift) -> Vec<String> {
+        let catalog = &self.entry.holdings;
+        let failing = catalog.checks.values().filter(|check| check.status != Health::Passing);
+        let failing: BTreeSet<_> = failing.map(|check| check.service_id.as_str()).collect();
+        let serves = |id: &&String| {
+            let (wanted, listed) = (self.sources.wanted.get(id.as_str()), catalog.services.get(*id));
+            wanted.zip(listed).is_some_and(|(wanted, listed)| {
+                wanted.address == listed.address
+                    && wanted.pod.as_ref().is_some_and(|pod| self.sources.serving.contains(pod))
+            })
+        };
+        let passes = |id: &&String| !failing.contains(id.as_str()) && !failing.contains("");
+        drift.stale.iter().filter(serves).filter(passes).cloned().collect()
+    }
+
+    fn claim(&self) -> Claim {
+        let serf_health = match self.entry.serf_health() {
+            None => SerfHealth::Create,
+            Some(check) if check.status == Health::Critical => SerfHealth::Keep,
+            Some(check) => SerfHealth::Replace(check.modify_index),
+        };
+        Claim { node_index: self.entry.node.as_ref().map_or(0, |node| node.modify_index), serf_health }
+    }
+}
+
+#[derive(Default)]
+pub struct EntryRepair {
+    /// The last drift seen, and when.
+    suspected: Option<(Drift, Moment)>,
+    /// Since when only unregistered services have stood in the way of a takeover.
+    waiting_since: Option<Moment>,
+}
+
+impl EntryRepair {
+    pub fn plan(&mut self, cx: &mut Context, evidence: &Evidence, drift: Drift, found: &mut Findings) {
+        let Evidence { agent, entry, .. } = evidence;
+        if entry.holdings.filtered {
+            let purpose = Purpose { needs: "service:read", ..READ_CATALOG };
+            found.conditions.push(forbidden(purpose, "ACLs hide part of it, so nothing is repaired"));
+        }
+        let (earlier, waiting_since) = (self.suspected.take(), self.waiting_since.take());
+        let may_mend =
+            cx.policy.allows(Remedy::Catalog) && evidence.rival.is_none() && !entry.holdings.filtered;
+        match &entry.node {
+            Some(node) if node.id != agent.id && !node.id.is_empty() => {
+                self.waiting_since =
+                    take_over(cx, evidence, node, &drift, waiting_since.unwrap_or(cx.now), found);
+            }
+            _ if !evidence.gossip_is_sound || !evidence.sees_members => {}
+            _ if !entry.shows(agent) || entry.serf_health().is_none() => restore(cx, evidence, &drift, found),
+            _ if evidence.sources.agent_needs_sync => {
+                let finding = "the agent takes no registration until it has synced with the catalog";
+                found.conditions.push(Condition::new(Reason::CatalogDrift, finding));
+                if may_mend {
+                    mend(evidence, &drift, Reason::CatalogDrift, found);
+                }
+            }
+            _ if drift.is_empty() => {}
+            _ => {
+                let (earlier, seen_at) = earlier.unwrap_or((Drift::default(), cx.now));
+                let confirmed = drift.confirmed_by(&earlier);
+                let seen_at = if confirmed.is_empty() { cx.now } else { seen_at };
+                if cx.now >= seen_at + CONFIRM_DRIFT_AFTER {
+                    found
+                        .conditions
+                        .push(Condition::new(Reason::CatalogDrift, describe_drift(&confirmed, evidence)));
+                    if may_mend {
+                        mend(evidence, &confirmed, Reason::CatalogDrift, found);
+                    }
+                }
+                found.look_again(Some(seen_at + CONFIRM_DRIFT_AFTER), cx.now);
+                self.suspected = Some((drift, seen_at));
+            }
+        }
+    }
+}
+
+/// Returns `since` while it waits for nothing but registrations.
+fn take_over(
+    cx: &mut Context,
+    evidence: &Evidence,
+    holder: &Node,
+    drift: &Drift,
+    since: Moment,
+    found: &mut Findings,
+) -> Option<Moment> {
+    let finding = format!(
+        "the catalog has {} and the agent has ID {}",
+        describe(&holder.name, &holder.id, &holder.address),
+        evidence.agent.id
+    );
+    // Once the agent can sync, it deletes whatever it does not hold, and that may still be serving.
+    let Sources { complete, wanted, agent_needs_sync, .. } = evidence.sources;
+    let unregistered = some_of(drift.stale.iter().filter(|id| wanted.contains_key(id.as_str())));
+    // One service that the agent will never take must not keep all others from being mended.
+    let gives_up_at = since + cx.policy.ready_timeout;
+    let can_be_registered = !agent_needs_sync && !cx.policy.observe && cx.now < gives_up_at;
+    let mut waiting_since = None;
+    let permitted = evidence.fence().and_then(|()| {
+        if !cx.policy.allows(Remedy::Takeover) {
+            Err("--no-repair turns it off".into())
+        } else if !complete && !drift.stale.is_empty() {
+            Err("this node's services are not all known, and it would lose those that the agent lacks".into())
+        } else if can_be_registered && !unregistered.is_empty() {
+            waiting_since = Some(since);
+            found.look_again(Some(gives_up_at), cx.now);
+            Err(format!("the agent has yet to take {unregistered}, for which it waits up to --ready-timeout"))
+        } else if !cx.memory.may_take_over(cx.now) {
+            Err("there have been too many takeovers in the last minutes".into())
+        } else {
+            Ok(())
+        }
+    });
+    let message = match permitted {
+        Err(why) => format!("{finding}; no takeover yet, because {why}"),
+        Ok(()) => {
+            let step = Step::repair(
+                Action::TakeOver(evidence.claim()),
+                Reason::NameReserved,
+                format!("{finding}; gossip confirms our name"),
+            );
+            found.steps.push(step);
+            mend(evidence, drift, Reason::NameReserved, found);
+            finding
+        }
+    };
+    found.conditions.push(Condition::new(Reason::NameReserved, message));
+    waiting_since
+}
+
+fn restore(cx: &mut Context, evidence: &Evidence, drift: &Drift, found: &mut Findings) {
+    let finding = match &evidence.entry.node {
+        None => "the catalog lacks this node".into(),
+        Some(_) if evidence.entry.shows(evidence.agent) => "the catalog lacks this node's serfHealth".into(),
+        Some(node) => format!("the catalog has {}", describe(&node.name, &node.id, &node.address)),
+    };
+    let message = match evidence.fence() {
+        Err(why) => format!("{finding}; it is not mended, because {why}"),
+        Ok(()) => {
+            if cx.policy.allows(Remedy::Catalog) {
+                found.steps.push(Step::repair(
+                    Action::RestoreNode(evidence.claim()),
+                    Reason::CatalogDrift,
+                    &finding,
+                ));
+                mend(evidence, drift, Reason::CatalogDrift, found);
+            }
+            finding
+        }
+    };
+    found.conditions.push(Condition::new(Reason::CatalogDrift, message));
+}
+
+/// The node's own checks sort first, so a node in maintenance is never back without it.
+fn mend(evidence: &Evidence, drift: &Drift, reason: Reason, found: &mut Findings) {
+    let Sources { complete, wanted, agent_needs_sync, .. } = evidence.sources;
+    if *agent_needs_sync && *complete {
+        // The agent's own sync removes and copies all that we would.
+        let action = Action::SyncAgent { keep: evidence.still_serving(drift) };
+        return found.steps.push(Step::repair(action, reason, "it hangs up on registrations until then"));
+    }
+    let dead = drift.stale.iter().filter(|id| *complete && !wanted.contains_key(id.as_str()));
+    for (id, service) in dead.filter_map(|id| evidence.entry.holdings.services.get_key_value(id)) {
+        let action = Action::RemoveFromCatalog {
+            id: id.clone(),
+            name: service.name.clone(),
+            index: service.modify_index,
+        };
+        found.steps.push(Step::repair(action, reason, "the agent does not hold it"));
+    }
+    for id in &drift.missing {
+        let checks_only = id.is_empty() || drift::has_service(evidence.held, &evidence.entry.holdings, id);
+        let why = match checks_only {
+            true => "the catalog's checks differ from the agent's",
+            false => "the catalog lacks it, or has it wrong",
+        };
+        let vouched_for = wanted.get(id.as_str()).is_some_and(|wanted| wanted.vouched_for);
+        let action = Action::CopyToCatalog { id: id.clone(), checks_only, vouched_for };
+        found.steps.push(Step::repair(action, reason, why));
+    }
+}
+
+fn describe_drift(drift: &Drift, evidence: &Evidence) -> String {
+    let mut parts = Vec::new();
+    if !drift.missing.is_empty() {
+        let names = drift.missing.iter().map(|id| if id.is_empty() { "the node's checks" } else { id });
+        parts.push(format!("the catalog lacks or has wrong: {}", some_of(names)));
+    }
+    if !drift.stale.is_empty() {
+        let held_back =
+            if evidence.sources.complete { "" } else { " (kept until this node's services are all known)" };
+        parts.push(format!("only the catalog has: {}{held_back}", some_of(&drift.stale)));
+    }
+    parts.join("; ")
+}

@@ -1,0 +1,97 @@
+//! Names a node's broken states from one look, for `doctor`. The planner, which acts, waits for more proof.
+
+use super::drift::Drift;
+use super::duplicates::{self, describe};
+use crate::model::consul::{Agent, Entry, Fault, Gossip, Health, Holdings, Member};
+use crate::model::{Condition, Reason};
+use crate::util::text::some_of;
+
+pub fn gossip_down() -> Condition {
+    Condition::new(
+        Reason::GossipDown,
+        "the agent found its name at another address and shut down its own gossip",
+    )
+}
+
+/// `members` is the whole list, which shows that the token can see this node's entry.
+pub fn diagnose(
+    agent: &Agent,
+    members: &[Member],
+    gossip: &Result<Gossip, Fault>,
+    held: &Holdings,
+    entry: &Entry,
+) -> Vec<Condition> {
+    if agent.leaving {
+        return vec![Condition::new(Reason::Leaving, "the agent is leaving the cluster")];
+    }
+    let us = describe(&agent.name, &agent.id, &agent.address);
+    let serf_health = entry.serf_health().map(|check| check.status);
+    let mut found = Vec::new();
+    let mut report = |reason, message: String| found.push(Condition::new(reason, message));
+
+    let id_holder = entry.id_holder.as_ref().map(|node| describe(&node.name, &node.id, &node.address));
+    let met = gossip.as_ref().err().filter(|fault| fault.is_conflict_over(&agent.id));
+    if let Some(rival) =
+        duplicates::among(members, agent, entry).or(id_holder).or(met.map(|f| f.detail.clone()))
+    {
+        report(Reason::DuplicateNode, format!("another agent claims the name or the ID of {us}: {rival}"));
+    }
+    match &entry.node {
+        None => report(Reason::CatalogDrift, format!("the catalog lacks {us}")),
+        Some(node) if !entry.shows(agent) => {
+            // Only a passing serfHealth reserves a name.
+            let reserved = node.id != agent.id && !node.id.is_empty() && serf_health == Some(Health::Passing);
+            let holder = describe(&node.name, &node.id, &node.address);
+            let reason = if reserved { Reason::NameReserved } else { Reason::CatalogDrift };
+            report(reason, format!("the catalog has {holder}, and the agent is {us}"));
+        }
+        Some(_) => {
+            match serf_health {
+                None => report(Reason::CatalogDrift, "the catalog lacks this node's serfHealth".into()),
+                Some(Health::Critical) if *gossip != Ok(Gossip::ShutDown) => {
+                    report(Reason::AwaitingRejoin, "the servers' gossip has this node as failed".into());
+                }
+                Some(_) => {}
+            }
+            let Drift { missing, stale } = Drift::between(held, &entry.holdings);
+            for (what, ids) in [("the catalog lacks or has wrong", missing), ("only the catalog has", stale)]
+            {
+                if !ids.is_empty() {
+                    let names = ids.iter().map(|id| if id.is_empty() { "the node's checks" } else { id });
+                    report(Reason::CatalogDrift, format!("{what}: {}", some_of(names)));
+                }
+            }
+        }
+    }
+    found.extend((*gossip == Ok(Gossip::ShutDown)).then(gossip_down));
+    found.sort_by_key(|condition| condition.reason);
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::consul::{Check, Node, SERF_HEALTH};
+
+    #[test]
+    fn each_broken_state_has_its_name() {
+        use Reason::*;
+        let agent = Agent { id: "new".into(), name: "node".into(), ..Agent::default() };
+        let twin = [Member { name: "NODE".into(), alive: true, ..Member::default() }];
+        let cases: [(_, _, _, &[Member], &[Reason]); 6] = [
+            ("new", Health::Passing, Gossip::Running, &[], &[]),
+            ("old", Health::Passing, Gossip::Running, &[], &[NameReserved]),
+            ("old", Health::Critical, Gossip::Running, &[], &[CatalogDrift]),
+            ("new", Health::Critical, Gossip::Running, &[], &[AwaitingRejoin]),
+            ("new", Health::Critical, Gossip::ShutDown, &[], &[GossipDown]),
+            ("new", Health::Passing, Gossip::Running, &twin, &[DuplicateNode]),
+        ];
+        for (id, status, gossip, members, expected) in cases {
+            let mut entry =
+                Entry { node: Some(Node { id: id.into(), ..Node::default() }), ..Entry::default() };
+            entry.holdings.checks.insert(SERF_HEALTH.into(), Check { status, ..Check::default() });
+            let found = diagnose(&agent, members, &Ok(gossip), &Holdings::default(), &entry);
+            assert_eq!(found.iter().map(|condition| condition.reason).collect::<Vec<_>>(), expected);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! How this node's catalog entry differs from what the agent holds.
+
+use std::collections::BTreeSet;
+
+use crate::model::consul::{Holdings, Service};
+
+/// The leader registers this on servers, and no agent holds it.
+const SERVERS_OWN: &str = "consul";
+
+/// Whether the catalog has the agent's service, its checks aside.
+pub fn has_service(agent: &Holdings, catalog: &Holdings, id: &str) -> bool {
+    // Not tags, which EnableTagOverride lets differ. The catalog gives a multi-port service no port.
+    let same = |(ours, its): (&Service, &Service)| {
+        (&ours.name, &ours.address, &ours.meta) == (&its.name, &its.address, &its.meta)
+            && [ours.port, 0].contains(&its.port)
+    };
+    agent.services.get(id).zip(catalog.services.get(id)).is_some_and(same)
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Drift {
+    /// Services that the catalog lacks or has wrong, checks included. The empty ID is the node's own checks.
+    pub missing: BTreeSet<String>,
+    /// Services that only the catalog has.
+    pub stale: BTreeSet<String>,
+}
+
+impl Drift {
+    pub fn between(agent: &Holdings, catalog: &Holdings) -> Self {
+        let services = agent.services.iter().filter(|(id, _)| !has_service(agent, catalog, id));
+        let checks =
+            agent.checks.values().filter(|a| catalog.checks.get(&a.id).is_none_or(|b| b.status != a.status));
+        // The catalog ignores case in IDs, so a removal there would also hit the agent's spelling.
+        let held: BTreeSet<_> =
+            agent.services.keys().chain(&agent.seeds.services).map(|id| id.to_lowercase()).collect();
+        Self {
+            missing: services
+                .map(|(id, _)| id)
+                .chain(checks.map(|check| &check.service_id))
+                .cloned()
+                .collect(),
+            stale: catalog
+                .services
+                .keys()
+                .filter(|id| *id != SERVERS_OWN && !held.contains(&id.to_lowercase()))
+                .cloned()
+                .collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.missing.is_empty() && self.stale.is_empty()
+    }
+
+    /// What was already so in `earlier`. Agent and catalog are read one after the other, so a difference
+    /// that is seen once may be a change in flight.
+    pub fn confirmed_by(&self, earlier: &Self) -> Self {
+        Self { missing: &self.missing & &earlier.missing, stale: &self.stale & &earlier.stale }
+    }
+}

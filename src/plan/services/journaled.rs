@@ -1,0 +1,124 @@
+//! Applications' own registrations: brings back what the journal is owed, and reports ghosts. Pure.
+
+use std::sync::Arc;
+
+use super::source::{Inputs, SourcePlan};
+use crate::model::consul::{Definition, Health, Service, maintenance_check};
+use crate::model::{Action, Condition, GonePod, Reason, Step, Wanted};
+use crate::util::text::excerpt;
+
+/// What the journal has to say to a pass.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recall {
+    /// Everything that it could be owed is known.
+    pub complete: bool,
+    pub lacks_permission: bool,
+    /// A parent comes before its sidecar proxy.
+    pub owed: Vec<Owed>,
+    pub drains: Vec<Drain>,
+    pub kept: Vec<Kept>,
+    /// By ID, with the cause.
+    pub withheld: Vec<(String, String)>,
+    pub ghosts: Vec<Ghost>,
+}
+
+impl Recall {
+    pub const SOURCE: &str = "journal";
+}
+
+/// A service that this agent has never held, and that may come back.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Owed {
+    pub wanted: Wanted,
+    pub definition: Arc<Definition>,
+    pub checks: Vec<String>,
+    pub is_proxy: bool,
+}
+
+/// A maintenance mode that this agent has never held. The empty service is the node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Drain {
+    pub service: String,
+    pub reason: String,
+}
+
+/// A service that is on the agent and in the journal.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kept {
+    pub id: String,
+    pub pod: Option<String>,
+    pub restored: bool,
+}
+
+/// A service that is on the agent, and has outlived its pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ghost {
+    pub id: String,
+    pub why: String,
+    /// If the pod list lacks its pod.
+    pub pod: Option<GonePod>,
+}
+
+/// Runs after the other sources, whose services may have been in maintenance too.
+pub fn plan(recall: &Recall, prune_ghosts: bool, inputs: &Inputs, plan: &mut SourcePlan) {
+    let held = inputs.held;
+    for (id, why) in recall.withheld.iter().filter(|(id, _)| !held.services.contains_key(id)) {
+        plan.conditions.push(withheld(id, why));
+    }
+    for Owed { wanted, definition, checks, is_proxy } in &recall.owed {
+        // A registration that the agent broke off leaves the service in its memory, without checks or a file.
+        let on_agent = held.services.get(&wanted.id);
+        let is_unfinished = |service: &Service| {
+            (&service.name, &service.address) == (&wanted.name, &wanted.address)
+                && !checks.iter().all(|id| held.checks.contains_key(id))
+        };
+        if !on_agent.is_none_or(is_unfinished) || plan.wanted.iter().any(|other| other.id == wanted.id) {
+            continue;
+        }
+        // Registering would take the check away from the service that has it.
+        if checks.iter().any(|id| held.checks.get(id).is_some_and(|check| check.service_id != wanted.id)) {
+            plan.conditions.push(withheld(&wanted.id, "the ID of one of its checks is in use"));
+            continue;
+        }
+        plan.wanted.push(wanted.clone());
+        plan.proxies.extend(is_proxy.then(|| wanted.id.clone()));
+        let replaces = on_agent.map(|service| service.address.clone());
+        let action = Action::Restore { definition: definition.clone(), replaces };
+        plan.steps.push(Step::new(action, "the journal has it, and the agent is new"));
+    }
+    for Drain { service, reason } in &recall.drains {
+        let is_there = service.is_empty() || held.services.contains_key(service);
+        let registration = plan.steps.iter().position(|step| step.action.registers(service));
+        if let Some(position) = registration.map(|position| position + 1).or(is_there.then_some(0))
+            && !held.checks.contains_key(&maintenance_check(service))
+        {
+            let action = Action::EnterMaintenance { id: service.clone(), reason: reason.clone() };
+            plan.steps
+                .insert(position, Step::new(action, "it was in maintenance before the agent was replaced"));
+        }
+    }
+    for Kept { id, pod, restored } in &recall.kept {
+        plan.wanted.extend(held.services.get(id).map(|service| Wanted {
+            id: id.clone(),
+            name: service.name.clone(),
+            source: Recall::SOURCE,
+            pod: pod.clone(),
+            address: service.address.clone(),
+            port: service.port,
+            health: Health::Passing,
+            awaited: *restored,
+            vouched_for: false,
+        }));
+    }
+    for Ghost { id, why, pod } in recall.ghosts.iter().filter(|ghost| held.services.contains_key(&ghost.id)) {
+        let message = format!("{} is registered, but {why}", excerpt(id, 200));
+        plan.conditions.push(Condition::new(Reason::Ghost, message).about(id));
+        if prune_ghosts && inputs.may_delete {
+            plan.steps.push(Step::new(Action::Deregister { id: id.clone(), of: pod.clone() }, why));
+        }
+    }
+}
+
+fn withheld(id: &str, why: &str) -> Condition {
+    Condition::new(Reason::Withheld, format!("{} is not restored: {why}", excerpt(id, 200))).about(id)
+}

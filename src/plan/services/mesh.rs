@@ -1,0 +1,293 @@
+//! Pods that consul-k8s has injected. We register what is missing until its controller adopts that, keep the
+//! Kubernetes check true, and remove what is dead once the controller has had its turn. Pure.
+
+pub mod member;
+mod registration;
+pub mod settings;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod upstreams;
+pub mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use self::member::{Member, injected, kubernetes_check};
+use self::registration::Obstacle;
+use self::settings::MeshSettings;
+use self::view::{Instance, MeshView};
+use super::source::{Inputs, SourcePlan};
+use crate::model::consul::{CONTROLLER, Definition, Health, STAND_IN, Service as AgentService, TtlCheck};
+use crate::model::kubernetes::{Pod, PodName, Service};
+use crate::model::{Action, Condition, Reason, Step, Wanted};
+use crate::util::clock::{Moment, secs};
+use crate::util::parse;
+use crate::util::text::excerpt;
+
+const SOURCE: &str = "mesh";
+/// The controller deletes a pod's ACL token only if it removes the pod's entry itself.
+pub const HEAD_START: Duration = secs(30);
+/// When the controller changes an entry that was right, it may know something that has yet to reach us.
+pub const DEFER_FOR: Duration = secs(3);
+
+/// An entry that was as we would have it.
+struct Agreement {
+    uid: String,
+    health: Health,
+    broken_at: Option<Moment>,
+}
+
+pub struct Mesh {
+    settings: MeshSettings,
+    pub view: MeshView,
+    agreements: BTreeMap<String, Agreement>,
+}
+
+impl Mesh {
+    pub fn new(settings: MeshSettings) -> Self {
+        Self { settings, view: MeshView::default(), agreements: BTreeMap::new() }
+    }
+
+    /// What a new agent lacks, nobody has removed.
+    pub fn agent_restarted(&mut self) {
+        self.agreements.clear();
+    }
+
+    pub fn plan(&mut self, inputs: &Inputs, plan: &mut SourcePlan) {
+        // From an old list we would undo what the controller rightly does.
+        if !inputs.is_current {
+            return;
+        }
+        let mut earlier = std::mem::take(&mut self.agreements);
+        let Self { settings, view, agreements } = self;
+        let checked = inputs.held.checks.values().map(|check| check.service_id.as_str()).collect();
+        let mut round = Round { settings, view, inputs, plan, claimed: BTreeSet::new(), checked };
+        for member in round.members() {
+            let steps = round.converge(&member);
+            let (uid, health) = (member.pod.uid.clone(), member.health());
+            let agreed =
+                earlier.remove(&member.id).filter(|agreed| (&agreed.uid, agreed.health) == (&uid, health));
+            if steps.is_empty()
+                && inputs.held.services.get(&member.id).is_some_and(|held| held.address == member.ip)
+            {
+                agreements.insert(member.id, Agreement { uid, health, broken_at: None });
+                continue;
+            }
+            if let Some(mut agreed) = agreed {
+                let due = *agreed.broken_at.get_or_insert(inputs.now) + DEFER_FOR;
+                agreements.insert(member.id, agreed);
+                if inputs.now < due {
+                    round.plan.look_again(due);
+                    continue;
+                }
+            }
+            round.plan.steps.extend(steps);
+        }
+        round.retire_the_rest();
+    }
+}
+
+struct Round<'a, 'p> {
+    settings: &'a MeshSettings,
+    view: &'a MeshView,
+    inputs: &'a Inputs<'a>,
+    plan: &'p mut SourcePlan,
+    /// The IDs that belong to a member.
+    claimed: BTreeSet<String>,
+    /// The services that have a check.
+    checked: BTreeSet<&'a str>,
+}
+
+impl<'a> Round<'a, '_> {
+    fn services_in(&self, namespace: &str) -> Option<&'a BTreeMap<String, Service>> {
+        self.view.services.get(namespace)?.current()
+    }
+
+    fn members(&mut self) -> Vec<Member<'a>> {
+        let mut members = Vec::new();
+        for pod in self.inputs.pods.values().filter(|pod| !pod.finished) {
+            let Some(injected) = injected(pod, self.settings) else { continue };
+            let services = self.services_in(&pod.name.namespace);
+            self.plan.complete &= services.is_some();
+            let services = services.into_iter().flat_map(BTreeMap::values);
+            let mut own: Vec<_> = services.filter_map(|service| Member::of(pod, injected, service)).collect();
+            // Two Services can lead to one ID. The one that the controller wrote last decides its health.
+            let wrote = |member: &Member| {
+                let held = self.inputs.held.services.get(&member.id);
+                held.is_some_and(|held| held.meta("k8s-service-name") == member.service.name)
+            };
+            own.sort_by(|a, b| (&a.id, !wrote(a)).cmp(&(&b.id, !wrote(b))));
+            own.dedup_by(|a, b| a.id == b.id);
+            members.append(&mut own);
+        }
+        members
+    }
+
+    fn converge(&mut self, member: &Member) -> Vec<Step> {
+        let ids = [member.id.clone(), member.proxy_id()];
+        let held = ids.each_ref().map(|id| self.inputs.held.services.get(id));
+        let mut present = held.map(|held| held.filter(|held| held.address == member.ip));
+        // A registration that the agent broke off leaves the proxy with no checks, and so passing.
+        present[1] = present[1].filter(|_| self.checked.contains(ids[1].as_str()));
+        let mut steps = Vec::new();
+        if present[0].is_some() {
+            self.claimed.insert(member.id.clone());
+            let is_theirs =
+                member.health_is_unknown() && self.inputs.held.checks.contains_key(&member.check().id);
+            steps.extend(self.keep_true(member.check()).filter(|_| !is_theirs));
+        }
+        if member.is_legacy() {
+            return steps;
+        }
+        for (id, held) in ids.iter().zip(present).filter_map(|(id, held)| Some((id, held?))) {
+            self.want(member, id, &held.name, held.port);
+        }
+        if present.iter().all(Option::is_some) {
+            return steps;
+        }
+        // A StatefulSet's pod has the ID of the one that it replaces.
+        for (id, other) in ids.iter().zip(held).filter_map(|(id, held)| Some((id, held?))) {
+            let instance = instance(id, other);
+            if other.address == member.ip || instance.as_ref().is_some_and(|i| self.view.dead.contains_key(i))
+            {
+                continue;
+            }
+            if instance.is_none_or(|instance| self.pod_of(&instance).is_some()) {
+                let message = format!("pod {}: the ID {} is another's", member.pod.name, excerpt(id, 200));
+                self.plan.conditions.push(Condition::new(Reason::ServiceRefused, message).about(id));
+            }
+            return steps;
+        }
+        let missing = self.registrations(member).into_iter().flatten().zip(&ids).zip(held).zip(present);
+        for (((body, id), held), _) in missing.filter(|(_, present)| present.is_none()) {
+            if self.claimed.contains(id) {
+                break;
+            }
+            let text = |key| body.get(key).and_then(Value::as_str).unwrap_or_default();
+            self.want(member, id, text("Name"), body.get("Port").and_then(Value::as_i64).unwrap_or(0));
+            let action = Action::FillIn {
+                definition: Arc::new(Definition::new(id, &body)),
+                replaces: held.map(|held| held.address.clone()),
+                check: (*id == member.id).then(|| member.check()),
+            };
+            let why = match held {
+                None => "the agent lacks it",
+                Some(held) if held.address == member.ip => "its checks are missing",
+                Some(_) => "a dead pod has its ID",
+            };
+            self.plan.proxies.extend((*id != member.id).then(|| id.clone()));
+            steps.push(Step::new(action, why));
+        }
+        steps
+    }
+
+    fn registrations(&mut self, member: &Member) -> Option<[Value; 2]> {
+        let allowed =
+            self.inputs.allow.check(&member.pod.name.namespace, member.name).map_err(Obstacle::Invalid);
+        let built = allowed.and_then(|()| registration::build(member, self.settings, self.view));
+        // Once asked, the question stays for as long as anything might depend on the answer.
+        self.plan.questions.gateway_mode |= self.view.has_gateway_mode.is_some();
+        match built {
+            Ok(bodies) => return Some(bodies),
+            Err(Obstacle::Invalid(cause)) => {
+                let (pod, message) = (&member.pod.name, format!("pod {}: {cause}", member.pod.name));
+                self.plan
+                    .conditions
+                    .push(Condition::new(Reason::InvalidPod, message).about(format!("{pod} mesh")));
+            }
+            Err(unknown) => {
+                self.plan.complete = false;
+                self.plan.questions.gateway_mode |= unknown == Obstacle::GatewayModeUnknown;
+            }
+        }
+        None
+    }
+
+    fn want(&mut self, member: &Member, id: &str, name: &str, port: i64) {
+        self.claimed.insert(id.into());
+        self.plan.wanted.push(Wanted {
+            id: id.into(),
+            name: name.into(),
+            source: SOURCE,
+            pod: Some(member.pod.name.to_string()),
+            address: member.ip.into(),
+            port,
+            health: member.health(),
+            awaited: true,
+            vouched_for: self.inputs.allow.check(&member.pod.name.namespace, member.name).is_ok(),
+        });
+    }
+
+    fn keep_true(&self, check: TtlCheck) -> Option<Step> {
+        let Some(held) = self.inputs.held.checks.get(&check.id) else {
+            return Some(Step::new(Action::AddCheck(check), "its service lacks it"));
+        };
+        let TtlCheck { id, status, output, .. } = check;
+        let why =
+            if status == Health::Passing { "its pod is Ready" } else { "its pod is not Ready, or gone" };
+        (held.status != status).then(|| Step::new(Action::SetHealth { id, status, output }, why))
+    }
+
+    fn pod_of(&self, instance: &Instance) -> Option<&'a Pod> {
+        let is =
+            |pod: &&Pod| pod.name == instance.pod && pod.ip.as_ref() == Some(&instance.ip) && !pod.finished;
+        self.inputs.pods.values().map(Arc::as_ref).find(is)
+    }
+
+    /// The entries that no member has. Of the controller's, only those of dead pods are removed.
+    fn retire_the_rest(&mut self) {
+        let live: BTreeMap<_, _> = (self.inputs.pods.values().filter(|pod| !pod.finished))
+            .filter_map(|pod| Some(((pod.name.name.as_str(), pod.ip.as_deref()?), pod)))
+            .collect();
+        for (id, held) in &self.inputs.held.services {
+            // By name and address alone, since a pod's annotations can change the namespace in its meta.
+            let pod = live.get(&(held.meta("pod-name"), held.address.as_str()));
+            let is_ours = held.meta("managed-by") == STAND_IN;
+            if pod.is_some_and(|pod| pod.serves() && !is_ours || self.claimed.contains(id)) {
+                continue;
+            }
+            let Some(instance) =
+                instance(id, held).filter(|i| is_ours || self.settings.covers(&i.pod.namespace))
+            else {
+                continue;
+            };
+            let dead_since = self.view.dead.get(&instance).copied();
+            let is_down = pod.map_or(dead_since.is_some(), |pod| {
+                injected(pod, self.settings).is_some() && self.services_in(&pod.name.namespace).is_some()
+            });
+            // A proxy follows its service, through the alias check.
+            if is_down && held.kind.is_empty() {
+                self.plan.steps.extend(self.keep_true(kubernetes_check(&instance.pod, id, Health::Critical)));
+            }
+            if let Some(pod) = pod {
+                // The controller does not see ours, so nobody else would remove it.
+                if is_ours && is_down && !pod.terminating && self.inputs.may_delete {
+                    let action = Action::Deregister { id: id.clone(), of: None };
+                    self.plan.steps.push(Step::new(action, "its pod has left its Service"));
+                }
+                continue;
+            }
+            match dead_since.filter(|_| !self.claimed.contains(id)).map(|since| since + HEAD_START) {
+                Some(due) if self.inputs.now < due => self.plan.look_again(due),
+                Some(_) if self.inputs.may_delete => {
+                    let why = "its pod is gone, and the controller has not removed it";
+                    self.plan.steps.push(Step::new(Action::Deregister { id: id.clone(), of: None }, why));
+                }
+                _ => {}
+            }
+            self.plan.questions.suspects.insert(instance);
+        }
+    }
+}
+
+/// `None` unless the entry is plainly a mesh pod's.
+fn instance(id: &str, held: &AgentService) -> Option<Instance> {
+    let name = |key| parse::name(held.meta(key)).ok();
+    let pod = PodName { namespace: name("k8s-namespace")?, name: name("pod-name")? };
+    ([CONTROLLER, STAND_IN].contains(&held.meta("managed-by")) && id == format!("{}-{}", pod.name, held.name))
+        .then(|| Instance { pod, ip: held.address.clone() })
+}

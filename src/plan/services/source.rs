@@ -1,0 +1,49 @@
+//! What every source plans from, and what it adds to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::mesh::view::Questions;
+use crate::model::consul::{Holdings, Registration};
+use crate::model::kubernetes::Pod;
+use crate::model::{Allow, Condition, Step, Wanted};
+use crate::util::clock::Moment;
+
+/// What a source plans from.
+pub struct Inputs<'a> {
+    /// By UID; a full list, though perhaps not a current one.
+    pub pods: &'a BTreeMap<String, Arc<Pod>>,
+    pub held: &'a Holdings,
+    pub allow: &'a Allow,
+    /// Whether pods and agent are seen in full and as they are now, so that absence proves something.
+    pub may_delete: bool,
+    /// Whether changes of pods are arriving.
+    pub is_current: bool,
+    pub now: Moment,
+}
+
+#[derive(Debug, Default)]
+pub struct SourcePlan {
+    pub steps: Vec<Step>,
+    pub wanted: Vec<Wanted>,
+    /// TTL checks that are right as they are, and must not lapse.
+    pub keep_alive: Vec<String>,
+    /// Registrations that the agent holds as we wrote them, with our token.
+    pub settled: Option<Vec<Registration>>,
+    pub conditions: Vec<Condition>,
+    /// Every enabled source has been read in full.
+    pub complete: bool,
+    /// An enabled source lacks a permission, which holds first Ready past its timeout.
+    pub lacks_permission: bool,
+    /// The proxies among the steps. Registering one needs a server, so they go last and hold up nothing else.
+    pub proxies: BTreeSet<String>,
+    pub questions: Questions,
+    /// When a wait of its own ends.
+    pub next_look: Option<Moment>,
+}
+
+impl SourcePlan {
+    pub fn look_again(&mut self, at: Moment) {
+        self.next_look = Some(self.next_look.map_or(at, |next| next.min(at)));
+    }
+}

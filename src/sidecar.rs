@@ -1,0 +1,11 @@
+//! `consul-tender run`: the tasks that watch, the one that writes, and the order of start and end.
+
+pub mod config;
+mod credentials;
+mod node_id;
+mod reconciler;
+mod report;
+pub mod run;
+mod shutdown;
+mod watchers;
+mod writer;

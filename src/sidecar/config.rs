@@ -1,0 +1,228 @@
+//! The settings of `consul-tender run`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, ValueEnum};
+
+use crate::consul::ServerApi;
+use crate::model::kubernetes::PodName;
+use crate::model::{Allow, Features, Rules};
+use crate::plan::{LeaveMode, MeshSettings, NodeIdMode, Policy, Remedy};
+use crate::util::setting::BadSetting;
+use crate::util::{logging, parse};
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum ReadinessMode {
+    /// /readyz answers 503 while this node has a fault
+    Strict,
+    /// /readyz reports the same findings, and always answers 200
+    Advisory,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "The agent is found through Consul's own variables (CONSUL_HTTP_ADDR, \
+    CONSUL_HTTP_TOKEN_FILE, CONSUL_CACERT...), and Kubernetes through KUBECONFIG or else in-cluster.")]
+pub struct Config {
+    /// The Kubernetes node that this pod runs on
+    #[arg(long, env = "TENDER_NODE_NAME", value_name = "NAME", value_parser = parse::name)]
+    pub node_name: String,
+
+    /// This pod's name, from the downward API
+    #[arg(long, env = "TENDER_POD_NAME", value_name = "NAME", value_parser = parse::name)]
+    #[arg(requires = "pod_namespace")]
+    pub pod_name: Option<String>,
+
+    /// This pod's namespace
+    #[arg(long, env = "TENDER_POD_NAMESPACE", value_name = "NAME", value_parser = parse::name)]
+    pub pod_namespace: Option<String>,
+
+    /// The node's IP address, from which the node ID is derived
+    #[arg(long, env = "TENDER_HOST_IP", value_name = "IP", value_parser = parse::ip)]
+    pub host_ip: Option<IpAddr>,
+
+    /// Where to serve /livez, /readyz, /status and /metrics
+    #[arg(long, env = "TENDER_LISTEN", value_name = "[IP:]PORT", value_parser = parse::listen)]
+    #[arg(default_value = "8590")]
+    pub listen: SocketAddr,
+
+    /// The agent's data directory. Without it the node ID is left to the agent
+    #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse::path)]
+    pub data_dir: Option<PathBuf>,
+
+    /// A directory that lives as long as the pod. The file `go` appears there when the agent may start
+    #[arg(long, env = "TENDER_STATE_DIR", value_name = "DIR", value_parser = parse::path)]
+    pub state_dir: Option<PathBuf>,
+
+    /// Let these namespaces register these names; repeatable, with * and ? [default: all]
+    #[arg(long, env = "TENDER_ALLOW", value_name = "NAMESPACE=SERVICE", value_parser = Rules::parse)]
+    allow: Vec<Rules>,
+
+    /// Deregister what an application has left behind, once its pod is gone
+    #[arg(long, env = "TENDER_PRUNE_GHOSTS", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub prune_ghosts: bool,
+
+    /// The servers' gossip port
+    #[arg(long, env = "TENDER_CONSUL_SERVERS_GOSSIP_PORT", value_name = "PORT", value_parser = parse::port)]
+    #[arg(default_value = "8301")]
+    consul_servers_gossip_port: u16,
+
+    #[command(flatten)]
+    pub server_api: ServerApi,
+
+    /// Log in through this Kubernetes auth method of Consul's, in place of CONSUL_HTTP_TOKEN
+    #[arg(long, env = "TENDER_LOGIN_AUTH_METHOD", value_name = "NAME", value_parser = parse::word)]
+    #[arg(requires = "state_dir")]
+    pub login_auth_method: Option<String>,
+
+    /// The service account token to log in with
+    #[arg(long, env = "TENDER_LOGIN_TOKEN_FILE", value_name = "FILE", value_parser = parse::path)]
+    #[arg(default_value = "/var/run/secrets/kubernetes.io/serviceaccount/token")]
+    pub login_token_file: PathBuf,
+
+    /// The agent's own ACL token. It is only looked up, to report it when it is dead
+    #[arg(long, env = "TENDER_AGENT_TOKEN_FILE", value_name = "FILE", value_parser = parse::path)]
+    pub agent_token_file: Option<PathBuf>,
+
+    /// What to do about the agent's node ID
+    #[arg(long, env = "TENDER_NODE_ID", value_name = "MODE", value_parser = parse::choice::<NodeIdMode>())]
+    #[arg(default_value = "reuse")]
+    pub node_id: NodeIdMode,
+
+    /// When to make an agent that stays after SIGTERM leave
+    #[arg(long, env = "TENDER_LEAVE", value_name = "MODE", value_parser = parse::choice::<LeaveMode>())]
+    #[arg(default_value = "auto")]
+    leave: LeaveMode,
+
+    /// How long the agent has to begin its own leave; make it longer than its preStop hook [default: 3s]
+    #[arg(long, env = "TENDER_LEAVE_AFTER", value_name = "DURATION", value_parser = parse::duration)]
+    leave_after: Option<Duration>,
+
+    /// The longest time from SIGTERM to exit
+    #[arg(long, env = "TENDER_LEAVE_TIMEOUT", value_name = "DURATION", value_parser = parse::duration)]
+    #[arg(default_value = "8s")]
+    pub leave_timeout: Duration,
+
+    /// Whether findings may turn the pod unready
+    #[arg(long, env = "TENDER_READINESS", value_name = "MODE", value_parser = parse::choice::<ReadinessMode>())]
+    #[arg(default_value = "strict")]
+    pub readiness: ReadinessMode,
+
+    /// How long first Ready waits for this node's services
+    #[arg(long, env = "TENDER_READY_TIMEOUT", value_name = "DURATION", value_parser = parse::duration)]
+    #[arg(default_value = "60s")]
+    ready_timeout: Duration,
+
+    /// Report but never make these repairs: takeover, restart-agent, rejoin, catalog
+    #[arg(long, env = "TENDER_NO_REPAIR", value_name = "REPAIR,...", value_parser = parse::words::<Remedy>)]
+    no_repair: Vec<parse::Words<Remedy>>,
+
+    #[command(flatten)]
+    pub features: Features,
+
+    /// The form of log lines
+    #[arg(long, env = "TENDER_LOG_FORMAT", value_name = "FORMAT")]
+    #[arg(value_parser = parse::choice::<logging::Format>(), default_value = "text")]
+    pub log_format: logging::Format,
+
+    /// error, warn, info or debug
+    #[arg(long, env = "TENDER_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    #[arg(value_parser = |text: &str| text.trim().parse::<tracing::Level>())]
+    pub log_level: tracing::Level,
+
+    #[command(flatten)]
+    pub mesh: MeshSettings,
+}
+
+impl Config {
+    /// Checks what no single flag's parser can.
+    pub fn validate(&self) -> Result<(), BadSetting> {
+        if self.data_dir.is_some() && self.node_id == NodeIdMode::Reuse && self.host_ip.is_none() {
+            let cause = "is needed to derive the node ID (set it from status.hostIP, or pass --node-id off)";
+            return Err(BadSetting::new("--host-ip", cause));
+        }
+        if self.features.journal_namespace.is_some() && self.data_dir.is_none() {
+            return Err(BadSetting::new(
+                "--data-dir",
+                "is needed with --journal-namespace, which copies from it",
+            ));
+        }
+        if self.prune_ghosts && self.features.journal_namespace.is_none() {
+            let cause = "needs --journal-namespace, since the journal is what ties a service to its pod";
+            return Err(BadSetting::new("--prune-ghosts", cause));
+        }
+        if self.leave_after.is_some_and(|after| after >= self.leave_timeout) {
+            let cause = format!("must be shorter than --leave-timeout, which is {:?}", self.leave_timeout);
+            return Err(BadSetting::new("--leave-after", cause));
+        }
+        let for_bridge = [
+            (self.pod_name.is_some(), "needs --pod-name, to know that this pod is being replaced"),
+            (
+                self.data_dir.is_some() && self.state_dir.is_some(),
+                "needs --data-dir and --state-dir, to hand the next agent its services",
+            ),
+            (
+                self.leave != LeaveMode::Never,
+                "is written during the leave, which --leave never does not wait for",
+            ),
+        ];
+        if let Some((_, cause)) = for_bridge.iter().find(|(holds, _)| self.features.bridges() && !holds) {
+            return Err(BadSetting::new("--bridge", cause));
+        }
+        for (setting, directory) in [("--data-dir", &self.data_dir), ("--state-dir", &self.state_dir)] {
+            if let Some(directory) = directory {
+                std::fs::create_dir_all(directory).map_err(|error| {
+                    BadSetting::new(setting, format!("{} is not a directory: {error}", directory.display()))
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn own_pod(&self) -> Option<PodName> {
+        Some(PodName { namespace: self.pod_namespace.clone()?, name: self.pod_name.clone()? })
+    }
+
+    /// The mode in force: with no pod to ask about, `auto` cannot tell, and means `always`.
+    pub fn leave_mode(&self) -> LeaveMode {
+        match self.leave {
+            _ if self.features.observe => LeaveMode::Never,
+            LeaveMode::Auto if self.pod_name.is_none() => LeaveMode::Always,
+            mode => mode,
+        }
+    }
+
+    pub fn leave_summary(&self) -> &'static str {
+        match self.leave_mode() {
+            LeaveMode::Always if self.leave == LeaveMode::Auto => {
+                "always (auto means always without --pod-name)"
+            }
+            LeaveMode::Always => "always",
+            LeaveMode::Auto => "auto",
+            LeaveMode::Never => "never",
+        }
+    }
+
+    /// How long the agent has to begin its own leave. Its preStop hook runs before it gets its SIGTERM.
+    pub fn leave_after(&self) -> Duration {
+        self.leave_after.unwrap_or(Duration::from_secs(3).min(self.leave_timeout / 2))
+    }
+
+    pub fn policy(&self) -> Policy {
+        Policy {
+            allow: Allow::new(&self.allow),
+            servers: self
+                .server_api
+                .consul_servers
+                .iter()
+                .flat_map(|hosts| &hosts.0)
+                .map(|host| format!("{host}:{}", self.consul_servers_gossip_port))
+                .collect(),
+            disabled: self.no_repair.iter().flat_map(|words| words.0.clone()).collect(),
+            ready_timeout: self.ready_timeout,
+            observe: self.features.observe,
+        }
+    }
+}

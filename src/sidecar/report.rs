@@ -1,0 +1,7 @@
+//! What the sidecar tells the outside, always from memory.
+
+pub mod board;
+pub mod events;
+pub mod http;
+mod metrics;
+mod outbox;

@@ -1,0 +1,187 @@
+//! What the sidecar tells the outside: the status, the metrics and the log of changes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tracing::{debug, info, warn};
+
+use super::metrics::Metrics;
+use super::outbox::Outbox;
+use crate::model::consul::Fault;
+use crate::model::{
+    Action, ActionStatus, Condition, ConditionStatus, NodeStatus, Reason, ServiceStatus, State, Status, Step,
+};
+use crate::sidecar::config::{Config, ReadinessMode};
+use crate::util::clock::{self, Moment, secs};
+use crate::util::text::{excerpt, inert};
+
+const REMIND_EVERY: Duration = secs(300);
+/// Far longer than the deadlines of one pass add up to.
+const WEDGED_AFTER: Duration = secs(300);
+const ACTIONS_KEPT: usize = 50;
+const SHOWN_PER_REASON: usize = 50;
+
+pub enum Outcome<'a> {
+    Done,
+    Failed(&'a Fault),
+    /// `--observe` held it back.
+    Observed,
+}
+
+struct Lasting {
+    since: Timestamp,
+    logged_at: Moment,
+    message: String,
+}
+
+pub struct Board {
+    pub status: Status,
+    pub metrics: Metrics,
+    pub events: Outbox,
+    advisory: bool,
+    lasting: BTreeMap<(Reason, String), Lasting>,
+    updated_at: Moment,
+}
+
+impl Board {
+    pub fn new(config: &Config) -> Self {
+        let node = NodeStatus::new(config.node_name.clone(), None, None);
+        let version = env!("CARGO_PKG_VERSION").into();
+        Self {
+            status: Status { node, observe: config.features.observe, version, ..Status::default() },
+            metrics: Metrics::new(),
+            events: Outbox::default(),
+            advisory: config.readiness == ReadinessMode::Advisory,
+            lasting: BTreeMap::new(),
+            updated_at: clock::now(),
+        }
+    }
+
+    pub fn is_wedged(&self) -> bool {
+        clock::now() > self.updated_at + WEDGED_AFTER
+    }
+
+    pub fn passes_probe(&self) -> bool {
+        self.status.ready || self.advisory
+    }
+
+    /// Replaces the conditions, and logs each when it starts, now and then, and when it ends.
+    pub fn set_conditions(&mut self, mut conditions: Vec<Condition>, proven: bool) {
+        let now = clock::now();
+        self.updated_at = now;
+        conditions.sort_by(|a, b| (a.reason, &a.subject).cmp(&(b.reason, &b.subject)));
+        conditions.dedup_by(|a, b| (a.reason, &a.subject) == (b.reason, &b.subject));
+        let state = State::of(&conditions, proven);
+        self.events.note_conditions(&conditions, now);
+
+        let mut ended = std::mem::take(&mut self.lasting);
+        self.status.conditions.clear();
+        for &reason in Reason::ALL {
+            let of_reason = || conditions.iter().filter(|condition| condition.reason == reason);
+            self.metrics
+                .conditions
+                .get_or_create(&[("reason", reason.name())])
+                .set(of_reason().count() as i64);
+            for condition in of_reason().take(SHOWN_PER_REASON) {
+                let key = (reason, condition.subject.clone());
+                let lasting = announce(condition, ended.remove(&key), now);
+                let (message, since) = (lasting.message.clone(), lasting.since);
+                let (reason, hint) = (reason.name().into(), reason.hint().into());
+                self.status.conditions.push(ConditionStatus { reason, message, hint, since });
+                self.lasting.insert(key, lasting);
+            }
+        }
+        for ((reason, _), Lasting { message, .. }) in
+            ended.into_iter().filter(|((r, _), _)| *r != Reason::Starting)
+        {
+            info!(reason = reason.name(), "over: {message}");
+        }
+
+        if state != std::mem::replace(&mut self.status.state, state) {
+            info!("now {}", state.name());
+        }
+        self.status.ready = state.is_ready() || self.status.observe;
+        self.metrics.ready.set(self.status.ready.into());
+    }
+
+    pub fn set_services(&mut self, services: Vec<ServiceStatus>) {
+        let count = |view, counts: fn(&ServiceStatus) -> bool| {
+            let gauge = self.metrics.services.get_or_create(&[("view", view)]);
+            gauge.set(services.iter().filter(|service| counts(service)).count() as i64);
+        };
+        count("wanted", |service| service.wanted);
+        count("agent", |service| service.on_agent == Some(true));
+        count("catalog", |service| service.in_catalog == Some(true));
+        self.status.services = services;
+    }
+
+    pub fn record(&mut self, step: &Step, outcome: Outcome) {
+        self.updated_at = clock::now();
+        let (action, reason) = (step.action.name(), step.reason.map(Reason::name));
+        let (result, error) = match outcome {
+            Outcome::Done => ("ok", None),
+            Outcome::Failed(fault) => ("failed", Some(fault.detail.clone())),
+            Outcome::Observed => ("observed", None),
+        };
+        let labels = [("action", action), ("reason", reason.unwrap_or("")), ("result", result)];
+        self.metrics.actions.get_or_create(&labels).inc();
+        if matches!(step.action, Action::KeepAlive { .. }) {
+            return;
+        }
+        if matches!(outcome, Outcome::Done) {
+            self.events.note_step(step);
+        }
+        let (target, evidence) = (excerpt(step.action.target(), 512), inert(&step.evidence));
+        let what = format!("{action} {target}");
+        let what = what.trim_end();
+        match outcome {
+            Outcome::Done => info!(reason, "{what}: {evidence}"),
+            Outcome::Observed => info!(reason, "would {what}: {evidence}"),
+            // If it lasts it becomes a condition, which is logged without a line for each retry.
+            Outcome::Failed(fault) => debug!(reason, "{what} failed: {}", fault.detail),
+        }
+        let (action, reason, result) = (action.into(), reason.map(str::to_owned), result.into());
+        self.keep(ActionStatus { at: Timestamp::now(), action, target, reason, evidence, result, error });
+    }
+
+    /// A hundred registrations must not push out the one takeover that explains them.
+    fn keep(&mut self, action: ActionStatus) {
+        let actions = &mut self.status.actions;
+        actions.retain(|earlier| {
+            earlier.error.is_none() || (&earlier.action, &earlier.target) != (&action.action, &action.target)
+        });
+        if actions.len() == ACTIONS_KEPT {
+            let frequency = |name: &str| actions.iter().filter(|kept| kept.action == name).count();
+            let commonest = actions.iter().enumerate().rev().max_by_key(|(_, kept)| frequency(&kept.action));
+            actions.remove(commonest.map_or(0, |(position, _)| position));
+        }
+        actions.push_back(action);
+    }
+}
+
+fn announce(condition: &Condition, earlier: Option<Lasting>, now: Moment) -> Lasting {
+    let (reason, message) = (condition.reason.name(), inert(&condition.message));
+    let routine = matches!(condition.reason, Reason::Starting | Reason::Leaving);
+    match earlier {
+        Some(earlier) if now >= earlier.logged_at + REMIND_EVERY => {
+            warn!(reason, since = %earlier.since, "still: {message}");
+            Lasting { message, logged_at: now, ..earlier }
+        }
+        Some(earlier) => {
+            if routine && message != earlier.message {
+                info!(reason, "{message}");
+            }
+            Lasting { message, ..earlier }
+        }
+        None => {
+            if routine {
+                info!(reason, "{message}");
+            } else {
+                warn!(reason, hint = condition.reason.hint(), "{message}");
+            }
+            let since = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+            Lasting { since, logged_at: now, message }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! `consul-tender run`: the wiring, the signals, and the order of start and end.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use futures_util::StreamExt;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook_tokio::Signals;
+use tokio::task::spawn_local;
+use tracing::{info, warn};
+
+use super::config::Config;
+use super::credentials::Credentials;
+use super::node_id::Identity;
+use super::reconciler::Tender;
+use super::report::board::Board;
+use super::report::events::Reporter;
+use super::report::http;
+use super::shutdown::Departure;
+use super::watchers::start_senses;
+use crate::consul::Consul;
+use crate::disk::StateDir;
+use crate::kubernetes::Kubernetes;
+use crate::model::consul::Tls;
+use crate::model::{Condition, Reason};
+use crate::plan::{Mesh, Planner};
+use crate::util::setting::BadSetting;
+use crate::util::{clock, logging};
+
+pub async fn run(config: Config) -> Result<(), BadSetting> {
+    let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(|error| BadSetting::new("signals", error))?;
+    config.validate()?;
+    let listener = http::bind(config.listen).await?;
+    let consul = Rc::new(Consul::from_environment()?);
+    let api = Kubernetes::from_environment().await?;
+    let credentials = Credentials::new(&config, &consul)?;
+    logging::init(config.log_format, config.log_level);
+    info!(
+        node = config.node_name,
+        agent = consul.address(),
+        listen = %listener.local_addr().unwrap_or(config.listen),
+        leave = config.leave_summary(),
+        observe = config.features.observe,
+        "consul-tender {} is starting",
+        env!("CARGO_PKG_VERSION")
+    );
+
+    if consul.tls() == Tls::Unverified {
+        warn!("CONSUL_HTTP_SSL_VERIFY is false, so Consul's certificates are not verified");
+    }
+
+    let board = Rc::new(RefCell::new(Board::new(&config)));
+    let senses = start_senses(&config, &consul, &api, &credentials);
+    let (pods, journal) = (senses.pods.clone(), senses.journal.clone());
+    let state = StateDir::open(config.state_dir.clone());
+    let identity = Identity::new(&config, &state);
+    let mut planner =
+        Planner::new(config.policy(), state.memory().clone(), clock::now(), fastrand::Rng::new());
+    planner.optional.prune_ghosts = config.prune_ghosts;
+    planner.optional.mesh = config.features.mesh.then(|| Mesh::new(config.mesh.clone()));
+    let mut tender = Tender::new(consul.clone(), board.clone(), senses, planner, state, identity);
+    tender.seeds = config.features.bridges();
+    spawn_local(http::serve(listener, board.clone()));
+    let (node, own_pod) = (config.node_name.clone(), config.own_pod());
+    spawn_local(Reporter { api: api.clone(), board: board.clone(), pods: pods.clone(), node, own_pod }.run());
+
+    // The tender is never polled again, so no pass can write once the leave has begun.
+    tokio::select! {
+        biased;
+        _ = signals.next() => {}
+        never = tender.run() => match never {},
+        never = credentials.keep() => match never {},
+    }
+    tender.stop_watching();
+    let stopping = Condition::new(Reason::Leaving, "the sidecar was told to stop");
+    board.borrow_mut().set_conditions(vec![stopping], true);
+    let departure = Departure {
+        config: &config,
+        consul: &consul,
+        api: &api,
+        credentials: &credentials,
+        pods,
+        planner: &tender.planner,
+    };
+    let end = async {
+        let deadline = clock::now() + config.leave_timeout.saturating_sub(clock::millis(200));
+        // The journal goes on saving meanwhile: applications can deregister until the agent exits.
+        journal.iter().for_each(|journal| journal.depart());
+        departure.see_through().await;
+        if let Some(journal) = &journal {
+            journal.save_last(deadline.saturating_sub(clock::now())).await;
+        }
+    };
+    tokio::select! {
+        () = end => {}
+        _ = signals.next() => warn!("a second signal ends the wait; the leave, if any, is unconfirmed"),
+    }
+    Ok(())
+}

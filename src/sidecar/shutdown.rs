@@ -1,0 +1,179 @@
+//! After SIGTERM: exactly one leave happens, and it sticks.
+
+mod bridge;
+mod confirmation;
+
+use std::cell::OnceCell;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::{info, warn};
+
+use self::bridge::Bridge;
+use self::confirmation::{Verdict, Vigil, own_row};
+use super::config::Config;
+use super::credentials::Credentials;
+use crate::consul::Consul;
+use crate::kubernetes::{self, Kubernetes};
+use crate::model::consul::{Agent, Fault, FaultKind};
+use crate::model::kubernetes::{OwnPod, Pods};
+use crate::plan::{Conduct, Course, LeaveMode, Planner, leave};
+use crate::util::clock::{millis, secs};
+use crate::util::text::inert;
+
+/// An agent answers for 3 s after it has left.
+const AGENT_LINGERS: Duration = millis(2500);
+const LOGOUT_TAKES: Duration = millis(700);
+const POLL: Duration = millis(40);
+
+pub struct Departure<'a> {
+    pub config: &'a Config,
+    pub consul: &'a Consul,
+    pub api: &'a Kubernetes,
+    pub credentials: &'a Credentials<'a>,
+    pub pods: watch::Receiver<Pods>,
+    /// As the last pass left it.
+    pub planner: &'a Planner,
+}
+
+impl Departure<'_> {
+    pub async fn see_through(&self) {
+        // The exit itself must fit too.
+        let deadline = Instant::now() + self.config.leave_timeout.saturating_sub(millis(200));
+        if !self.credentials.has_login() {
+            self.leave(deadline).await;
+            return;
+        }
+        let left = self.leave(deadline - LOGOUT_TAKES.min(self.config.leave_timeout / 4)).await;
+        let log_out = async {
+            let (known, own) = (self.pods.borrow().clone(), self.config.own_pod());
+            // A node that shuts down ends its pods without deleting them.
+            let pod_ends = match own.filter(|_| !left) {
+                Some(own) => kubernetes::is_being_deleted(self.api, &own, &known).await == Some(true),
+                None => left,
+            };
+            if pod_ends {
+                self.credentials.log_out().await;
+            }
+        };
+        if timeout_at(deadline, log_out).await.is_err() {
+            warn!("there was no time left to log out");
+        }
+    }
+
+    /// Returns whether there was a leave. That never waits for the bridge.
+    async fn leave(&self, deadline: Instant) -> bool {
+        let bridge = OnceCell::new();
+        let prepare = async {
+            if self.config.features.bridges() {
+                match Bridge::prepare(self.config, self.consul, self.api, &self.pods, self.planner).await {
+                    Ok(prepared) => match bridge.get_or_init(|| prepared).follow_agent(self.consul).await {},
+                    Err(why) => info!("no bridge: {}", inert(&why)),
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            left = self.leave_once(deadline, &bridge) => left,
+            never = prepare => never,
+        }
+    }
+
+    async fn leave_once(&self, deadline: Instant, bridge: &OnceCell<Bridge>) -> bool {
+        let mut agent = self.planner.agent().cloned();
+        let (conduct, pod_deleted) = match self.config.leave_mode() {
+            LeaveMode::Never => (Conduct::Staying, None),
+            _ => self.observe(&mut agent, Instant::now() + self.config.leave_after()).await,
+        };
+        let call_leave = match leave::course(self.config.leave_mode(), conduct, pod_deleted) {
+            Course::Exit(why) => {
+                info!("exiting: {why}");
+                return false;
+            }
+            course => course == Course::CallLeave,
+        };
+        let Some(agent) = agent else { return false };
+        info!(
+            "{}",
+            if call_leave {
+                "calling leave, since the agent stays"
+            } else {
+                "the agent is leaving by itself"
+            }
+        );
+
+        // With no server to turn to, the logout needs the agent's last moments.
+        let needs_agent = self.credentials.has_login() && self.config.server_api.api_hosts().is_empty();
+        let deadline = if needs_agent { deadline.min(Instant::now() + AGENT_LINGERS) } else { deadline };
+        let mut vigil = Vigil::new(&agent, bridge);
+        let watched = timeout_at(deadline, async {
+            let call = async { if call_leave { self.call_leave().await } else { Ok(()) } };
+            let watch = async {
+                vigil.keep(self.consul, || self.consul.server_as_us(&self.config.server_api)).await;
+                Ok(())
+            };
+            tokio::try_join!(call, watch)
+        })
+        .await;
+        match (watched, vigil.verdict) {
+            (Ok(Err(refusal)), _) => warn!("leave unconfirmed: {}", inert(&refusal.condition().message)),
+            (_, Verdict::Unconfirmed(why)) => warn!("leave unconfirmed: {}", inert(&why)),
+            (_, Verdict::Gone) => info!("leave confirmed: the catalog no longer has this agent"),
+            (_, Verdict::Bridged) => info!("leave confirmed: the catalog has only the bridge"),
+        }
+        true
+    }
+
+    /// Gives the agent until `deadline` to begin its own leave, and meanwhile asks about our pod.
+    async fn observe(&self, agent: &mut Option<Agent>, deadline: Instant) -> (Conduct, Option<bool>) {
+        let (mut conduct, mut pod_deleted) = (Conduct::Silent, None);
+        let watch_agent = async {
+            while conduct != Conduct::Leaving {
+                conduct = self.conduct(agent).await;
+                sleep(POLL).await;
+            }
+        };
+        let watch_pod = async {
+            let Some(own) = self.config.own_pod() else { return };
+            while pod_deleted != Some(true) {
+                let known = self.pods.borrow().clone();
+                pod_deleted = kubernetes::is_being_deleted(self.api, &own, &known).await.or(pod_deleted);
+                sleep(secs(1)).await;
+            }
+        };
+        let ask_for_ever = async {
+            watch_pod.await;
+            std::future::pending().await
+        };
+        let _ = timeout_at(deadline, async {
+            tokio::select! {
+                () = watch_agent => {}
+                () = ask_for_ever => {}
+            }
+        })
+        .await;
+        let watched = (self.pods.borrow().own == OwnPod::Deleted).then_some(true);
+        (conduct, watched.or(pod_deleted))
+    }
+
+    /// Without a leader `self` can block for seconds, while the member list stays quick.
+    async fn conduct(&self, agent: &mut Option<Agent>) -> Conduct {
+        let leaving = match timeout(millis(300), self.consul.agent_self()).await {
+            Ok(Ok(now)) => Some(agent.insert(now).leaving),
+            _ => match agent {
+                Some(agent) => own_row(self.consul, agent).await,
+                None => None,
+            },
+        };
+        leaving.map_or(Conduct::Silent, |leaving| if leaving { Conduct::Leaving } else { Conduct::Staying })
+    }
+
+    /// Once, whatever comes of it. The agent often exits without answering.
+    async fn call_leave(&self) -> Result<(), Fault> {
+        match self.consul.leave().await {
+            Err(fault) if fault.kind == FaultKind::Forbidden => Err(fault),
+            _ => Ok(()),
+        }
+    }
+}

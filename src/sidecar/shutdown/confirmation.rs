@@ -1,0 +1,155 @@
+//! Watches the catalog until the agent exits, because a sync in its last seconds can write the node back.
+
+use std::cell::OnceCell;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until, timeout};
+use tracing::info;
+
+use super::bridge::{Bridge, REVIEW_EVERY};
+use crate::consul::Consul;
+use crate::model::consul::{Agent, BRIDGE_MARK, Fault, FaultKind, Node};
+use crate::plan::leave;
+use crate::util::clock::{millis, secs};
+
+/// The leader removes a node within 0.6 s of its leave.
+const LEADERS_TURN: Duration = secs(1);
+/// For what wakes no blocking read.
+const LOOK_EVERY: Duration = millis(100);
+/// Other nodes' changes wake the read of a node that has no checks.
+const SHORTEST_ROUND: Duration = millis(10);
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Gone,
+    Bridged,
+    Unconfirmed(String),
+}
+
+pub struct Vigil<'a> {
+    agent: &'a Agent,
+    /// Filled if and when there is to be one.
+    bridge: &'a OnceCell<Bridge>,
+    pub verdict: Verdict,
+    began: Instant,
+    bridged_at: Instant,
+    sees_node: bool,
+    was_gone: bool,
+}
+
+impl<'a> Vigil<'a> {
+    pub fn new(agent: &'a Agent, bridge: &'a OnceCell<Bridge>) -> Self {
+        let verdict = Verdict::Unconfirmed("the catalog did not answer".into());
+        Self {
+            agent,
+            bridge,
+            verdict,
+            began: Instant::now(),
+            bridged_at: Instant::now(),
+            sees_node: false,
+            was_gone: false,
+        }
+    }
+
+    /// `server` is a path to the catalog that outlasts the agent.
+    pub async fn keep(&mut self, consul: &Consul, server: impl FnOnce() -> Option<Consul>) {
+        self.follow(consul, false).await;
+        // No longer than it takes to leave a bridge standing: the successor starts only once we have exited.
+        if let Some(server) = self.writable_bridge().and_then(|_| server()) {
+            let _ = timeout(LEADERS_TURN, self.follow(&server, true)).await;
+        }
+    }
+
+    async fn follow(&mut self, consul: &Consul, until_bridged: bool) {
+        let mut index = 0;
+        loop {
+            let asked_at = Instant::now();
+            // First, so that no change falls between a look and the next wait.
+            let changed = consul.await_checks(&self.agent.name, index, LOOK_EVERY).await;
+            index = changed.as_ref().map_or(0, |index| *index);
+            let found = consul.catalog_node(&self.agent.name).await;
+            match found {
+                Err(fault) if fault.kind == FaultKind::Unreachable => return,
+                // An agent that has left loses its servers just before it exits.
+                Err(_) if !matches!(self.verdict, Verdict::Unconfirmed(_)) => {}
+                Err(fault) => self.verdict = unconfirmed(fault),
+                Ok(found) => self.act_on(consul, found).await,
+            }
+            if until_bridged && self.verdict == Verdict::Bridged {
+                return;
+            }
+            let is_urgent = changed.is_ok() && self.bridge.get().is_some();
+            sleep_until(asked_at + if is_urgent { SHORTEST_ROUND } else { LOOK_EVERY / 2 }).await;
+        }
+    }
+
+    fn writable_bridge(&self) -> Option<&'a Bridge> {
+        self.bridge.get().filter(|bridge| bridge.may_write())
+    }
+
+    async fn act_on(&mut self, consul: &Consul, found: Option<Node>) {
+        let node = match found {
+            Some(node) if leave::is_ours(&node, self.agent) => node,
+            other => {
+                self.sees_node =
+                    self.sees_node || other.is_some() || own_row(consul, self.agent).await.is_some();
+                self.was_gone = true;
+                self.verdict = match self.sees_node {
+                    true => Verdict::Gone,
+                    false => Verdict::Unconfirmed("the token cannot see this node".into()),
+                };
+                if let Some(bridge) = self.writable_bridge().filter(|_| other.is_none() && self.sees_node) {
+                    self.note_bridge(bridge.write(consul, None).await);
+                }
+                return;
+            }
+        };
+        self.sees_node = true;
+        if self.bridge.get().is_some() && node.meta.contains_key(BRIDGE_MARK) {
+            let is_due = self.verdict != Verdict::Bridged || self.bridged_at.elapsed() >= REVIEW_EVERY;
+            match self.writable_bridge() {
+                Some(bridge) if is_due => match bridge.mend(consul, &node).await {
+                    // An agent that has left loses its servers just before it exits.
+                    Err(_) if self.verdict == Verdict::Bridged => {}
+                    mended => self.note_bridge(mended),
+                },
+                _ => self.verdict = Verdict::Bridged,
+            }
+            return;
+        }
+        self.verdict = Verdict::Unconfirmed("the catalog still has this agent".into());
+        // Only while this very agent is leaving: the port may be a successor's by now.
+        if (self.was_gone || self.began.elapsed() >= LEADERS_TURN)
+            && own_row(consul, self.agent).await == Some(true)
+        {
+            self.remove(consul, &node).await;
+        }
+    }
+
+    async fn remove(&mut self, consul: &Consul, node: &Node) {
+        match self.writable_bridge() {
+            Some(bridge) => self.note_bridge(bridge.write(consul, Some(node)).await),
+            None => {
+                self.verdict = consul.remove_node(node).await.map_or_else(unconfirmed, |()| Verdict::Gone)
+            }
+        }
+        if !matches!(self.verdict, Verdict::Unconfirmed(_)) {
+            info!("removed our entry, which {}", if self.was_gone { "had come back" } else { "had stayed" });
+        }
+    }
+
+    fn note_bridge(&mut self, written: Result<(), Fault>) {
+        self.verdict = written.map_or_else(unconfirmed, |()| Verdict::Bridged);
+        self.bridged_at = Instant::now();
+    }
+}
+
+fn unconfirmed(fault: Fault) -> Verdict {
+    Verdict::Unconfirmed(fault.condition().message)
+}
+
+/// Whether the member list has the agent as leaving. `None` also if the token cannot see the node.
+pub async fn own_row(consul: &Consul, agent: &Agent) -> Option<bool> {
+    let members = consul.members().await.ok()?;
+    members.all.iter().find(|member| member.name == agent.name).map(|member| member.leaving)
+}

@@ -1,0 +1,145 @@
+//! Carries out one action against Consul.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use crate::consul::{Author, Consul};
+use crate::disk::service_tokens;
+use crate::kubernetes::{self, Kubernetes};
+use crate::model::consul::{Agent, CheckReport, Fault, FaultKind, Purpose, SEED_CHECK, Secret};
+use crate::model::{Action, GonePod};
+use crate::util::clock::{millis, secs};
+
+const CONFIRM_GONE: Purpose = Purpose { what: "confirm that a service's pod is gone", needs: "nothing" };
+/// A leave removes the node after 300 ms at the soonest, and a later write would bring it back.
+const RECHECK_AFTER: Duration = millis(200);
+
+pub struct Writer<'a> {
+    consul: &'a Consul,
+    api: &'a Kubernetes,
+    data_dir: Option<PathBuf>,
+    agent: &'a Agent,
+    checked_at: Instant,
+    checks: Option<BTreeMap<String, CheckReport>>,
+    tokens: Option<BTreeMap<String, Option<Secret>>>,
+    /// The API server has failed to answer, and one wait for it is enough.
+    api_fault: Option<Fault>,
+}
+
+impl<'a> Writer<'a> {
+    /// `agent` is the one that the plan was made for, as read at `checked_at`.
+    pub fn new(
+        consul: &'a Consul,
+        api: &'a Kubernetes,
+        data_dir: Option<PathBuf>,
+        agent: &'a Agent,
+        checked_at: Instant,
+    ) -> Self {
+        Self { consul, api, data_dir, agent, checked_at, checks: None, tokens: None, api_fault: None }
+    }
+
+    /// Whether that agent is still there, and staying.
+    pub async fn may_write(&mut self) -> bool {
+        if self.checked_at.elapsed() < RECHECK_AFTER {
+            return true;
+        }
+        let same = self.consul.agent_self().await.is_ok_and(|now| now.is(self.agent) && !now.leaving);
+        (self.checked_at, self.checks) = (Instant::now(), None);
+        same
+    }
+
+    pub async fn perform(&mut self, action: &Action) -> Result<(), Fault> {
+        let (consul, agent) = (self.consul, self.agent);
+        match action {
+            Action::Register(registration) => consul.register(registration).await,
+            Action::Restore { definition, replaces } => {
+                consul.register_if_absent(definition, replaces.as_deref()).await.map(drop)
+            }
+            Action::FillIn { definition, replaces, check } => {
+                match (consul.register_if_absent(definition, replaces.as_deref()).await?, check) {
+                    (true, Some(check)) => consul.confirm(check).await,
+                    _ => Ok(()),
+                }
+            }
+            Action::AddCheck(check) => consul.add_check(check).await,
+            Action::EnterMaintenance { id, reason } => consul.enter_maintenance(id, reason).await,
+            Action::Renew(definition) => consul.register_again(definition).await,
+            Action::Deregister { id, of } => {
+                if let Some(pod) = of {
+                    self.confirm_gone(pod).await?;
+                }
+                consul.deregister(id).await
+            }
+            Action::DropSeed { id } => consul.drop_seed(id).await,
+            Action::DropSeedCheck { id } => match self.checks().await?.get(id) {
+                Some(check) if check.name == SEED_CHECK => consul.drop_check(id).await,
+                _ => Ok(()),
+            },
+            Action::SetHealth { id, status, output } => consul.update_check(id, *status, output).await,
+            Action::KeepAlive { id } => match self.checks().await?.get(id) {
+                Some(check) => consul.update_check(id, check.status, &check.output).await,
+                None => Ok(()),
+            },
+            Action::TakeOver(claim) | Action::RestoreNode(claim) => consul.claim_node(agent, *claim).await,
+            Action::CopyToCatalog { id, checks_only, vouched_for } => {
+                let author = if *checks_only || *vouched_for { Author::Sidecar } else { self.owner_of(id) };
+                self.copy_to_catalog(id, *checks_only, author).await
+            }
+            Action::SyncAgent { keep } => consul.sync_keeping(agent, keep).await,
+            Action::RemoveFromCatalog { id, name, index } => match consul.agent_service(id).await? {
+                // Asked by ID, a weak token gets 403 where the list was merely empty.
+                None => consul.remove_from_catalog(agent, id, name, *index).await,
+                Some(_) => Ok(()),
+            },
+            Action::Join { address } => consul.join(address).await,
+            Action::RestartAgent => match consul.leave().await {
+                // With its gossip down, the agent exits before it has answered.
+                Err(fault) if matches!(fault.kind, FaultKind::Unreachable | FaultKind::Dropped) => Ok(()),
+                left => left,
+            },
+        }
+    }
+
+    async fn confirm_gone(&mut self, GonePod { name, uid }: &GonePod) -> Result<(), Fault> {
+        let deferred = |why: &str| Fault::new(FaultKind::Deferred, CONFIRM_GONE, why);
+        self.api_fault.clone().map_or(Ok(()), Err)?;
+        let cause = match timeout(secs(2), kubernetes::live_pod(self.api, name)).await {
+            Ok(Ok(Some(pod))) if pod.uid == *uid => {
+                return Err(deferred("it runs, so our list of pods is behind"));
+            }
+            Ok(Ok(_)) => return Ok(()),
+            Ok(Err(trouble)) => trouble.detail,
+            Err(_) => "the API server does not answer".into(),
+        };
+        Err(self.api_fault.insert(deferred(&cause)).clone())
+    }
+
+    fn owner_of(&mut self, id: &str) -> Author {
+        if self.consul.token_fingerprint().is_none() {
+            return Author::Sidecar;
+        }
+        let read = || self.data_dir.as_deref().map(service_tokens).unwrap_or_default();
+        self.tokens.get_or_insert_with(read).remove(id).map_or(Author::Unknown, Author::Owner)
+    }
+
+    async fn copy_to_catalog(&mut self, id: &str, checks_only: bool, author: Author) -> Result<(), Fault> {
+        let (consul, agent) = (self.consul, self.agent);
+        let service = if checks_only { None } else { consul.agent_service(id).await? };
+        if service.is_none() && !checks_only {
+            return Ok(());
+        }
+        let checks: Vec<_> = self.checks().await?.values().filter(|check| check.service_id == id).collect();
+        consul.copy_to_catalog(agent, service, &checks, author).await
+    }
+
+    async fn checks(&mut self) -> Result<&BTreeMap<String, CheckReport>, Fault> {
+        let checks = match self.checks.take() {
+            Some(checks) => checks,
+            None => self.consul.agent_checks().await?,
+        };
+        Ok(self.checks.insert(checks))
+    }
+}

@@ -1,0 +1,6 @@
+//! What the unit tests share, and the tests that belong to no one module.
+
+mod docs;
+mod fakes;
+mod layout;
+mod simulation;

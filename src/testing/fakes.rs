@@ -1,0 +1,51 @@
+//! The parts of the world's behaviour that the property tests and the simulation share.
+
+use std::sync::Arc;
+
+use crate::model::Action;
+use crate::model::consul::{Check, Holdings, Service};
+use crate::model::kubernetes::{Pod, Pods};
+
+impl Pods {
+    /// A complete and current list.
+    pub fn listing(pods: impl IntoIterator<Item = Pod>) -> Self {
+        let by_uid = pods.into_iter().map(|pod| (pod.uid.clone(), Arc::new(pod))).collect();
+        Self { by_uid: Some(Arc::new(by_uid)), watching: true, ..Self::default() }
+    }
+}
+
+impl Holdings {
+    /// What an agent does with a write.
+    pub fn simulate(&mut self, action: &Action) {
+        match action {
+            Action::Register(new) => {
+                let service = Service {
+                    name: new.name.clone(),
+                    address: new.address.clone(),
+                    port: new.port,
+                    tags: new.tags.clone(),
+                    meta: new.meta.clone(),
+                    weights: new.weights,
+                    ..Service::default()
+                };
+                self.services.insert(new.id.clone(), service);
+                for check in &new.checks {
+                    let (id, service_id) = (check.id.clone(), new.id.clone());
+                    let fresh =
+                        Check { id: id.clone(), service_id, status: check.status, ..Check::default() };
+                    self.checks.entry(id).or_insert(fresh);
+                }
+            }
+            Action::Deregister { id, .. } => self.remove(id),
+            Action::SetHealth { id, status, .. } => {
+                self.checks.entry(id.clone()).and_modify(|check| check.status = *status);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn remove(&mut self, id: &str) {
+        self.services.remove(id);
+        self.checks.retain(|_, check| check.service_id != id);
+    }
+}

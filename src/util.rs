@@ -1,0 +1,8 @@
+//! Plumbing that knows nothing of Consul or Kubernetes.
+
+pub mod clock;
+pub mod files;
+pub mod logging;
+pub mod parse;
+pub mod setting;
+pub mod text;
