@@ -20,7 +20,7 @@ use self::values::args::Args as ValuesArgs;
 use crate::sidecar::config::Config;
 use crate::sidecar::run;
 use crate::util::setting::variable;
-use crate::util::text::inert;
+use crate::util::text::escape_control;
 
 /// The same code that clap gives for a bad flag.
 const BAD_INPUT: u8 = 2;
@@ -66,7 +66,7 @@ pub fn main() -> ExitCode {
         Command::Values(args) => values::run(&args).map(|()| ExitCode::SUCCESS).map_err(|e| e.to_string()),
     };
     result.unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "error: {}", inert(&error));
+        let _ = writeln!(std::io::stderr(), "error: {}", escape_control(&error));
         ExitCode::from(BAD_INPUT)
     })
 }

@@ -12,7 +12,7 @@ mod transport;
 mod trial;
 mod verifier;
 
-pub use self::bulk::Span;
+pub use self::bulk::BridgedService;
 pub use self::catalog::{Author, Feed, NodeServices};
 pub use self::client::Consul;
 pub use self::settings::{ServerApi, read_token};

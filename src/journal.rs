@@ -9,8 +9,8 @@
 //! It never talks to Consul, and a pass never waits for its calls to Kubernetes.
 
 mod format;
+mod history;
 mod judge;
-mod ledger;
 mod merge;
 mod renewal;
 mod replay;

@@ -16,6 +16,6 @@ pub use self::allow::{Allow, Rules};
 pub use self::condition::{Condition, Reason};
 pub use self::node_id::{IdFile, Owner};
 pub use self::permissions::{ConsulRule, Feature, Features, KubernetesRule, Reach, Scope};
-pub use self::state::Memory;
+pub use self::state::PersistedState;
 pub use self::status::{ActionStatus, ConditionStatus, NodeStatus, ServiceStatus, State, Status};
 pub use self::wanted::Wanted;

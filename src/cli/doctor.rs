@@ -28,11 +28,11 @@ async fn of_consul(args: &Args) -> (Vec<Finding>, Option<String>) {
         findings.extend(unchecked.map(|check| Finding::skipped(check, "needs the agent")));
         return (findings, None);
     };
-    let sight = node::Sight::take(&consul).await;
-    findings.push(sight.leader());
-    findings.extend(grants::in_consul(&consul, &sight, args).await);
-    findings.push(sight.servers());
-    findings.extend(node::diagnose(&consul, &sight).await);
-    findings.push(node::self_registered(&consul, &sight, args).await);
-    (findings, sight.agent.ok().map(|agent| agent.id))
+    let facts = node::AgentFacts::take(&consul).await;
+    findings.push(facts.leader());
+    findings.extend(grants::in_consul(&consul, &facts, args).await);
+    findings.push(facts.servers());
+    findings.extend(node::diagnose(&consul, &facts).await);
+    findings.push(node::self_registered(&consul, &facts, args).await);
+    (findings, facts.agent.ok().map(|agent| agent.id))
 }

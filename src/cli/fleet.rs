@@ -1,7 +1,7 @@
 //! `consul-tender fleet`: asks every sidecar through the API server.
 
-mod census;
 mod clients;
+mod report;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -10,11 +10,11 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
-use self::census::{Census, Node};
 use self::clients::{Client, ClientPod, PORT_NAME};
+use self::report::{FleetReport, Node};
 use super::output::{Failure, Output, Report};
 use crate::kubernetes::Kubernetes;
-use crate::model::kubernetes::Trouble;
+use crate::model::kubernetes::KubeError;
 use crate::util::parse;
 use crate::util::text::quoted;
 
@@ -67,23 +67,23 @@ pub async fn run(args: Args) -> Result<Report, Failure> {
     let mut nodes = Vec::new();
     progress.show(0);
     while let Some(node) = answers.next().await {
-        nodes.push(node.map_err(|trouble| Failure::NoAnswer(trouble.condition().message))?);
+        nodes.push(node.map_err(|error| Failure::NoAnswer(error.condition().message))?);
         progress.show(nodes.len());
     }
-    let census = Census::of(nodes);
-    Ok(args.output.report(census.all_ready(), &census, |palette| census.render(Timestamp::now(), palette)))
+    let report = FleetReport::of(nodes);
+    Ok(args.output.report(report.all_ready(), &report, |palette| report.render(Timestamp::now(), palette)))
 }
 
 async fn find(api: &Kubernetes, args: &Args) -> Result<Vec<Client>, Failure> {
     let mut namespace = args.namespace.as_deref();
     let mut pods = api.pods_labelled::<ClientPod>(namespace, &args.selector).await;
-    if namespace.is_none() && pods.as_ref().is_err_and(Trouble::is_forbidden) {
+    if namespace.is_none() && pods.as_ref().is_err_and(KubeError::is_forbidden) {
         namespace = Some(api.default_namespace());
         pods = api.pods_labelled(namespace, &args.selector).await;
     }
-    let clients = clients::among(pods.map_err(|trouble| match trouble.code {
-        Some(400) => Failure::BadInput(format!("--selector: {}", trouble.detail)),
-        _ => Failure::NoAnswer(trouble.condition().message),
+    let clients = clients::among(pods.map_err(|error| match error.code {
+        Some(400) => Failure::BadInput(format!("--selector: {}", error.detail)),
+        _ => Failure::NoAnswer(error.condition().message),
     })?);
     if clients.is_empty() {
         return Err(Failure::NoAnswer(format!(
@@ -97,15 +97,15 @@ async fn find(api: &Kubernetes, args: &Args) -> Result<Vec<Client>, Failure> {
 }
 
 /// Fails only if we may not ask, which says nothing about the node.
-async fn ask(api: &Kubernetes, client: Client, deadline: Duration) -> Result<Node, Trouble> {
+async fn ask(api: &Kubernetes, client: Client, deadline: Duration) -> Result<Node, KubeError> {
     let Some(port) = client.port else { return Ok(Node::without_sidecar(&client)) };
     if let Some(obstacle) = &client.obstacle {
         return Ok(Node::unreachable(&client, obstacle));
     }
     match api.status_of(&client.pod, port, deadline).await {
         Ok(answer) => Ok(Node::answered(&client, answer)),
-        Err(trouble) if trouble.is_forbidden() && trouble.detail.contains("pods/proxy") => Err(trouble),
-        Err(trouble) => Ok(Node::unreachable(&client, &trouble.detail)),
+        Err(error) if error.is_forbidden() && error.detail.contains("pods/proxy") => Err(error),
+        Err(error) => Ok(Node::unreachable(&client, &error.detail)),
     }
 }
 

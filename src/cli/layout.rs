@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 
 use crate::util::setting::variable;
-use crate::util::text::inert;
+use crate::util::text::escape_control;
 
 pub const PLAIN: Style = Style::new();
 pub const HEADING: Style = Style::new().bold();
@@ -59,7 +59,7 @@ impl Page {
     pub fn table(&mut self, rows: impl IntoIterator<Item = Row>) {
         let rows: Vec<Row> = rows
             .into_iter()
-            .map(|(style, cells)| (style, cells.iter().map(|c| inert(c)).collect()))
+            .map(|(style, cells)| (style, cells.iter().map(|c| escape_control(c)).collect()))
             .collect();
         let width = |column: usize| {
             let padded = rows.iter().filter(|(_, cells)| column + 1 < cells.len());

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::layout::Palette;
-use crate::util::text::inert;
+use crate::util::text::escape_control;
 
 const FOUND_TROUBLE: u8 = 1;
 const NO_ANSWER: u8 = 3;
@@ -61,7 +61,7 @@ pub fn conclude(outcome: Result<Report, Failure>) -> Result<ExitCode, String> {
         }
         Err(Failure::BadInput(cause)) => Err(cause),
         Err(Failure::NoAnswer(cause)) => {
-            let _ = writeln!(std::io::stderr(), "error: {}", inert(&cause));
+            let _ = writeln!(std::io::stderr(), "error: {}", escape_control(&cause));
             Ok(NO_ANSWER.into())
         }
     }

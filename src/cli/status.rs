@@ -17,10 +17,10 @@ use crate::model::kubernetes::Pod;
 use crate::model::{State, Status};
 use crate::util::clock::secs;
 use crate::util::parse;
-use crate::util::text::{json_fault, root_cause};
+use crate::util::text::{json_error, root_cause};
 
 const DEADLINE: Duration = secs(5);
-const LARGEST_REPLY: usize = 16 << 20;
+const MAX_REPLY: usize = 16 << 20;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  \
@@ -80,11 +80,11 @@ async fn fetch(address: SocketAddr) -> Result<Status, String> {
     let mut json = Vec::new();
     while let Some(chunk) = reply.chunk().await.map_err(broken)? {
         json.extend_from_slice(&chunk);
-        if json.len() > LARGEST_REPLY {
-            return Err(format!("/status is over {} MiB", LARGEST_REPLY >> 20));
+        if json.len() > MAX_REPLY {
+            return Err(format!("/status is over {} MiB", MAX_REPLY >> 20));
         }
     }
-    serde_json::from_slice(&json).map_err(|error| format!("/status has {}", json_fault(&error)))
+    serde_json::from_slice(&json).map_err(|error| format!("/status has {}", json_error(&error)))
 }
 
 /// The sidecar says nothing of pods that ask for nothing. In its container we can look for ourselves.

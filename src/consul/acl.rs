@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::client::Consul;
 use super::transport::Call;
-use crate::model::consul::{Fault, FaultKind, Meta, Purpose, Secret};
+use crate::model::consul::{ConsulError, ErrorKind, Meta, Purpose, Token};
 use crate::util::clock::secs;
 
 const LOG_IN: Purpose = Purpose { what: "log in", needs: "a binding rule" };
@@ -38,28 +38,28 @@ struct Root {
 
 impl Consul {
     /// Each call mints a token that lasts until it is logged out.
-    pub async fn log_in(&self, method: &str, bearer: &Secret, meta: &Meta) -> Result<Secret, Fault> {
+    pub async fn log_in(&self, method: &str, bearer: &Token, meta: &Meta) -> Result<Token, ConsulError> {
         let body = json!({"AuthMethod": method, "BearerToken": bearer.expose(), "Meta": meta});
         let call = Call::new(LOG_IN, Method::POST, "v1/acl/login").token(None).json(&body).hiding(bearer);
         let reply: LoginReply = self.transport.send(call).await?.json()?;
-        Secret::new(&reply.secret)
-            .ok_or_else(|| Fault::new(FaultKind::Failed, LOG_IN, "the reply holds no token"))
+        Token::new(&reply.secret)
+            .ok_or_else(|| ConsulError::new(ErrorKind::Failed, LOG_IN, "the reply holds no token"))
     }
 
-    pub async fn log_out(&self, token: &Secret) -> Result<(), Fault> {
+    pub async fn log_out(&self, token: &Token) -> Result<(), ConsulError> {
         match self.transport.send(Call::new(LOG_OUT, Method::POST, "v1/acl/logout").token(Some(token))).await
         {
-            Err(fault) if fault.is_unknown_token() => Ok(()),
+            Err(error) if error.is_unknown_token() => Ok(()),
             reply => reply.map(drop),
         }
     }
 
     /// The token's roles and identities, or `None` if it does not exist. Asks the leader, since the agent's
     /// cache and a follower may both lag.
-    pub async fn token_grants(&self, token: &Secret) -> Result<Option<BTreeSet<String>>, Fault> {
+    pub async fn token_grants(&self, token: &Token) -> Result<Option<BTreeSet<String>>, ConsulError> {
         let call = Call::get(READ_TOKEN, "v1/acl/token/self").query("consistent", "").token(Some(token));
         let token: Value = match self.transport.send(call).await {
-            Err(fault) if fault.is_unknown_token() || fault.kind == FaultKind::NotFound => return Ok(None),
+            Err(error) if error.is_unknown_token() || error.kind == ErrorKind::NotFound => return Ok(None),
             reply => reply?.json()?,
         };
         let lists = token.as_object().into_iter().flatten().filter_map(|(_, field)| field.as_array());
@@ -67,7 +67,7 @@ impl Consul {
     }
 
     /// The servers' addresses, which need no token. They are only as true as the connection that they came by.
-    pub async fn server_addresses(&self) -> Result<Vec<String>, Fault> {
+    pub async fn server_addresses(&self) -> Result<Vec<String>, ConsulError> {
         let peers: Vec<SocketAddr> =
             self.transport.send(Call::get(READ_PEERS, "v1/status/peers").token(None)).await?.json()?;
         Ok(peers
@@ -77,7 +77,7 @@ impl Consul {
     }
 
     /// As PEM. With auto-encrypt, these and not the servers' CA sign the agents' certificates.
-    pub async fn connect_roots(&self) -> Result<String, Fault> {
+    pub async fn connect_roots(&self) -> Result<String, ConsulError> {
         let call = Call::get(READ_ROOTS, "v1/connect/ca/roots").query("stale", "").token(None);
         let reply: RootsReply = self.transport.send(call.within(secs(5))).await?.json()?;
         Ok(reply.roots.into_iter().flatten().map(|root| root.root_cert + "\n").collect())

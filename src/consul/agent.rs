@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::client::Consul;
 use super::transport::Call;
 use crate::model::consul::{
-    Agent, CheckReport, Fault, FaultKind, Gossip, Health, Holdings, Member, Members, Meta, Purpose,
-    READ_MEMBERS, READ_SERVICES, Registration, host_and_port,
+    Agent, CheckReport, ConsulError, ErrorKind, Gossip, Health, Member, Members, Meta, Purpose, READ_MEMBERS,
+    READ_SERVICES, Registration, Registrations, host_and_port,
 };
 use crate::util::clock::secs;
 use crate::util::text::or_default;
@@ -95,14 +95,14 @@ impl From<MemberReply> for Member {
 
 impl Consul {
     /// Any HTTP answer will do. This path takes no lock and needs no server, so it is quick without a leader.
-    pub async fn ping(&self) -> Result<(), Fault> {
+    pub async fn ping(&self) -> Result<(), ConsulError> {
         match self.transport.send(Call::get(PING, "").token(None).within(secs(2))).await {
-            Err(fault) if matches!(fault.kind, FaultKind::Unreachable | FaultKind::TimedOut) => Err(fault),
+            Err(error) if matches!(error.kind, ErrorKind::Unreachable | ErrorKind::TimedOut) => Err(error),
             _ => Ok(()),
         }
     }
 
-    pub async fn agent_self(&self) -> Result<Agent, Fault> {
+    pub async fn agent_self(&self) -> Result<Agent, ConsulError> {
         let reply: SelfReply = self.transport.send(Call::get(READ_SELF, "v1/agent/self")).await?.json()?;
         let member = Member::from(reply.member);
         let members =
@@ -120,66 +120,67 @@ impl Consul {
         })
     }
 
-    pub async fn agent_holdings(&self) -> Result<Holdings, Fault> {
+    pub async fn agent_registrations(&self) -> Result<Registrations, ConsulError> {
         let read = |path| self.transport.send(Call::get(READ_SERVICES, path));
         let (services, filtered) =
             read("v1/agent/services").await.and_then(|r| Ok((r.json()?, r.filtered)))?;
         let checks = read("v1/agent/checks").await?;
         let filtered = filtered || checks.filtered || self.hides_services().await?;
-        Ok(Holdings { services, checks: checks.json()?, filtered, ..Holdings::default() }.set_seeds_apart())
+        Ok(Registrations { services, checks: checks.json()?, filtered, ..Registrations::default() }
+            .set_seeds_apart())
     }
 
     /// Before Consul 1.11 a list that ACLs have filtered looks whole.
-    async fn hides_services(&self) -> Result<bool, Fault> {
+    async fn hides_services(&self) -> Result<bool, ConsulError> {
         if self.transport.token().is_none() {
             return Ok(false);
         }
         match self.try_reading_any_service().await {
-            Err(fault) if fault.kind == FaultKind::Forbidden && !fault.is_unknown_token() => Ok(true),
+            Err(error) if error.kind == ErrorKind::Forbidden && !error.is_unknown_token() => Ok(true),
             read => read.map(|()| false),
         }
     }
 
     /// One service with every field, or `None` if the agent does not have it.
-    pub async fn agent_service(&self, id: &str) -> Result<Option<Value>, Fault> {
+    pub async fn agent_service(&self, id: &str) -> Result<Option<Value>, ConsulError> {
         match self.transport.send(Call::get(READ_SERVICES, "v1/agent/service").of(id)).await {
-            Err(fault) if fault.kind == FaultKind::NotFound => Ok(None),
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
             reply => reply?.json().map(Some),
         }
     }
 
     /// Every check with the fields that the catalog holds.
-    pub async fn agent_checks(&self) -> Result<BTreeMap<String, CheckReport>, Fault> {
+    pub async fn agent_checks(&self) -> Result<BTreeMap<String, CheckReport>, ConsulError> {
         self.transport.send(Call::get(READ_SERVICES, "v1/agent/checks")).await?.json()
     }
 
-    pub async fn members(&self) -> Result<Members, Fault> {
+    pub async fn members(&self) -> Result<Members, ConsulError> {
         let reply = self.transport.send(Call::get(READ_MEMBERS, "v1/agent/members")).await?;
         let all = reply.json::<Option<Vec<MemberReply>>>()?.into_iter().flatten().map(Member::from).collect();
         Ok(Members { all, filtered: reply.filtered })
     }
 
     /// Checks that others have added to the service stay, maintenance mode among them.
-    pub async fn register(&self, registration: &Registration) -> Result<(), Fault> {
+    pub async fn register(&self, registration: &Registration) -> Result<(), ConsulError> {
         self.transport
             .send(Call::put(REGISTER, "v1/agent/service/register").repeatable().json(registration))
             .await
             .map(drop)
     }
 
-    pub async fn deregister(&self, id: &str) -> Result<(), Fault> {
+    pub async fn deregister(&self, id: &str) -> Result<(), ConsulError> {
         match self
             .transport
             .send(Call::put(DEREGISTER, "v1/agent/service/deregister").repeatable().of(id))
             .await
         {
             // Newer agents answer 404 for a service that is already gone.
-            Err(fault) if fault.kind == FaultKind::NotFound => Ok(()),
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(()),
             reply => reply.map(drop),
         }
     }
 
-    pub async fn update_check(&self, id: &str, status: Health, output: &str) -> Result<(), Fault> {
+    pub async fn update_check(&self, id: &str, status: Health, output: &str) -> Result<(), ConsulError> {
         let body = json!({"Status": status, "Output": output});
         self.transport
             .send(Call::put(UPDATE_CHECK, "v1/agent/check/update").repeatable().of(id).json(&body))
@@ -187,31 +188,31 @@ impl Consul {
             .map(drop)
     }
 
-    pub async fn join(&self, address: &str) -> Result<(), Fault> {
+    pub async fn join(&self, address: &str) -> Result<(), ConsulError> {
         self.transport.send(Call::put(JOIN, "v1/agent/join").of(address).within(secs(5))).await.map(drop)
     }
 
     /// Has the agent join itself, which changes nothing. Serf refuses any join once it has shut down.
-    pub async fn probe_gossip(&self, agent: &Agent) -> Result<Gossip, Fault> {
-        let is_shut_down = |fault: &Fault| fault.detail.contains("after Leave or Shutdown");
+    pub async fn probe_gossip(&self, agent: &Agent) -> Result<Gossip, ConsulError> {
+        let is_shut_down = |error: &ConsulError| error.detail.contains("after Leave or Shutdown");
         match self.join(&host_and_port(&agent.address, agent.gossip_port)).await {
             Ok(()) => Ok(Gossip::Running),
-            Err(fault) if is_shut_down(&fault) => Ok(Gossip::ShutDown),
-            Err(fault) if fault.kind == FaultKind::Forbidden || fault.is_conflict_over(&agent.id) => {
-                Err(fault)
+            Err(error) if is_shut_down(&error) => Ok(Gossip::ShutDown),
+            Err(error) if error.kind == ErrorKind::Forbidden || error.is_conflict_over(&agent.id) => {
+                Err(error)
             }
             // Without hairpin NAT the agent cannot dial a host port of its own. That it tries to dial at all
             // is proof enough, and this address fails at once.
-            Err(fault) => match self.join("127.0.0.1:0").await {
+            Err(error) => match self.join("127.0.0.1:0").await {
                 Err(tried) if is_shut_down(&tried) => Ok(Gossip::ShutDown),
                 Err(tried) if tried.detail.contains("Failed to join") => Ok(Gossip::Running),
-                _ => Err(fault),
+                _ => Err(error),
             },
         }
     }
 
     /// The agent leaves and exits. Hanging up does not cancel that.
-    pub async fn leave(&self) -> Result<(), Fault> {
+    pub async fn leave(&self) -> Result<(), ConsulError> {
         self.transport.send(Call::put(LEAVE, "v1/agent/leave")).await.map(drop)
     }
 }

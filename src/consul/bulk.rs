@@ -16,13 +16,13 @@ use super::catalog::{
 };
 use super::client::Consul;
 use super::transport::{Call, Reply};
-use crate::model::consul::{Agent, BRIDGE_MARK, CheckReport, Fault, FaultKind, Node, READ_SERVICES};
+use crate::model::consul::{Agent, BRIDGE_MARK, CheckReport, ConsulError, ErrorKind, Node, READ_SERVICES};
 use crate::util::clock::millis;
 
 /// Consul takes 64 in a transaction, and two may be the node's.
-const MOST_OPERATIONS: usize = 62;
+const MAX_OPERATIONS: usize = 62;
 /// Half of what it takes by default.
-const MOST_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 256 << 10;
 const AT_ONCE: usize = 4;
 const WRITE_BACK_EVERY: std::time::Duration = millis(50);
 /// What a transaction keeps of a service in every version, or has no need of.
@@ -33,7 +33,7 @@ const PLAIN_FIELDS: &[&str] = &[
 ];
 
 /// One service on the bridge.
-pub struct Span {
+pub struct BridgedService {
     pub id: String,
     service: Box<RawValue>,
     checks: Vec<CheckReport>,
@@ -41,7 +41,7 @@ pub struct Span {
     is_plain: bool,
 }
 
-impl Span {
+impl BridgedService {
     pub fn new(id: String, service: Box<RawValue>, checks: Vec<CheckReport>) -> Self {
         Self { is_plain: is_plain(&service), id, service, checks }
     }
@@ -80,7 +80,7 @@ fn batches<'a>(operations: impl Iterator<Item = (&'a str, Operation<'a>)>) -> Ve
     let (mut batches, mut bytes) = (Vec::<Batch>::new(), 0);
     for (id, json) in operations.filter_map(|(id, operation)| Some((id, to_raw_value(&operation).ok()?))) {
         bytes += json.get().len();
-        match batches.last_mut().filter(|batch| batch.len() < MOST_OPERATIONS && bytes <= MOST_BYTES) {
+        match batches.last_mut().filter(|batch| batch.len() < MAX_OPERATIONS && bytes <= MAX_BYTES) {
             Some(batch) => batch.push((id, json)),
             None => {
                 bytes = json.get().len();
@@ -92,7 +92,7 @@ fn batches<'a>(operations: impl Iterator<Item = (&'a str, Operation<'a>)>) -> Ve
 }
 
 /// The node's index, from the reply to a transaction that wrote it.
-fn node_index(reply: &Reply) -> Result<u64, Fault> {
+fn node_index(reply: &Reply) -> Result<u64, ConsulError> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Outcome {
@@ -105,12 +105,12 @@ fn node_index(reply: &Reply) -> Result<u64, Fault> {
     }
     let node = reply.json::<Outcome>()?.results.into_iter().find_map(|written| written.node);
     node.map(|node| node.modify_index)
-        .ok_or_else(|| Fault::new(FaultKind::Failed, WRITE_NODE, "the reply lacks the node"))
+        .ok_or_else(|| ConsulError::new(ErrorKind::Failed, WRITE_NODE, "the reply lacks the node"))
 }
 
 impl Consul {
     /// Every field of each, by ID.
-    pub async fn agent_services(&self) -> Result<BTreeMap<String, Box<RawValue>>, Fault> {
+    pub async fn agent_services(&self) -> Result<BTreeMap<String, Box<RawValue>>, ConsulError> {
         self.transport.send(Call::get(READ_SERVICES, "v1/agent/services")).await?.json()
     }
 
@@ -120,8 +120,8 @@ impl Consul {
         &self,
         agent: &Agent,
         found: Option<&Node>,
-        spans: &[&Span],
-    ) -> Result<Vec<(String, Fault)>, Fault> {
+        bridged: &[&BridgedService],
+    ) -> Result<Vec<(String, ConsulError)>, ConsulError> {
         let opening = match found {
             None => vec![node_operation(agent, 0)],
             Some(node) if node.meta.contains_key(BRIDGE_MARK) => {
@@ -129,56 +129,57 @@ impl Consul {
             }
             Some(node) => vec![delete_node(node), node_operation(agent, 0)],
         };
-        self.write_spans(agent, &opening, spans).await
+        self.write_services(agent, &opening, bridged).await
     }
 
     /// Makes the agent sync now, which deletes from the catalog every service that it does not hold. Those in
     /// `keep` are written back as they go. They get no checks, since the agent deletes those separately.
-    pub async fn sync_keeping(&self, agent: &Agent, keep: &[String]) -> Result<(), Fault> {
+    pub async fn sync_keeping(&self, agent: &Agent, keep: &[String]) -> Result<(), ConsulError> {
         let mut before = self.catalog_services::<Box<RawValue>>(&agent.name).await?.services;
-        let spans = keep.iter().filter_map(|id| before.remove_entry(id));
-        let spans: Vec<_> = spans.map(|(id, service)| Span::new(id, service, Vec::new())).collect();
+        let bridged = keep.iter().filter_map(|id| before.remove_entry(id));
+        let bridged: Vec<_> =
+            bridged.map(|(id, service)| BridgedService::new(id, service, Vec::new())).collect();
         let mut sync = std::pin::pin!(self.sync_now());
         loop {
             let synced = tokio::time::timeout(WRITE_BACK_EVERY, &mut sync).await;
             // A failure costs a longer gap, and nothing else: the registrations follow.
-            let _ = self.write_back(agent, &spans).await;
+            let _ = self.write_back(agent, &bridged).await;
             if let Ok(result) = synced {
                 return result;
             }
         }
     }
 
-    async fn write_back(&self, agent: &Agent, spans: &[Span]) -> Result<(), Fault> {
+    async fn write_back(&self, agent: &Agent, bridged: &[BridgedService]) -> Result<(), ConsulError> {
         let NodeServices { node, services, .. } = self.catalog_services::<IgnoredAny>(&agent.name).await?;
-        let missing: Vec<_> = spans.iter().filter(|span| !services.contains_key(&span.id)).collect();
+        let missing: Vec<_> = bridged.iter().filter(|one| !services.contains_key(&one.id)).collect();
         if let Some(node) = node.filter(|node| node.id == agent.id && !missing.is_empty()) {
-            self.write_spans(agent, &[node_operation(agent, node.modify_index)], &missing).await?;
+            self.write_services(agent, &[node_operation(agent, node.modify_index)], &missing).await?;
         }
         Ok(())
     }
 
-    async fn write_spans(
+    async fn write_services(
         &self,
         agent: &Agent,
         opening: &[Value],
-        spans: &[&Span],
-    ) -> Result<Vec<(String, Fault)>, Fault> {
-        let plain = spans.iter().filter(|span| span.is_plain);
-        let mut services = batches(plain.map(|span| to_service(agent, span)));
+        bridged: &[&BridgedService],
+    ) -> Result<Vec<(String, ConsulError)>, ConsulError> {
+        let plain = bridged.iter().filter(|one| one.is_plain);
+        let mut services = batches(plain.map(|one| to_service(agent, one)));
         // The others wait for the first, so where there are others that is only the node.
         let first = if services.len() == 1 { services.pop() } else { None };
-        let (reply, mut spoilt) = self.write_batch(opening, first.unwrap_or_default()).await?;
+        let (reply, mut rejected) = self.write_batch(opening, first.unwrap_or_default()).await?;
         let guard = [node_operation(agent, node_index(&reply)?)];
-        spoilt.extend(self.write_batches(&guard, services).await?);
+        rejected.extend(self.write_batches(&guard, services).await?);
 
-        let (singles, written): (Vec<&Span>, Vec<&Span>) =
-            spans.iter().partition(|span| !span.is_plain || spoilt.contains(span.id.as_str()));
+        let (singles, written): (Vec<&BridgedService>, Vec<&BridgedService>) =
+            bridged.iter().partition(|one| !one.is_plain || rejected.contains(one.id.as_str()));
         let singles =
-            stream::iter(singles).map(|span| self.write_single(agent, span)).buffer_unordered(AT_ONCE);
+            stream::iter(singles).map(|one| self.write_single(agent, one)).buffer_unordered(AT_ONCE);
         let refused = singles.try_filter_map(async |refused| Ok(refused)).try_collect().await?;
 
-        let checks = written.iter().flat_map(|span| &span.checks);
+        let checks = written.iter().flat_map(|one| &one.checks);
         let checks = checks.map(|check| (check.service_id.as_str(), Operation::Check { verb: "set", check }));
         self.write_batches(&guard, batches(checks)).await?;
         Ok(refused)
@@ -188,10 +189,10 @@ impl Consul {
         &self,
         node: &[Value],
         batches: Vec<Batch<'a>>,
-    ) -> Result<Vec<&'a str>, Fault> {
+    ) -> Result<Vec<&'a str>, ConsulError> {
         let written =
             stream::iter(batches).map(|batch| self.write_batch(node, batch)).buffer_unordered(AT_ONCE);
-        written.map_ok(|(_, spoilt)| Vec::from_iter(spoilt)).try_concat().await
+        written.map_ok(|(_, rejected)| Vec::from_iter(rejected)).try_concat().await
     }
 
     /// If Consul objects to one of them, writes the node alone and returns the IDs of all.
@@ -199,12 +200,12 @@ impl Consul {
         &self,
         node: &[Value],
         batch: Batch<'a>,
-    ) -> Result<(Reply, BTreeSet<&'a str>), Fault> {
+    ) -> Result<(Reply, BTreeSet<&'a str>), ConsulError> {
         let node: Vec<_> = node.iter().flat_map(to_raw_value).collect();
         let all: Vec<_> = node.iter().chain(batch.iter().map(|(_, operation)| operation)).collect();
         let call = Call::put(WRITE_NODE, "v1/txn");
         match self.transport.send(call.clone().json(&all)).await {
-            Err(fault) if !fault.kind.is_general() => {
+            Err(error) if !error.kind.is_general() => {
                 Ok((self.transport.send(call.json(&node)).await?, batch.iter().map(|(id, _)| *id).collect()))
             }
             reply => Ok((reply?, BTreeSet::new())),
@@ -212,33 +213,37 @@ impl Consul {
     }
 
     /// Fails only in a way that would stop the others too.
-    async fn write_single(&self, agent: &Agent, span: &Span) -> Result<Option<(String, Fault)>, Fault> {
-        let service = serde_json::from_str(span.service.get()).ok().map(as_catalog_takes_it);
-        let body = agent.catalog_registration(service.as_ref(), &span.checks);
+    async fn write_single(
+        &self,
+        agent: &Agent,
+        one: &BridgedService,
+    ) -> Result<Option<(String, ConsulError)>, ConsulError> {
+        let service = serde_json::from_str(one.service.get()).ok().map(as_catalog_takes_it);
+        let body = agent.catalog_registration(service.as_ref(), &one.checks);
         match self.transport.send(Call::put(WRITE_SERVICE, "v1/catalog/register").json(&body)).await {
-            Err(fault) if !fault.kind.is_general() => Ok(Some((span.id.clone(), fault))),
+            Err(error) if !error.kind.is_general() => Ok(Some((one.id.clone(), error))),
             written => written.map(|_| None),
         }
     }
 }
 
-fn to_service<'a>(agent: &'a Agent, span: &'a Span) -> (&'a str, Operation<'a>) {
-    (&span.id, Operation::Service { verb: "set", node: &agent.name, service: &span.service })
+fn to_service<'a>(agent: &'a Agent, one: &'a BridgedService) -> (&'a str, Operation<'a>) {
+    (&one.id, Operation::Service { verb: "set", node: &agent.name, service: &one.service })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn span(service: Value) -> Span {
-        Span::new(String::new(), to_raw_value(&service).unwrap(), Vec::new())
+    fn one(service: Value) -> BridgedService {
+        BridgedService::new(String::new(), to_raw_value(&service).unwrap(), Vec::new())
     }
 
     #[test]
     fn what_a_transaction_would_lose_goes_by_itself() {
         let own = json!({"Address": "192.0.2.1", "Port": 80});
         let is_plain =
-            |key: &str, value: Value| span(json!({"Address": "192.0.2.1", "Port": 80, key: value})).is_plain;
+            |key: &str, value: Value| one(json!({"Address": "192.0.2.1", "Port": 80, key: value})).is_plain;
         assert!(is_plain("TaggedAddresses", json!({"lan_ipv4": own, "wan_ipv4": own})));
         assert!(is_plain("Proxy", json!({"MeshGateway": {}, "Mode": ""})));
         assert!(!is_plain("TaggedAddresses", json!({"virtual": own})));
@@ -250,10 +255,10 @@ mod tests {
     #[test]
     fn batches_keep_to_both_limits() {
         let agent = Agent::default();
-        let sizes = |span: Span, count| {
-            batches((0..count).map(|_| to_service(&agent, &span))).iter().map(Vec::len).collect::<Vec<_>>()
+        let sizes = |one: BridgedService, count| {
+            batches((0..count).map(|_| to_service(&agent, &one))).iter().map(Vec::len).collect::<Vec<_>>()
         };
-        assert_eq!(sizes(span(json!({})), 130), [62, 62, 6]);
-        assert_eq!(sizes(span(json!({"Tags": ["x".repeat(100 << 10)]})), 3), [2, 1]);
+        assert_eq!(sizes(one(json!({})), 130), [62, 62, 6]);
+        assert_eq!(sizes(one(json!({"Tags": ["x".repeat(100 << 10)]})), 3), [2, 1]);
     }
 }

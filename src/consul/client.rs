@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering;
 
 use super::settings::{ServerApi, Settings};
-use super::transport::{Doubts, Transport};
-use crate::model::consul::{Fault, Secret, Tls};
+use super::transport::{AuthFailures, Transport};
+use crate::model::consul::{ConsulError, Tls, Token};
 use crate::util::setting::{BadSetting, variable};
 
 pub struct Consul {
@@ -32,7 +32,7 @@ impl Consul {
         &self,
         mut hosts: Vec<String>,
         api: &ServerApi,
-        call: impl AsyncFn(&Self) -> Result<T, Fault>,
+        call: impl AsyncFn(&Self) -> Result<T, ConsulError>,
     ) -> Result<T, String> {
         fastrand::shuffle(&mut hosts);
         let mut failure = "no server is known".to_owned();
@@ -40,7 +40,7 @@ impl Consul {
             let server = self.server(&host, api).map_err(|bad| bad.to_string())?;
             match call(&server).await {
                 Ok(answer) => return Ok(answer),
-                Err(fault) => failure = format!("{fault} (from {})", server.address()),
+                Err(error) => failure = format!("{error} (from {})", server.address()),
             }
         }
         Err(failure)
@@ -53,7 +53,7 @@ impl Consul {
         if hosts.is_empty() {
             let settings = Settings { verify: false, ..self.transport.settings.clone() };
             let agent = Self { transport: Transport::new(settings).map_err(|bad| bad.to_string())? };
-            hosts = agent.server_addresses().await.map_err(|fault| fault.to_string())?;
+            hosts = agent.server_addresses().await.map_err(|error| error.to_string())?;
         }
         self.on_a_server(hosts, api, async |server| server.connect_roots().await).await
     }
@@ -64,15 +64,15 @@ impl Consul {
         server.inspect(|server| server.use_login(self.transport.token()))
     }
 
-    pub fn doubts(&self) -> &Doubts {
-        &self.transport.doubts
+    pub fn auth_failures(&self) -> &AuthFailures {
+        &self.transport.auth_failures
     }
 
     pub fn trust_also(&self, roots: Vec<u8>) -> bool {
         self.transport.trust_also(roots)
     }
 
-    pub fn use_login(&self, token: Option<Secret>) {
+    pub fn use_login(&self, token: Option<Token>) {
         self.transport.login.replace(Some(token));
     }
 

@@ -7,7 +7,7 @@ use super::catalog::as_catalog_takes_it;
 use super::client::Consul;
 use super::transport::Call;
 use crate::model::consul::{
-    Definition, Fault, FaultKind, NODE_MAINTENANCE, Purpose, SEED_MARK, TtlCheck, own_check,
+    ConsulError, Definition, ErrorKind, NODE_MAINTENANCE, Purpose, SEED_MARK, TtlCheck, own_check,
 };
 use crate::util::clock::secs;
 
@@ -24,11 +24,11 @@ impl Consul {
         &self,
         definition: &Definition,
         replaces: Option<&str>,
-    ) -> Result<bool, Fault> {
-        let held = self.agent_service(&definition.id).await?;
-        let was_seed = held.as_ref().is_some_and(is_seed);
-        let absent = held.is_none_or(|held| {
-            was_seed || replaces.is_some() && held.get("Address").and_then(Value::as_str) == replaces
+    ) -> Result<bool, ConsulError> {
+        let on_agent = self.agent_service(&definition.id).await?;
+        let was_seed = on_agent.as_ref().is_some_and(is_seed);
+        let absent = on_agent.is_none_or(|on_agent| {
+            was_seed || replaces.is_some() && on_agent.get("Address").and_then(Value::as_str) == replaces
         });
         if absent {
             self.register_definition(definition).await?;
@@ -40,7 +40,7 @@ impl Consul {
         Ok(absent)
     }
 
-    pub async fn add_check(&self, check: &TtlCheck) -> Result<(), Fault> {
+    pub async fn add_check(&self, check: &TtlCheck) -> Result<(), ConsulError> {
         let mut body = check.definition("ID");
         body.as_object_mut().map(|fields| fields.insert("ServiceID".into(), check.service_id.clone().into()));
         self.transport.send(Call::put(ADD_CHECK, "v1/agent/check/register").json(&body)).await?;
@@ -48,36 +48,37 @@ impl Consul {
     }
 
     /// A registration can carry no output, and the agent saves a status only when it is updated.
-    pub async fn confirm(&self, check: &TtlCheck) -> Result<(), Fault> {
+    pub async fn confirm(&self, check: &TtlCheck) -> Result<(), ConsulError> {
         self.update_check(&check.id, check.status, &check.output).await
     }
 
     /// Empty if none is set.
-    pub async fn mesh_gateway_mode(&self) -> Result<String, Fault> {
+    pub async fn mesh_gateway_mode(&self) -> Result<String, ConsulError> {
         let call = Call::get(READ_PROXY_DEFAULTS, "v1/config/proxy-defaults/global").within(secs(2));
         let entry: Value = match self.transport.send(call).await {
-            Err(fault) if fault.kind == FaultKind::NotFound => Value::Null,
+            Err(error) if error.kind == ErrorKind::NotFound => Value::Null,
             reply => reply?.json()?,
         };
         Ok(entry.pointer("/MeshGateway/Mode").and_then(Value::as_str).unwrap_or_default().into())
     }
 
     /// Leaves alone what its owner has deregistered since the plan was made.
-    pub async fn register_again(&self, definition: &Definition) -> Result<(), Fault> {
+    pub async fn register_again(&self, definition: &Definition) -> Result<(), ConsulError> {
         if self.agent_service(&definition.id).await?.is_some() {
             self.register_definition(definition).await?;
         }
         Ok(())
     }
 
-    async fn register_definition(&self, definition: &Definition) -> Result<(), Fault> {
+    async fn register_definition(&self, definition: &Definition) -> Result<(), ConsulError> {
         let call = Call::put(REGISTER, "v1/agent/service/register").repeatable();
         let call = match &definition.parent {
             None => call.json(&definition.body),
             Some(parent) => {
                 let parent = self.agent_service(parent).await?.filter(|parent| !is_seed(parent));
-                let absent =
-                    || Fault::new(FaultKind::Deferred, REGISTER, "the proxy's service is not registered");
+                let absent = || {
+                    ConsulError::new(ErrorKind::Deferred, REGISTER, "the proxy's service is not registered")
+                };
                 call.json(&parent.and_then(|parent| nest(parent, definition)).ok_or_else(absent)?)
             }
         };
@@ -86,12 +87,12 @@ impl Consul {
 
     /// No route asks for a sync, but every write to the agent ends with one. This write changes nothing: it
     /// sets the node's maintenance mode to what it is.
-    pub async fn sync_now(&self) -> Result<(), Fault> {
+    pub async fn sync_now(&self) -> Result<(), ConsulError> {
         let enable = self.agent_checks().await?.contains_key(NODE_MAINTENANCE);
         self.transport.send(Call::put(SYNC, "v1/agent/maintenance").query("enable", enable)).await.map(drop)
     }
 
-    pub async fn enter_maintenance(&self, service: &str, reason: &str) -> Result<(), Fault> {
+    pub async fn enter_maintenance(&self, service: &str, reason: &str) -> Result<(), ConsulError> {
         let call = match service {
             "" => Call::put(DRAIN_NODE, "v1/agent/maintenance"),
             _ => Call::put(DRAIN_SERVICE, "v1/agent/service/maintenance").of(service),
@@ -121,16 +122,16 @@ pub fn is_seed(service: &Value) -> bool {
 
 impl Consul {
     /// Leaves alone what its owner has registered since the plan was made.
-    pub async fn drop_seed(&self, id: &str) -> Result<(), Fault> {
+    pub async fn drop_seed(&self, id: &str) -> Result<(), ConsulError> {
         match self.agent_service(id).await? {
             Some(service) if is_seed(&service) => self.deregister(id).await,
             _ => Ok(()),
         }
     }
 
-    pub async fn drop_check(&self, id: &str) -> Result<(), Fault> {
+    pub async fn drop_check(&self, id: &str) -> Result<(), ConsulError> {
         match self.transport.send(Call::put(DROP_CHECK, "v1/agent/check/deregister").of(id)).await {
-            Err(fault) if fault.kind == FaultKind::NotFound => Ok(()),
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(()),
             reply => reply.map(drop),
         }
     }

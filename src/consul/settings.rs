@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::ArgAction;
 use reqwest::Url;
 
-use crate::model::consul::Secret;
+use crate::model::consul::Token;
 use crate::util::setting::BadSetting;
 use crate::util::text::quoted;
 use crate::util::{files, parse};
@@ -16,7 +16,7 @@ const MAX_TOKEN_FILE: u64 = 16 << 10;
 pub struct Settings {
     pub url: Url,
     pub socket: Option<PathBuf>,
-    pub token: Option<Secret>,
+    pub token: Option<Token>,
     pub token_file: Option<PathBuf>,
     pub basic_auth: Option<(String, String)>,
     pub verify: bool,
@@ -59,7 +59,7 @@ impl Settings {
             socket,
             token: variable("CONSUL_HTTP_TOKEN")
                 .map(|text| {
-                    Secret::new(&text).ok_or_else(|| BadSetting::new("CONSUL_HTTP_TOKEN", "is not a token"))
+                    Token::new(&text).ok_or_else(|| BadSetting::new("CONSUL_HTTP_TOKEN", "is not a token"))
                 })
                 .transpose()?,
             token_file: path("CONSUL_HTTP_TOKEN_FILE"),
@@ -96,7 +96,7 @@ impl Settings {
     }
 
     /// As in Consul's client, a token file that is not empty wins over the variable.
-    pub fn given_token(&self) -> Result<Option<Secret>, BadSetting> {
+    pub fn given_token(&self) -> Result<Option<Token>, BadSetting> {
         let from_file = self.token_file.as_deref().map_or(Ok(None), read_token);
         Ok(from_file
             .map_err(|cause| BadSetting::new("CONSUL_HTTP_TOKEN_FILE", cause))?
@@ -109,12 +109,12 @@ impl Settings {
 }
 
 /// `None` if the file is empty.
-pub fn read_token(path: &Path) -> Result<Option<Secret>, String> {
+pub fn read_token(path: &Path) -> Result<Option<Token>, String> {
     let content =
         files::read(path, MAX_TOKEN_FILE).map_err(|e| format!("cannot read {}: {e}", path.display()))?;
     match String::from_utf8_lossy(&content).trim_start_matches('\u{feff}').trim() {
         "" => Ok(None),
-        text => Secret::new(text).map(Some).ok_or_else(|| format!("{} holds no token", path.display())),
+        text => Token::new(text).map(Some).ok_or_else(|| format!("{} holds no token", path.display())),
     }
 }
 

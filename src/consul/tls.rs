@@ -17,7 +17,7 @@ use crate::util::files;
 use crate::util::setting::BadSetting;
 use crate::util::text::root_cause;
 
-const LARGEST_PEM: u64 = 1 << 20;
+const MAX_PEM: u64 = 1 << 20;
 
 /// The PEM text that a client was built from, to notice a change.
 #[derive(Clone, Default, PartialEq)]
@@ -72,7 +72,7 @@ fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
 }
 
 fn read_pem(setting: &'static str, path: &Path) -> Result<Vec<u8>, BadSetting> {
-    let pem = files::read(path, LARGEST_PEM).map_err(|error| unreadable(setting, path, &error))?;
+    let pem = files::read(path, MAX_PEM).map_err(|error| unreadable(setting, path, &error))?;
     Ok([pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem), b"\n"].concat())
 }
 

@@ -11,12 +11,12 @@ use tokio::sync::Notify;
 use super::settings::Settings;
 use super::tls::{self, Material};
 use super::verifier::Expiry;
-use crate::model::consul::{Fault, FaultKind, Purpose, Secret};
+use crate::model::consul::{ConsulError, ErrorKind, Purpose, Token};
 use crate::util::clock::secs;
 use crate::util::setting::BadSetting;
-use crate::util::text::{json_fault, root_cause};
+use crate::util::text::{json_error, root_cause};
 
-const LARGEST_REPLY: usize = 16 << 20;
+const MAX_REPLY: usize = 16 << 20;
 /// A connection that is kept open would show the first certificate for ever.
 const NEW_HANDSHAKE_EVERY: Duration = secs(600);
 /// Without a leader the agent answers only after 7 to 14 s.
@@ -32,9 +32,9 @@ pub struct Call {
     deadline: Duration,
     repeatable: bool,
     /// In place of our own; the inner `None` sends no token.
-    token: Option<Option<Secret>>,
+    token: Option<Option<Token>>,
     /// A secret in the body, which an error might repeat.
-    hidden: Option<Secret>,
+    hidden: Option<Token>,
 }
 
 impl Call {
@@ -77,11 +77,11 @@ impl Call {
         Self { body: serde_json::to_vec(body).ok(), ..self }
     }
 
-    pub fn token(self, token: Option<&Secret>) -> Self {
+    pub fn token(self, token: Option<&Token>) -> Self {
         Self { token: Some(token.cloned()), ..self }
     }
 
-    pub fn hiding(self, secret: &Secret) -> Self {
+    pub fn hiding(self, secret: &Token) -> Self {
         Self { hidden: Some(secret.clone()), ..self }
     }
 
@@ -104,15 +104,15 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, ConsulError> {
         serde_json::from_slice(&self.body)
-            .map_err(|e| Fault::new(FaultKind::Failed, self.purpose, &json_fault(&e)))
+            .map_err(|e| ConsulError::new(ErrorKind::Failed, self.purpose, &json_error(&e)))
     }
 }
 
 /// Raised by any call that fails in that way.
 #[derive(Default)]
-pub struct Doubts {
+pub struct AuthFailures {
     /// The agent's certificate is not from a CA that we trust.
     pub issuer: Notify,
     /// Consul does not know our token.
@@ -138,11 +138,11 @@ impl Connection {
 pub struct Transport {
     pub settings: Settings,
     pub expiry: Expiry,
-    pub doubts: Doubts,
+    pub auth_failures: AuthFailures,
     connection: RefCell<Connection>,
-    given_token: RefCell<Option<Secret>>,
+    given_token: RefCell<Option<Token>>,
     /// With a login, that token is the only one used, and the inner `None` means that there is none yet.
-    pub login: RefCell<Option<Option<Secret>>>,
+    pub login: RefCell<Option<Option<Token>>>,
 }
 
 impl Transport {
@@ -153,14 +153,14 @@ impl Transport {
         Ok(Self {
             settings,
             expiry,
-            doubts: Doubts::default(),
+            auth_failures: AuthFailures::default(),
             connection,
             given_token,
             login: RefCell::default(),
         })
     }
 
-    pub fn token(&self) -> Option<Secret> {
+    pub fn token(&self) -> Option<Token> {
         self.login.borrow().clone().unwrap_or_else(|| self.given_token.borrow().clone())
     }
 
@@ -191,35 +191,34 @@ impl Transport {
     }
 
     /// Tries twice where that is safe, so that work goes on even when every other reply fails.
-    pub async fn send(&self, call: Call) -> Result<Reply, Fault> {
+    pub async fn send(&self, call: Call) -> Result<Reply, ConsulError> {
         match self.send_once(&call).await {
-            Err(Fault { kind: FaultKind::Unreachable | FaultKind::Dropped | FaultKind::Failed, .. })
-                if call.repeatable =>
-            {
-                self.send_once(&call).await
-            }
+            Err(ConsulError {
+                kind: ErrorKind::Unreachable | ErrorKind::Dropped | ErrorKind::Failed,
+                ..
+            }) if call.repeatable => self.send_once(&call).await,
             result => result,
         }
     }
 
-    pub async fn send_once(&self, call: &Call) -> Result<Reply, Fault> {
+    pub async fn send_once(&self, call: &Call) -> Result<Reply, ConsulError> {
         let token = call.token.clone().unwrap_or_else(|| self.token());
         // It goes on if the caller gives up. Hanging up earns the agent a SIGPIPE, and one that is leaving
         // takes any signal as an order to exit at once.
-        let if_broken = if call.method == Method::GET { FaultKind::Unreachable } else { FaultKind::Dropped };
+        let if_broken = if call.method == Method::GET { ErrorKind::Unreachable } else { ErrorKind::Dropped };
         let exchange = tokio::spawn(exchange(
             self.request(call, token.as_ref()),
             call.purpose,
             call.deadline,
             if_broken,
         ));
-        let exchanged = exchange
-            .await
-            .unwrap_or_else(|error| Err(Fault::new(FaultKind::Failed, call.purpose, &error.to_string())));
-        let (status, reply) = exchanged.inspect_err(|fault| {
+        let exchanged = exchange.await.unwrap_or_else(|error| {
+            Err(ConsulError::new(ErrorKind::Failed, call.purpose, &error.to_string()))
+        });
+        let (status, reply) = exchanged.inspect_err(|failure| {
             // A rotated root can keep its name, and then the signature is what fails.
-            if fault.detail.contains("UnknownIssuer") || fault.detail.contains("BadSignature") {
-                self.doubts.issuer.notify_one();
+            if failure.detail.contains("UnknownIssuer") || failure.detail.contains("BadSignature") {
+                self.auth_failures.issuer.notify_one();
             }
         })?;
         if status.is_success() {
@@ -229,15 +228,23 @@ impl Transport {
         for secret in token.iter().chain(&call.hidden) {
             text = text.replace(secret.expose(), "<token>");
         }
-        let fault =
-            Fault::new(FaultKind::of_reply(status, &text), call.purpose, &format!("HTTP {status}: {text}"));
-        if fault.kind == FaultKind::Forbidden && call.token.is_none() {
-            if fault.is_unknown_token() { &self.doubts.token } else { &self.doubts.permission }.notify_one();
+        let failure = ConsulError::new(
+            ErrorKind::of_reply(status, &text),
+            call.purpose,
+            &format!("HTTP {status}: {text}"),
+        );
+        if failure.kind == ErrorKind::Forbidden && call.token.is_none() {
+            if failure.is_unknown_token() {
+                &self.auth_failures.token
+            } else {
+                &self.auth_failures.permission
+            }
+            .notify_one();
         }
-        Err(fault)
+        Err(failure)
     }
 
-    fn request(&self, call: &Call, token: Option<&Secret>) -> RequestBuilder {
+    fn request(&self, call: &Call, token: Option<&Token>) -> RequestBuilder {
         let connection = self.connection.borrow();
         let mut url = connection.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -262,26 +269,26 @@ async fn exchange(
     request: RequestBuilder,
     purpose: Purpose,
     deadline: Duration,
-    if_broken: FaultKind,
-) -> Result<(StatusCode, Reply), Fault> {
-    let fault = |kind, detail: &str| Fault::new(kind, purpose, detail);
+    if_broken: ErrorKind,
+) -> Result<(StatusCode, Reply), ConsulError> {
+    let failure = |kind, detail: &str| ConsulError::new(kind, purpose, detail);
     let broken = |error: reqwest::Error| match (error.is_connect(), error.is_timeout()) {
-        (true, _) => fault(FaultKind::Unreachable, &root_cause(&error.without_url())),
-        (false, true) => fault(FaultKind::TimedOut, &format!("no answer in {deadline:?}")),
-        (false, false) => fault(if_broken, &root_cause(&error.without_url())),
+        (true, _) => failure(ErrorKind::Unreachable, &root_cause(&error.without_url())),
+        (false, true) => failure(ErrorKind::TimedOut, &format!("no answer in {deadline:?}")),
+        (false, false) => failure(if_broken, &root_cause(&error.without_url())),
     };
-    let too_large = || fault(FaultKind::Refused, &format!("the reply is over {} MiB", LARGEST_REPLY >> 20));
+    let too_large = || failure(ErrorKind::Refused, &format!("the reply is over {} MiB", MAX_REPLY >> 20));
 
     let mut response = request.send().await.map_err(broken)?;
     let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
     let index = header("x-consul-index").and_then(|index| index.parse().ok()).unwrap_or(0);
     let filtered = header("x-consul-results-filtered-by-acls") == Some("true");
-    if response.content_length().is_some_and(|length| length > LARGEST_REPLY as u64) {
+    if response.content_length().is_some_and(|length| length > MAX_REPLY as u64) {
         return Err(too_large());
     }
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
-        if body.len() + chunk.len() > LARGEST_REPLY {
+        if body.len() + chunk.len() > MAX_REPLY {
             return Err(too_large());
         }
         body.extend_from_slice(&chunk);

@@ -21,7 +21,7 @@ use crate::util::clock::{Moment, secs};
 use crate::util::files;
 
 const FOLDERS: [&str; 2] = ["services", "checks"];
-pub const LARGEST_FILE: u64 = 1 << 20;
+pub const MAX_FILE: u64 = 1 << 20;
 
 /// A self-registered service, or a maintenance mode.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -232,7 +232,7 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 fn read_record(path: &Path) -> io::Result<Record> {
-    match files::read(path, LARGEST_FILE) {
+    match files::read(path, MAX_FILE) {
         Err(error) if matches!(error.kind(), ErrorKind::FileTooLarge | ErrorKind::InvalidData) => {
             Ok(Record::Damaged)
         }

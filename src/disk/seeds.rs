@@ -19,17 +19,17 @@ const FOLDERS: [&str; 3] = ["services", "checks", "checks/state"];
 const OPEN_TO_ALL: u32 = 0o777;
 
 /// A failure costs a gap in discovery, and nothing else.
-pub async fn sow(data_dir: &Path, seeds: impl Iterator<Item = Seed>) {
-    let mut sown = 0;
+pub async fn write_seeds(data_dir: &Path, seeds: impl Iterator<Item = Seed>) {
+    let mut written = 0;
     for seed in seeds {
-        let prepared = if sown == 0 { make_folders(data_dir) } else { Ok(()) };
+        let prepared = if written == 0 { make_folders(data_dir) } else { Ok(()) };
         if let Err(error) = prepared.and_then(|()| write(data_dir, &seed)) {
-            return warn!("handed the agent only {sown} services before its start: {error}");
+            return warn!("handed the agent only {written} services before its start: {error}");
         }
-        sown += 1;
+        written += 1;
         tokio::task::yield_now().await;
     }
-    info!("handed the agent {sown} services before its start");
+    info!("handed the agent {written} services before its start");
 }
 
 fn require_gate(data_dir: &Path) -> io::Result<()> {

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 use uuid::Uuid;
 
-use crate::model::Memory;
+use crate::model::PersistedState;
 use crate::util::files;
 
 const GATE: &str = "go";
 const STATE: &str = "tender.state";
-const LARGEST_STATE: u64 = 64 << 10;
+const MAX_STATE: u64 = 64 << 10;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,7 +24,8 @@ struct State {
     pod_token: Option<Uuid>,
     /// `memory` holds proof and times since boot, which a reboot voids.
     boot_id: String,
-    memory: Memory,
+    #[serde(rename = "memory")]
+    persisted: PersistedState,
 }
 
 pub struct StateDir {
@@ -43,7 +44,7 @@ impl StateDir {
     fn open_in_boot(directory: Option<PathBuf>, boot_id: &str) -> Self {
         let mut state = State::default();
         if let Some(path) = directory.as_ref().map(|directory| directory.join(STATE)) {
-            match files::read(&path, LARGEST_STATE).and_then(|json| Ok(serde_json::from_slice(&json)?)) {
+            match files::read(&path, MAX_STATE).and_then(|json| Ok(serde_json::from_slice(&json)?)) {
                 Ok(found) => state = found,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => warn!("starting without {}: {error}", path.display()),
@@ -51,7 +52,7 @@ impl StateDir {
             state.pod_token.get_or_insert_with(Uuid::new_v4);
         }
         if state.boot_id != boot_id {
-            state.memory = Memory::default();
+            state.persisted = PersistedState::default();
         }
         Self { directory, state: State { version: 1, boot_id: boot_id.into(), ..state }, saved: false }
     }
@@ -60,8 +61,8 @@ impl StateDir {
         self.state.pod_token
     }
 
-    pub fn memory(&self) -> &Memory {
-        &self.state.memory
+    pub fn persisted(&self) -> &PersistedState {
+        &self.state.persisted
     }
 
     /// Whether no run of the sidecar in this pod has got as far as opening the gate.
@@ -74,9 +75,9 @@ impl StateDir {
     }
 
     /// Writes only when something has changed.
-    pub fn save(&mut self, memory: &Memory) -> Result<(), String> {
-        if !self.saved || self.state.memory != *memory {
-            self.state.memory = memory.clone();
+    pub fn save(&mut self, persisted: &PersistedState) -> Result<(), String> {
+        if !self.saved || self.state.persisted != *persisted {
+            self.state.persisted = persisted.clone();
             self.saved = false;
             let json = serde_json::to_vec(&self.state).map_err(|error| error.to_string())?;
             self.write(STATE, &json, files::PRIVATE)?;
@@ -85,16 +86,16 @@ impl StateDir {
         Ok(())
     }
 
-    fn write(&self, name: &str, content: &[u8], keeping: files::Keeping) -> Result<(), String> {
+    fn write(&self, name: &str, content: &[u8], options: files::FileOptions) -> Result<(), String> {
         let Some(path) = self.directory.as_ref().map(|directory| directory.join(name)) else { return Ok(()) };
-        files::replace(&path, content, keeping)
+        files::replace(&path, content, options)
             .map_err(|error| format!("cannot write {}: {error}", path.display()))
     }
 }
 
 pub const LOGIN_FILE: &str = "login.secret";
 pub const ROOTS_FILE: &str = "connect-roots.pem";
-pub const LARGEST_ROOTS: u64 = 1 << 20;
+pub const MAX_ROOTS: u64 = 1 << 20;
 
 #[cfg(test)]
 mod tests {
@@ -110,10 +111,15 @@ mod tests {
         std::fs::write(directory.path().join(STATE), VERSION_1).unwrap();
         let open = |boot| StateDir::open_in_boot(Some(directory.path().into()), boot);
         assert_eq!(
-            *open("a").memory(),
-            Memory { proven: true, takeovers: vec![100, 130], restarts: vec![90], ..Memory::default() }
+            *open("a").persisted(),
+            PersistedState {
+                was_ready: true,
+                takeovers: vec![100, 130],
+                restarts: vec![90],
+                ..PersistedState::default()
+            }
         );
-        assert_eq!(*open("b").memory(), Memory::default());
+        assert_eq!(*open("b").persisted(), PersistedState::default());
         assert_eq!(open("b").pod_token().unwrap().to_string(), "6f1b1d5e-8a53-4f0e-9d0b-3c1f6a7e2b90");
     }
 }

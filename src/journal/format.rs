@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::consul::{Health, Json};
-use crate::util::text::json_fault;
+use crate::util::text::json_error;
 
 const VERSION: u64 = 1;
 /// A Secret holds 1 MiB.
-pub const LARGEST_JOURNAL: usize = 900 << 10;
-pub const LARGEST_ENTRY: usize = 64 << 10;
+pub const MAX_JOURNAL: usize = 900 << 10;
+pub const MAX_ENTRY: usize = 64 << 10;
 
 /// The pod that an entry belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,10 +79,10 @@ impl Document {
         struct Body {
             entries: Vec<Json>,
         }
-        if json.len() > LARGEST_JOURNAL {
-            return Err(format!("is larger than {} KiB", LARGEST_JOURNAL >> 10));
+        if json.len() > MAX_JOURNAL {
+            return Err(format!("is larger than {} KiB", MAX_JOURNAL >> 10));
         }
-        let unreadable = |error| format!("is unreadable: {}", json_fault(&error));
+        let unreadable = |error| format!("is unreadable: {}", json_error(&error));
         let Head { version } = serde_json::from_slice(json).map_err(unreadable)?;
         if version != VERSION {
             return Err(format!("has format version {version}, and this release reads only {VERSION}"));
@@ -137,7 +137,7 @@ mod tests {
             (r#"{"version":2,"entries":{}}"#, "format version 2"),
             (r#"{"version":1,"entries":"hunter2"}"#, "unexpected JSON"),
             ("hunter2", "malformed JSON"),
-            (&" ".repeat(LARGEST_JOURNAL + 1), "larger than 900 KiB"),
+            (&" ".repeat(MAX_JOURNAL + 1), "larger than 900 KiB"),
         ] {
             let error = Document::decode(json.as_bytes()).unwrap_err();
             assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");

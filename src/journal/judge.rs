@@ -3,7 +3,7 @@
 //! Both need a complete and current pod list.
 
 use super::format::{Binding, Entry};
-use super::ledger::{Sighting, bind, holders, owner};
+use super::history::{SeenService, bind, holders, owner};
 use super::replay::Replay;
 use crate::disk::Found;
 use crate::model::Allow;
@@ -51,13 +51,13 @@ pub fn may_restore(entry: &Entry, pods: &Pods, allow: &Allow) -> Result<Approved
 }
 
 /// Why a service on the agent is a ghost, if it is one.
-pub fn haunts(found: &Found, sighting: &Sighting, pods: &Pods) -> Option<String> {
-    let binding = sighting.pod.as_ref().filter(|_| found.service.is_some())?;
+pub fn ghost_reason(found: &Found, seen: &SeenService, pods: &Pods) -> Option<String> {
+    let binding = seen.pod.as_ref().filter(|_| found.service.is_some())?;
     if holders(&found.address, pods).any(|holder| holder.uid == binding.uid) {
         return None;
     }
     // A pod whose address is not published yet may be the true owner.
-    if !sighting.settled && pods.live().any(|pod| pod.ip.is_none() && pod.started <= found.modified) {
+    if !seen.binding_final && pods.live().any(|pod| pod.ip.is_none() && pod.started <= found.modified) {
         return None;
     }
     let other = || holders(&found.address, pods).next().map(|other| taken(&found.address, other));

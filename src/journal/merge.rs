@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::format::{Document, Entry, LARGEST_ENTRY, LARGEST_JOURNAL};
-use super::ledger::Ledger;
+use super::format::{Document, Entry, MAX_ENTRY, MAX_JOURNAL};
+use super::history::DataDirHistory;
 use crate::disk::{Contents, Found};
 use crate::model::consul::Health;
 
@@ -21,16 +21,16 @@ pub struct Merged {
 pub fn merge(
     stored: &Document,
     disk: &Contents,
-    ledger: &Ledger,
+    history: &DataDirHistory,
     health: &BTreeMap<String, Health>,
 ) -> Merged {
     let mut document = stored.clone();
-    document.entries.retain(|id, _| !ledger.was_deregistered(id));
+    document.entries.retain(|id, _| !history.was_deregistered(id));
     document.unreadable.retain(|(id, _)| id.as_ref().is_none_or(|id| !disk.found.contains_key(id)));
     let (mut left_out, mut size) = (Vec::new(), None);
     for (id, found) in &disk.found {
         let earlier = stored.entries.get(id).map(Arc::as_ref);
-        let entry = entry(id, found, earlier, disk, ledger, health);
+        let entry = entry(id, found, earlier, disk, history, health);
         if earlier == Some(&entry) {
             continue;
         }
@@ -38,7 +38,7 @@ pub fn merge(
         let size = size.get_or_insert_with(|| document.encode().len() + ENVELOPE);
         *size -= document.entries.remove(id).map_or(0, |earlier| earlier.size());
         match entry.size() {
-            needed if needed <= LARGEST_ENTRY && *size + needed < LARGEST_JOURNAL => {
+            needed if needed <= MAX_ENTRY && *size + needed < MAX_JOURNAL => {
                 *size += needed + 1;
                 document.entries.insert(id.clone(), Arc::new(entry));
             }
@@ -53,10 +53,10 @@ fn entry(
     found: &Found,
     earlier: Option<&Entry>,
     disk: &Contents,
-    ledger: &Ledger,
+    history: &DataDirHistory,
     health: &BTreeMap<String, Health>,
 ) -> Entry {
-    let pod = ledger.sighting(id).and_then(|sighting| sighting.pod.clone());
+    let pod = history.seen(id).and_then(|seen| seen.pod.clone());
     // Some applications register again every few seconds, which must not cost a write.
     let registered = earlier.filter(|earlier| earlier.service == found.service).and_then(|e| e.registered);
     let status = |check: &String| health.get(check).or_else(|| earlier?.health.get(check)).copied();

@@ -8,13 +8,13 @@ use uuid::Uuid;
 use super::format::Entry;
 use super::replay::Replay;
 use crate::disk::{WithToken, portable_check, portable_service, read_all, sidecar_checks};
-use crate::model::consul::{Definition, Health, Secret, maintained_by, text};
+use crate::model::consul::{Definition, Health, Token, maintained_by, text};
 
 /// Every service that still carries the token with this fingerprint, with those of its checks that do.
 pub fn registered_with(data_dir: &Path, fingerprint: Uuid) -> Vec<Definition> {
     let read = |folder| {
         let has_token = move |read: &WithToken| {
-            Secret::new(&read.token).is_some_and(|token| token.fingerprint() == fingerprint)
+            Token::new(&read.token).is_some_and(|token| token.fingerprint() == fingerprint)
         };
         read_all(data_dir, folder).filter(has_token).map(|read| read.file)
     };

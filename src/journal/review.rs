@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::format::{Document, Entry, LARGEST_ENTRY, LARGEST_JOURNAL};
+use super::format::{Document, Entry, MAX_ENTRY, MAX_JOURNAL};
+use super::history::DataDirHistory;
 use super::judge::{self, Approved};
-use super::ledger::Ledger;
 use super::merge::{Merged, merge};
 use crate::disk::Contents;
 use crate::model::consul::{Definition, Fields, Health, maintained_by, maintenance_check};
 use crate::model::kubernetes::Pods;
 use crate::model::{Allow, Condition, GonePod, Reason, Wanted};
-use crate::plan::{Drain, Ghost, Kept, Owed, Recall};
+use crate::plan::{Ghost, JournalView, Kept, SavedMaintenance, ToRestore};
 use crate::util::clock::{Moment, secs};
 use crate::util::text::{excerpt, some_of};
 
@@ -24,7 +24,7 @@ const WITHHELD_FOR: Duration = secs(600);
 pub struct Facts<'a> {
     pub stored: &'a Document,
     pub disk: &'a Contents,
-    pub ledger: &'a Ledger,
+    pub history: &'a DataDirHistory,
     pub health: &'a BTreeMap<String, Health>,
     pub pods: &'a Pods,
     pub allow: &'a Allow,
@@ -33,7 +33,7 @@ pub struct Facts<'a> {
 #[derive(Default)]
 pub struct Review {
     pub to_save: Document,
-    pub recall: Recall,
+    pub view: JournalView,
     pub conditions: Vec<Condition>,
     /// When a ghost's grace ends.
     pub next_look: Option<Moment>,
@@ -45,18 +45,18 @@ pub struct Review {
 
 impl Review {
     pub fn next(&self, facts: &Facts, now: Moment) -> Self {
-        let Merged { document, left_out } = merge(facts.stored, facts.disk, facts.ledger, facts.health);
+        let Merged { document, left_out } = merge(facts.stored, facts.disk, facts.history, facts.health);
         let mut next = Self { conditions: faults(&document, facts.disk, &left_out), ..Self::default() };
         next.restored =
             self.restored.iter().filter(|id| document.entries.contains_key(*id)).cloned().collect();
-        let owed: Vec<_> =
+        let to_restore: Vec<_> =
             document.entries.values().filter(|e| !facts.disk.found.contains_key(&e.id)).cloned().collect();
         next.to_save = document;
-        next.recall.complete = facts.pods.is_complete();
-        if next.recall.complete {
-            next.judge_owed(&owed, self, facts, now);
+        next.view.complete = facts.pods.is_complete();
+        if next.view.complete {
+            next.judge_missing(&to_restore, self, facts, now);
         }
-        next.judge_held(self, facts, now);
+        next.judge_present(self, facts, now);
         next
     }
 
@@ -65,21 +65,23 @@ impl Review {
         *self.dead_since.entry(id.into()).or_insert(earlier.dead_since.get(id).copied().unwrap_or(now))
     }
 
-    fn judge_owed(&mut self, owed: &[Arc<Entry>], earlier: &Self, facts: &Facts, now: Moment) {
+    fn judge_missing(&mut self, to_restore: &[Arc<Entry>], earlier: &Self, facts: &Facts, now: Moment) {
         let mut approved = BTreeMap::new();
-        for entry in owed {
+        for entry in to_restore {
             let worth_keeping = match (&entry.maintenance, maintained_by(&entry.id)) {
                 (Some(reason), Some(service)) => {
                     let pod = entry.pod.as_ref().map(|pod| judge::live_pod(pod, facts.pods).is_ok());
                     if pod != Some(false) {
-                        self.recall.drains.push(Drain { service: service.into(), reason: reason.clone() });
+                        self.view
+                            .maintenance
+                            .push(SavedMaintenance { service: service.into(), reason: reason.clone() });
                     }
                     pod.unwrap_or(service.is_empty() || facts.stored.entries.contains_key(service))
                 }
                 _ => match judge::may_restore(entry, facts.pods, facts.allow) {
                     Ok(verdict) => approved.insert(entry.id.as_str(), (entry.as_ref(), verdict)).is_none(),
                     Err(withheld) => {
-                        self.recall.withheld.push((entry.id.clone(), withheld.why));
+                        self.view.withheld.push((entry.id.clone(), withheld.why));
                         withheld.worth_keeping
                     }
                 },
@@ -90,7 +92,7 @@ impl Review {
         }
         for (id, (entry, verdict)) in &approved {
             let replay = &verdict.replay;
-            if replay.parent().is_some_and(|parent| facts.ledger.was_deregistered(parent)) {
+            if replay.parent().is_some_and(|parent| facts.history.was_deregistered(parent)) {
                 self.to_save.entries.remove(*id);
                 continue;
             }
@@ -104,7 +106,7 @@ impl Review {
             let wanted = Wanted {
                 id: entry.id.clone(),
                 name: replay.text("Name").into(),
-                source: Recall::SOURCE,
+                source: JournalView::SOURCE,
                 pod: verdict.pod.as_ref().map(ToString::to_string),
                 address: replay.text("Address").into(),
                 port: replay.port(),
@@ -114,7 +116,7 @@ impl Review {
             };
             let checks = replay.check_ids().map(Into::into).collect();
             let is_proxy = !replay.text("Kind").is_empty();
-            self.recall.owed.push(Owed { wanted, definition, checks, is_proxy });
+            self.view.to_restore.push(ToRestore { wanted, definition, checks, is_proxy });
             self.restored.insert(entry.id.clone());
         }
     }
@@ -128,24 +130,23 @@ impl Review {
         verdict.replay.body(|check| last(check).unwrap_or(Health::Critical))
     }
 
-    fn judge_held(&mut self, earlier: &Self, facts: &Facts, now: Moment) {
+    fn judge_present(&mut self, earlier: &Self, facts: &Facts, now: Moment) {
         for (id, found) in facts.disk.found.iter().filter(|(_, found)| found.service.is_some()) {
-            let Some(sighting) = facts.ledger.sighting(id) else { continue };
+            let Some(seen) = facts.history.seen(id) else { continue };
             if let Some(why) =
-                facts.pods.is_complete().then(|| judge::haunts(found, sighting, facts.pods)).flatten()
+                facts.pods.is_complete().then(|| judge::ghost_reason(found, seen, facts.pods)).flatten()
             {
                 match self.looks_dead(id, earlier, now) + GHOST_AFTER {
                     due if due <= now => {
-                        let gone =
-                            sighting.pod.as_ref().filter(|pod| judge::live_pod(pod, facts.pods).is_err());
+                        let gone = seen.pod.as_ref().filter(|pod| judge::live_pod(pod, facts.pods).is_err());
                         let pod = gone.map(|pod| GonePod::new(&pod.namespace, &pod.name, &pod.uid));
-                        self.recall.ghosts.push(Ghost { id: id.clone(), why, pod });
+                        self.view.ghosts.push(Ghost { id: id.clone(), why, pod });
                     }
                     due => self.next_look = Some(self.next_look.map_or(due, |next| next.min(due))),
                 }
             } else if facts.stored.entries.contains_key(id) {
-                let pod = sighting.pod.as_ref().map(ToString::to_string);
-                self.recall.kept.push(Kept { id: id.clone(), pod, restored: self.restored.contains(id) });
+                let pod = seen.pod.as_ref().map(ToString::to_string);
+                self.view.kept.push(Kept { id: id.clone(), pod, restored: self.restored.contains(id) });
             }
         }
     }
@@ -153,7 +154,7 @@ impl Review {
 
 fn faults(document: &Document, disk: &Contents, left_out: &[String]) -> Vec<Condition> {
     let unreadable = document.unreadable.iter().map(|(id, _)| id.as_deref().unwrap_or("(no ID)"));
-    let limits = format!("{} KiB for an entry, {} KiB in all", LARGEST_ENTRY >> 10, LARGEST_JOURNAL >> 10);
+    let limits = format!("{} KiB for an entry, {} KiB in all", MAX_ENTRY >> 10, MAX_JOURNAL >> 10);
     [
         ("the journal has unreadable entries, which are left as they are", some_of(unreadable)),
         (&format!("not saved, being over the journal's limits ({limits})"), some_of(left_out)),

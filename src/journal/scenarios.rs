@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::format::{Document, LARGEST_JOURNAL};
-use super::ledger::Ledger;
+use super::format::{Document, MAX_JOURNAL};
+use super::history::DataDirHistory;
 use super::review::{Facts, Review};
 use crate::disk::{Contents, Found};
 use crate::model::consul::{Health, Json};
@@ -19,7 +19,7 @@ const IP: &str = "192.0.2.1";
 #[derive(Default)]
 struct Node {
     disk: Contents,
-    ledger: Ledger,
+    history: DataDirHistory,
     stored: Document,
     health: BTreeMap<String, Health>,
     pods: Vec<Pod>,
@@ -59,29 +59,29 @@ impl Node {
     fn after(&mut self, seconds: u64) {
         self.seconds += seconds;
         let (pods, now) = (&Pods::listing(self.pods.clone()), self.time());
-        let Self { disk, ledger, stored, health, allow, review, .. } = self;
-        *ledger = ledger.after(disk, pods, Some(stored), now);
-        *review = review.next(&Facts { stored, disk, ledger, health, pods, allow }, secs(self.seconds));
+        let Self { disk, history, stored, health, allow, review, .. } = self;
+        *history = history.after(disk, pods, Some(stored), now);
+        *review = review.next(&Facts { stored, disk, history, health, pods, allow }, secs(self.seconds));
         *stored = Document::decode(&review.to_save.encode()).unwrap();
     }
 
     fn replace_agent(&mut self) {
-        (self.disk, self.ledger, self.review, self.health) = Default::default();
+        (self.disk, self.history, self.review, self.health) = Default::default();
         self.after(1);
     }
 
-    fn owed(&self) -> Vec<&str> {
-        self.review.recall.owed.iter().map(|owed| owed.wanted.id.as_str()).collect()
+    fn to_restore(&self) -> Vec<&str> {
+        self.review.view.to_restore.iter().map(|to_restore| to_restore.wanted.id.as_str()).collect()
     }
 
     fn withheld(&self) -> String {
-        self.review.recall.withheld.iter().map(|(_, why)| why.as_str()).collect()
+        self.review.view.withheld.iter().map(|(_, why)| why.as_str()).collect()
     }
 
     fn has_ghost_in_time(&mut self) -> bool {
         self.after(0);
         self.after(10);
-        !self.review.recall.ghosts.is_empty()
+        !self.review.view.ghosts.is_empty()
     }
 }
 
@@ -100,10 +100,12 @@ fn every_later_release_opens_version_1() {
     let mut node = Node { stored, ..Node::default() };
     node.start("web", Some(IP));
     node.after(0);
-    let drains: Vec<_> = node.review.recall.drains.iter().map(|d| (&*d.service, &*d.reason)).collect();
-    assert_eq!(drains, [("", "kernel upgrade"), ("web-1", "deploying")]);
-    assert_eq!(node.owed(), ["db", "web-1"]);
-    let status = |node: &Node| node.review.recall.owed[1].definition.body()["Checks"][0]["Status"].clone();
+    let maintenance: Vec<_> =
+        node.review.view.maintenance.iter().map(|d| (&*d.service, &*d.reason)).collect();
+    assert_eq!(maintenance, [("", "kernel upgrade"), ("web-1", "deploying")]);
+    assert_eq!(node.to_restore(), ["db", "web-1"]);
+    let status =
+        |node: &Node| node.review.view.to_restore[1].definition.body()["Checks"][0]["Status"].clone();
     assert_eq!(status(&node), "critical", "it would get traffic until its maintenance mode is back");
 
     node.stored.entries.retain(|_, entry| entry.maintenance.is_none());
@@ -111,7 +113,7 @@ fn every_later_release_opens_version_1() {
     let check =
         json!({"CheckID": "service:web-1", "Name": "Heartbeat", "TTL": 30e9 as u64, "Status": "passing"});
     assert_eq!(
-        node.review.recall.owed[1].definition.body(),
+        node.review.view.to_restore[1].definition.body(),
         json!({"ID": "web-1", "Name": "web", "Address": IP, "Port": 8080, "Tags": ["blue"],
             "Meta": {"team": "shop"}, "Weights": {"Passing": 3, "Warning": 1}, "Checks": [check]})
     );
@@ -128,9 +130,9 @@ fn a_half_finished_restore_survives_a_second_replacement() {
     node.replace_agent();
     node.register("a", IP);
     node.after(1);
-    assert_eq!(node.owed(), ["b"]);
+    assert_eq!(node.to_restore(), ["b"]);
     node.replace_agent();
-    assert_eq!(node.owed(), ["a", "b"]);
+    assert_eq!(node.to_restore(), ["a", "b"]);
 }
 
 #[test]
@@ -142,7 +144,7 @@ fn a_predecessors_late_save_does_not_undo_a_deregistration() {
     node.after(60);
     node.stored = late;
     node.after(1);
-    assert_eq!((node.owed().len(), node.stored.entries.len()), (0, 0));
+    assert_eq!((node.to_restore().len(), node.stored.entries.len()), (0, 0));
 }
 
 #[test]
@@ -154,7 +156,7 @@ fn a_wiped_folder_or_a_damaged_file_is_no_deregistration() {
     damaged.disk = Contents { damaged: ["services/a".into()].into(), ..Contents::default() };
     for node in [&mut wiped, &mut damaged] {
         node.after(1);
-        assert_eq!(node.owed(), ["a"]);
+        assert_eq!(node.to_restore(), ["a"]);
     }
 }
 
@@ -193,7 +195,7 @@ fn a_registration_that_is_newer_than_the_pod_list_is_no_ghost() {
     assert!(!node.has_ghost_in_time());
     node.pods.clear();
     assert!(node.has_ghost_in_time());
-    assert_eq!(node.review.recall.ghosts[0].why, "its pod shop/successor is gone");
+    assert_eq!(node.review.view.ghosts[0].why, "its pod shop/successor is gone");
 }
 
 #[test]
@@ -205,9 +207,9 @@ fn a_later_pod_does_not_inherit_an_entry_with_its_address() {
     node.start("other", Some(IP));
     node.start("another", Some("192.0.2.2"));
     assert!(node.has_ghost_in_time());
-    assert_eq!(node.review.recall.ghosts.len(), 1, "what never had a pod is never a ghost");
+    assert_eq!(node.review.view.ghosts.len(), 1, "what never had a pod is never a ghost");
     node.replace_agent();
-    assert!(node.owed().is_empty());
+    assert!(node.to_restore().is_empty());
     assert!(node.withheld().contains("shop/web is gone") && node.withheld().contains("pod shop/another"));
     node.after(600);
     assert!(node.stored.entries.is_empty());
@@ -240,11 +242,11 @@ fn what_allow_forbids_is_kept_while_its_pod_runs() {
     node.after(1);
     node.allow = Allow::new(&[Rules::parse("bank=*").unwrap()]);
     node.replace_agent();
-    assert!(node.owed().is_empty());
+    assert!(node.to_restore().is_empty());
     node.after(600);
     node.allow = Allow::new(&[Rules::parse("shop=web").unwrap()]);
     node.replace_agent();
-    assert_eq!((node.owed(), node.stored.entries.len()), (vec!["a"], 1));
+    assert_eq!((node.to_restore(), node.stored.entries.len()), (vec!["a"], 1));
 }
 
 #[test]
@@ -255,6 +257,6 @@ fn past_the_limits_what_was_saved_stays_and_the_rest_is_named() {
         node.disk.found.get_mut(&id).unwrap().service = Some(text(json!({"Name": "x".repeat(size)})));
     }
     node.after(1);
-    assert!(node.stored.entries.contains_key("a") && node.stored.encode().len() <= LARGEST_JOURNAL);
+    assert!(node.stored.entries.contains_key("a") && node.stored.encode().len() <= MAX_JOURNAL);
     assert!(node.review.conditions[0].message.contains("Huge, big-14"), "{:?}", node.review.conditions);
 }

@@ -9,19 +9,19 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use super::format::Document;
-use super::ledger::Ledger;
+use super::history::DataDirHistory;
 use super::review::{Facts, Review};
 use crate::disk::{Contents, DataDir};
 use crate::kubernetes::{Secret, SecretHead};
-use crate::model::consul::{Health, Holdings};
-use crate::model::kubernetes::{OwnPod, Pods, Trouble};
+use crate::model::consul::{Health, Registrations};
+use crate::model::kubernetes::{KubeError, OwnPod, Pods};
 use crate::model::{Allow, Condition, Reason};
-use crate::plan::Recall;
+use crate::plan::JournalView;
 use crate::util::clock::{self, Backoff, Moment, millis, secs};
 use crate::util::files;
 
 const LEDGER: &str = "consul-tender.ledger";
-const LARGEST_LEDGER: u64 = 16 << 20;
+const MAX_LEDGER: u64 = 16 << 20;
 /// A flapping check must not become a stream of writes to the API server.
 const HEALTH_SAVED_EVERY: Duration = secs(10);
 
@@ -38,55 +38,54 @@ pub struct State {
     allow: Allow,
     data_dir: DataDir,
     disk: Result<Contents, String>,
-    ledger: Ledger,
-    ledger_file: PathBuf,
-    ledger_fault: Option<String>,
+    history: DataDirHistory,
+    history_file: PathBuf,
+    history_error: Option<String>,
     health: BTreeMap<String, Health>,
     stored: Option<Stored>,
     /// `None` while journal, data directory or pods are unknown.
     review: Option<Review>,
     /// Something has changed on this node that may not be saved yet.
-    has_news: bool,
+    dirty: bool,
     pub departing: bool,
     health_saved_at: Option<Moment>,
     /// Paces failed saves, and those that only undo another writer's.
     backoff: Backoff,
     not_before: Moment,
-    pub read_trouble: Option<Trouble>,
-    pub save_trouble: Option<Trouble>,
-    pub owner_trouble: Option<Trouble>,
+    pub read_error: Option<KubeError>,
+    pub save_error: Option<KubeError>,
+    pub owner_error: Option<KubeError>,
 }
 
 impl State {
     pub fn new(secret: String, data_dir: &Path, allow: Allow) -> Self {
-        let ledger_file = data_dir.join(LEDGER);
-        let read =
-            files::read(&ledger_file, LARGEST_LEDGER).and_then(|json| Ok(serde_json::from_slice(&json)?));
-        let ledger = read.unwrap_or_else(|error| {
+        let history_file = data_dir.join(LEDGER);
+        let read = files::read(&history_file, MAX_LEDGER).and_then(|json| Ok(serde_json::from_slice(&json)?));
+        let history = read.unwrap_or_else(|error| {
             if error.kind() != io::ErrorKind::NotFound {
-                warn!("starting without {}: {error}", ledger_file.display());
+                warn!("starting without {}: {error}", history_file.display());
             }
-            Ledger::default()
+            DataDirHistory::default()
         });
         Self {
             secret,
             allow,
             data_dir: DataDir::new(data_dir.into()),
             disk: Err(String::new()),
-            ledger,
-            ledger_file,
-            ledger_fault: None,
+            history,
+            history_file,
+            history_error: None,
             health: BTreeMap::new(),
             stored: None,
             review: None,
-            has_news: true,
+            dirty: true,
             departing: false,
             health_saved_at: None,
             backoff: Backoff::new(millis(250), secs(30)),
             not_before: Moment::ZERO,
-            read_trouble: None,
-            save_trouble: None,
-            owner_trouble: None,
+            read_error: None,
+            save_error: None,
+            owner_error: None,
         }
     }
 
@@ -104,15 +103,15 @@ impl State {
         let Some(disk) = self.data_dir.read(clock::now()).transpose() else { return false };
         let changed = disk != self.disk;
         self.disk = disk;
-        self.has_news |= changed;
+        self.dirty |= changed;
         changed
     }
 
-    pub fn saw_health(&mut self, held: &Holdings) {
+    pub fn saw_health(&mut self, on_agent: &Registrations) {
         let checks =
             self.disk.iter().flat_map(|disk| disk.found.values()).flat_map(|found| found.checks.keys());
-        let health = checks.filter_map(|id| Some((id.clone(), held.checks.get(id)?.status))).collect();
-        self.has_news |= health != self.health;
+        let health = checks.filter_map(|id| Some((id.clone(), on_agent.checks.get(id)?.status))).collect();
+        self.dirty |= health != self.health;
         self.health = health;
     }
 
@@ -125,22 +124,22 @@ impl State {
         let earlier = self.review.take().unwrap_or_default();
         let Ok(disk) = &self.disk else { return };
         let stored = self.stored.as_ref().and_then(|stored| stored.document.as_ref().ok());
-        let ledger = self.ledger.after(disk, pods, stored, Timestamp::now());
-        if ledger != self.ledger || self.ledger_fault.is_some() {
-            let json = serde_json::to_vec(&ledger).unwrap_or_default();
-            let fault = files::replace(&self.ledger_file, &json, files::PRIVATE).err();
-            self.ledger_fault =
-                fault.map(|error| format!("cannot write {}: {error}", self.ledger_file.display()));
-            self.has_news |= ledger != self.ledger;
-            self.ledger = ledger;
+        let history = self.history.after(disk, pods, stored, Timestamp::now());
+        if history != self.history || self.history_error.is_some() {
+            let json = serde_json::to_vec(&history).unwrap_or_default();
+            let error = files::replace(&self.history_file, &json, files::PRIVATE).err();
+            self.history_error =
+                error.map(|error| format!("cannot write {}: {error}", self.history_file.display()));
+            self.dirty |= history != self.history;
+            self.history = history;
         }
         // Under a wrong node name the Secret is another node's.
         let Some(stored) = stored.filter(|_| pods.is_this_nodes()) else { return };
         let facts =
-            Facts { stored, disk, ledger: &self.ledger, health: &self.health, pods, allow: &self.allow };
+            Facts { stored, disk, history: &self.history, health: &self.health, pods, allow: &self.allow };
         let review = earlier.next(&facts, clock::now());
         if review.to_save == *stored && self.head().is_some() {
-            (self.has_news, self.save_trouble) = (false, None);
+            (self.dirty, self.save_error) = (false, None);
         }
         self.review = Some(review);
     }
@@ -163,11 +162,11 @@ impl State {
         let now = clock::now();
         let rested = self.health_saved_at.is_none_or(|at| now >= at + HEALTH_SAVED_EVERY);
         let needed = self.head().is_none()
-            || self.owner_trouble.is_some() && !self.departing
+            || self.owner_error.is_some() && !self.departing
             || document != stored && (rested || last || !document.equals_but_for_health(stored));
-        let paused = now < self.not_before && (!self.has_news || self.save_trouble.is_some());
+        let paused = now < self.not_before && (!self.dirty || self.save_error.is_some());
         // One that is going adds only its own news, so that it never argues with its successor.
-        (needed && (last || !paused) && (self.has_news || !self.departing)).then_some(document)
+        (needed && (last || !paused) && (self.dirty || !self.departing)).then_some(document)
     }
 
     /// Call before the save, so that what changes meanwhile is still news afterwards.
@@ -176,60 +175,59 @@ impl State {
         if review.zip(stored).is_some_and(|(review, stored)| review.to_save.equals_but_for_health(stored)) {
             self.health_saved_at = self.head().is_some().then(clock::now);
         }
-        std::mem::take(&mut self.has_news)
+        std::mem::take(&mut self.dirty)
     }
 
-    pub fn retry_save(&mut self, had_news: bool) {
-        (self.has_news, self.health_saved_at) = (self.has_news || had_news, None);
+    pub fn retry_save(&mut self, was_dirty: bool) {
+        (self.dirty, self.health_saved_at) = (self.dirty || was_dirty, None);
     }
 
-    pub fn end_save(&mut self, had_news: bool, saved: bool) {
-        if saved && had_news {
+    pub fn end_save(&mut self, was_dirty: bool, saved: bool) {
+        if saved && was_dirty {
             self.backoff.reset();
         }
         if !saved {
-            self.retry_save(had_news);
+            self.retry_save(was_dirty);
         }
         self.not_before = clock::now() + self.backoff.next_pause();
     }
 
-    pub fn recall(&self) -> Recall {
-        let mut recall = self.review.as_ref().map(|review| review.recall.clone()).unwrap_or_default();
+    pub fn view(&self) -> JournalView {
+        let mut view = self.review.as_ref().map(|review| review.view.clone()).unwrap_or_default();
         // With nothing in the journal, nothing can be missing.
-        recall.complete |= self.document() == Some(&Document::default());
-        recall.lacks_permission =
-            self.read_trouble.iter().chain(&self.save_trouble).any(Trouble::is_forbidden);
-        recall
+        view.complete |= self.document() == Some(&Document::default());
+        view.lacks_permission = self.read_error.iter().chain(&self.save_error).any(KubeError::is_forbidden);
+        view
     }
 
     /// A data directory is empty until its agent has started, which is no fault.
     pub fn conditions(&self, agent_answers: bool) -> Vec<Condition> {
-        let troubles = [&self.read_trouble, &self.save_trouble, &self.owner_trouble];
+        let troubles = [&self.read_error, &self.save_error, &self.owner_error];
         let mut conditions: Vec<_> =
-            troubles.into_iter().flatten().map(|trouble| self.describe(trouble)).collect();
+            troubles.into_iter().flatten().map(|error| self.describe(error)).collect();
         if let Some(Err(cause)) = self.stored.as_ref().map(|stored| &stored.document) {
             let message =
                 format!("the journal {} {cause}; nothing is restored, and nothing saved", self.secret);
             conditions.push(Condition::new(Reason::JournalError, message));
         }
-        if let Some(fault) = self.disk.as_ref().err().filter(|fault| agent_answers && !fault.is_empty()) {
-            conditions.push(Condition::new(Reason::JournalError, fault).about("data directory"));
+        if let Some(error) = self.disk.as_ref().err().filter(|error| agent_answers && !error.is_empty()) {
+            conditions.push(Condition::new(Reason::JournalError, error).about("data directory"));
         }
         conditions.extend(
-            self.ledger_fault.iter().map(|fault| Condition::new(Reason::StorageError, fault).about(LEDGER)),
+            self.history_error.iter().map(|error| Condition::new(Reason::StorageError, error).about(LEDGER)),
         );
         conditions.extend(self.review.iter().flat_map(|review| review.conditions.iter().cloned()));
         conditions
     }
 
-    fn describe(&self, trouble: &Trouble) -> Condition {
-        match trouble.code {
+    fn describe(&self, error: &KubeError) -> Condition {
+        match error.code {
             // The server was reached, and objects: the namespace or the Node is missing, say.
             Some(400 | 404 | 409 | 413 | 422) => {
-                let message = format!("the journal {}: {}", self.secret, trouble.condition().message);
-                Condition::new(Reason::JournalError, message).about(trouble.access.verb)
+                let message = format!("the journal {}: {}", self.secret, error.condition().message);
+                Condition::new(Reason::JournalError, message).about(error.access.verb)
             }
-            _ => trouble.condition(),
+            _ => error.condition(),
         }
     }
 }

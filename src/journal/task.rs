@@ -12,10 +12,10 @@ use tracing::{debug, warn};
 
 use super::state::State;
 use crate::kubernetes::{Kubernetes, SecretName};
-use crate::model::consul::Holdings;
-use crate::model::kubernetes::{Change, Pods, Trouble};
+use crate::model::consul::Registrations;
+use crate::model::kubernetes::{Change, KubeError, Pods};
 use crate::model::{Allow, Condition};
-use crate::plan::Recall;
+use crate::plan::JournalView;
 use crate::util::clock::millis;
 
 const LOOK_EVERY: Duration = millis(500);
@@ -29,7 +29,7 @@ pub struct Journal {
     state: RefCell<State>,
     /// Tells the tender that a pass would now decide or report something else.
     changed: Rc<Notify>,
-    published: RefCell<(Recall, Vec<Condition>)>,
+    published: RefCell<(JournalView, Vec<Condition>)>,
     wake: Notify,
     saving: Mutex<()>,
     had_owner: Cell<bool>,
@@ -50,13 +50,13 @@ impl Journal {
     }
 
     /// Call after `held` is read, so that what has just been deregistered is not taken for lost.
-    pub fn recall(&self, held: &Holdings) -> Recall {
+    pub fn view(&self, on_agent: &Registrations) -> JournalView {
         let mut state = self.state.borrow_mut();
         state.read_disk();
-        state.saw_health(held);
+        state.saw_health(on_agent);
         state.review(&self.pods.borrow());
-        self.published.replace((state.recall(), state.conditions(false)));
-        state.recall()
+        self.published.replace((state.view(), state.conditions(false)));
+        state.view()
     }
 
     pub fn conditions(&self, agent_answers: bool) -> Vec<Condition> {
@@ -91,8 +91,8 @@ impl Journal {
                 Change::Listed(mut secrets) => state.saw_secret(Vec::pop(&mut secrets)),
                 Change::Applied(secret) => state.saw_secret(Some(secret)),
                 Change::Deleted(_) => state.saw_secret(None),
-                Change::Watching => state.read_trouble = None,
-                Change::Failed(trouble) => state.read_trouble = Some(trouble),
+                Change::Watching => state.read_error = None,
+                Change::Failed(error) => state.read_error = Some(error),
             }
             self.had_owner.set(self.had_owner.get() || state.head().is_some_and(|head| head.has_owner()));
             drop(state);
@@ -121,7 +121,7 @@ impl Journal {
     fn review(&self) {
         let mut state = self.state.borrow_mut();
         state.review(&self.pods.borrow());
-        let current = (state.recall(), state.conditions(false));
+        let current = (state.view(), state.conditions(false));
         if *self.published.borrow() != current {
             self.published.replace(current);
             self.changed.notify_one();
@@ -135,40 +135,40 @@ impl Journal {
             self.state.borrow_mut().read_disk();
             self.review();
             let Some(json) = self.state.borrow().due(last).map(|document| document.encode()) else { return };
-            let had_news = self.state.borrow_mut().begin_save();
+            let was_dirty = self.state.borrow_mut().begin_save();
             let written = self.write(json).await;
-            let raced = written.as_ref().is_err_and(|trouble| matches!(trouble.code, Some(404 | 409)));
+            let raced = written.as_ref().is_err_and(|error| matches!(error.code, Some(404 | 409)));
             let current =
                 if raced && tries_left > 0 { self.api.read_secret(&self.secret).await.ok() } else { None };
             let mut state = self.state.borrow_mut();
             if let Some(secret) = current {
                 state.saw_secret(secret);
-                state.retry_save(had_news);
+                state.retry_save(was_dirty);
                 continue;
             }
-            state.end_save(had_news, written.is_ok());
-            state.save_trouble = written.err();
+            state.end_save(was_dirty, written.is_ok());
+            state.save_error = written.err();
             break;
         }
         self.review();
     }
 
-    async fn write(&self, json: Vec<u8>) -> Result<(), Trouble> {
+    async fn write(&self, json: Vec<u8>) -> Result<(), KubeError> {
         let stored = self.state.borrow().head().cloned();
         let mut head = stored.clone().unwrap_or_else(|| self.secret.new_head());
-        let mut owner_trouble = None;
+        let mut owner_error = None;
         if !head.has_owner() {
             // Read afresh each time: a Secret whose owner has another UID is deleted at once.
             match self.api.node(&self.secret.name).await {
                 Ok(node) => head.set_owner(&self.secret.name, &node.uid),
                 // The Secret went with its Node, and nothing would ever remove a new one.
-                Err(trouble) if trouble.code == Some(404) && self.had_owner.get() => return Err(trouble),
-                Err(trouble) if trouble.code == Some(404) => {}
+                Err(error) if error.code == Some(404) && self.had_owner.get() => return Err(error),
+                Err(error) if error.code == Some(404) => {}
                 // A journal that outlives its node is better than none.
-                Err(trouble) => owner_trouble = Some(trouble),
+                Err(error) => owner_error = Some(error),
             }
         }
-        self.state.borrow_mut().owner_trouble = owner_trouble;
+        self.state.borrow_mut().owner_error = owner_error;
         if stored.as_ref() != Some(&head) || self.state.borrow().is_unsaved() {
             debug!(bytes = json.len(), "saving the journal");
             let secret = self.api.write_secret(&self.secret, head, json).await?;

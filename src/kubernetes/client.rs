@@ -5,13 +5,13 @@ use hyper::Request;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::de::DeserializeOwned;
 
-use crate::model::kubernetes::{Access, Trouble};
+use crate::model::kubernetes::{Access, KubeError};
 use crate::util::clock::secs;
 use crate::util::setting::{BadSetting, variable};
-use crate::util::text::{excerpt, json_fault, root_cause};
+use crate::util::text::{excerpt, json_error, root_cause};
 
 /// The most that one reply, or one watch event, may hold.
-pub const LARGEST_REPLY: u64 = 16 << 20;
+pub const MAX_REPLY: u64 = 16 << 20;
 const DEADLINE: std::time::Duration = secs(10);
 
 #[derive(Clone)]
@@ -27,11 +27,11 @@ impl Kubernetes {
                 for path in std::env::split_paths(&paths).filter(|path| !path.as_os_str().is_empty()) {
                     merged = Kubeconfig::read_from(&path)
                         .and_then(|next| merged.merge(next))
-                        .map_err(|error| bad(format!("{}: {}", path.display(), kubeconfig_fault(&error))))?;
+                        .map_err(|error| bad(format!("{}: {}", path.display(), kubeconfig_error(&error))))?;
                 }
                 kube::Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default())
                     .await
-                    .map_err(|error| bad(kubeconfig_fault(&error)))?
+                    .map_err(|error| bad(kubeconfig_error(&error)))?
             }
             None => kube::Config::incluster().map_err(|error| {
                 bad(format!("is not set, and this is no pod with a service account token: {error}"))
@@ -52,11 +52,11 @@ impl Kubernetes {
         &self,
         access: Access,
         request: Request<Vec<u8>>,
-    ) -> Result<impl AsyncBufRead + Unpin, Trouble> {
+    ) -> Result<impl AsyncBufRead + Unpin, KubeError> {
         match within_deadline(access, self.0.request_stream(request)).await? {
             Ok(body) => Ok(Box::pin(body)),
-            Err(kube::Error::Api(status)) => Err(Trouble::answered(access, status.code, &status.message)),
-            Err(error) => Err(Trouble::new(access, root_cause(&error))),
+            Err(kube::Error::Api(status)) => Err(KubeError::answered(access, status.code, &status.message)),
+            Err(error) => Err(KubeError::new(access, root_cause(&error))),
         }
     }
 
@@ -64,8 +64,8 @@ impl Kubernetes {
         &self,
         access: Access,
         request: Request<Vec<u8>>,
-    ) -> Result<T, Trouble> {
-        self.call_up_to(LARGEST_REPLY, access, request).await
+    ) -> Result<T, KubeError> {
+        self.call_up_to(MAX_REPLY, access, request).await
     }
 
     pub async fn call_up_to<T: DeserializeOwned>(
@@ -73,30 +73,30 @@ impl Kubernetes {
         limit: u64,
         access: Access,
         request: Request<Vec<u8>>,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, KubeError> {
         let mut body = self.open(access, request).await?.take(limit);
         let mut json = Vec::new();
         within_deadline(access, futures_util::io::copy_buf(&mut body, &mut json))
             .await?
-            .map_err(|error| Trouble::new(access, root_cause(&error)))?;
+            .map_err(|error| KubeError::new(access, root_cause(&error)))?;
         if body.limit() == 0 {
-            return Err(Trouble::too_large(access, limit));
+            return Err(KubeError::too_large(access, limit));
         }
         decode(access, &json)
     }
 }
 
 /// A YAML error quotes the lines around it, and those may hold a credential.
-pub fn kubeconfig_fault(error: &kube::config::KubeconfigError) -> String {
+pub fn kubeconfig_error(error: &kube::config::KubeconfigError) -> String {
     error.to_string().lines().next().map(|line| excerpt(line, 300)).unwrap_or_default()
 }
 
-async fn within_deadline<T>(access: Access, work: impl Future<Output = T>) -> Result<T, Trouble> {
+async fn within_deadline<T>(access: Access, work: impl Future<Output = T>) -> Result<T, KubeError> {
     tokio::time::timeout(DEADLINE, work)
         .await
-        .map_err(|_| Trouble::new(access, format!("no answer in {DEADLINE:?}")))
+        .map_err(|_| KubeError::new(access, format!("no answer in {DEADLINE:?}")))
 }
 
-pub fn decode<T: DeserializeOwned>(access: Access, json: &[u8]) -> Result<T, Trouble> {
-    serde_json::from_slice(json).map_err(|error| Trouble::new(access, json_fault(&error)))
+pub fn decode<T: DeserializeOwned>(access: Access, json: &[u8]) -> Result<T, KubeError> {
+    serde_json::from_slice(json).map_err(|error| KubeError::new(access, json_error(&error)))
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::client::Kubernetes;
-use crate::model::kubernetes::{Access, PodName, Trouble};
+use crate::model::kubernetes::{Access, KubeError, PodName};
 
 const CREATE: Access = Access { verb: "create", resource: "events" };
 const PATCH: Access = Access { verb: "patch", resource: "events" };
@@ -34,7 +34,7 @@ struct Name {
 
 impl Kubernetes {
     /// Brings the `earlier` Event up to date if it is still there, and else makes one. Returns its name.
-    pub async fn write_event(&self, event: &Event<'_>, earlier: Option<&str>) -> Result<String, Trouble> {
+    pub async fn write_event(&self, event: &Event<'_>, earlier: Option<&str>) -> Result<String, KubeError> {
         let Event { pod: PodName { namespace, name }, uid, node, warning, reason, message, count } = event;
         let events = kube::core::Request::new(format!("/api/v1/namespaces/{namespace}/events"));
         let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
@@ -45,7 +45,7 @@ impl Kubernetes {
                 json!({"message": message, "count": count, "lastTimestamp": now, "involvedObject": pod});
             let request = events.patch(earlier, &PatchParams::default(), &Patch::Merge(news));
             match self.send_event(PATCH, request).await {
-                Err(trouble) if trouble.code == Some(404) => {}
+                Err(error) if error.code == Some(404) => {}
                 written => return written,
             }
         }
@@ -62,8 +62,8 @@ impl Kubernetes {
         &self,
         access: Access,
         request: Result<hyper::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<String, Trouble> {
-        let request = request.map_err(|error| Trouble::new(access, error.to_string()))?;
+    ) -> Result<String, KubeError> {
+        let request = request.map_err(|error| KubeError::new(access, error.to_string()))?;
         Ok(self.call::<Written>(access, request).await?.metadata.name)
     }
 }

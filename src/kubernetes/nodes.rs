@@ -3,12 +3,12 @@
 use kube::api::GetParams;
 
 use super::client::Kubernetes;
-use crate::model::kubernetes::{Access, Node, Trouble};
+use crate::model::kubernetes::{Access, KubeError, Node};
 
 const GET: Access = Access { verb: "get", resource: "nodes" };
 impl Kubernetes {
-    pub async fn node(&self, name: &str) -> Result<Node, Trouble> {
+    pub async fn node(&self, name: &str) -> Result<Node, KubeError> {
         let request = kube::core::Request::new("/api/v1/nodes").get(name, &GetParams::default());
-        self.call(GET, request.map_err(|error| Trouble::new(GET, error.to_string()))?).await
+        self.call(GET, request.map_err(|error| KubeError::new(GET, error.to_string()))?).await
     }
 }

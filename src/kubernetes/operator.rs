@@ -13,9 +13,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::client::{Kubernetes, LARGEST_REPLY, decode, kubeconfig_fault};
+use super::client::{Kubernetes, MAX_REPLY, decode, kubeconfig_error};
 use super::watch::Selection;
-use crate::model::kubernetes::{Access, Pod, PodName, Trouble};
+use crate::model::kubernetes::{Access, KubeError, Pod, PodName};
 use crate::util::clock::secs;
 use crate::util::setting::variable;
 use crate::util::text::{excerpt, quoted, root_cause, some_of};
@@ -41,14 +41,14 @@ impl Kubernetes {
             let mut merged = Kubeconfig::default();
             for path in paths {
                 let next = Kubeconfig::read_from(&path).and_then(|next| merged.merge(next));
-                merged = next.map_err(|error| format!("{}: {}", path.display(), kubeconfig_fault(&error)))?;
+                merged = next.map_err(|error| format!("{}: {}", path.display(), kubeconfig_error(&error)))?;
             }
             let known = || merged.contexts.iter().map(|context| &context.name);
             if let Some(name) = context.as_ref().filter(|name| !known().any(|known| known == *name)) {
                 return Err(format!("no context is named {}; there are: {}", quoted(name), some_of(known())));
             }
             let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-            kube::Config::from_custom_kubeconfig(merged, &options).await.map_err(|e| kubeconfig_fault(&e))?
+            kube::Config::from_custom_kubeconfig(merged, &options).await.map_err(|e| kubeconfig_error(&e))?
         };
         config.default_retry = false;
         kube::Client::try_from(config).map(Self).map_err(|error| harmless_cause(&error))
@@ -58,7 +58,7 @@ impl Kubernetes {
         self.0.default_namespace()
     }
 
-    pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, Trouble> {
+    pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, KubeError> {
         let fields = Some(format!("spec.nodeName={node}"));
         Ok(self.list(&Selection { resource: "pods", fields, ..Selection::default() }).await?.0)
     }
@@ -68,7 +68,7 @@ impl Kubernetes {
         &self,
         namespace: Option<&str>,
         selector: &str,
-    ) -> Result<Vec<T>, Trouble> {
+    ) -> Result<Vec<T>, KubeError> {
         #[derive(Deserialize)]
         struct Page<T> {
             metadata: kube::core::ListMeta,
@@ -93,7 +93,7 @@ impl Kubernetes {
         PodName { namespace, name }: &PodName,
         port: u16,
         deadline: Duration,
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, KubeError> {
         let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/status");
         self.ask(ASK_POD, Request::get(path).body(Vec::new()), deadline).await
     }
@@ -104,7 +104,7 @@ impl Kubernetes {
         account: Option<&(String, String)>,
         Access { verb, resource }: Access,
         namespace: Option<&str>,
-    ) -> Result<bool, Trouble> {
+    ) -> Result<bool, KubeError> {
         let attributes = json!({"verb": verb, "resource": resource, "namespace": namespace});
         let (reviews, spec) = match account {
             None => ("selfsubjectaccessreviews", json!({"resourceAttributes": attributes})),
@@ -133,23 +133,21 @@ impl Kubernetes {
         access: Access,
         request: Result<Request<Vec<u8>>, impl Error>,
         deadline: Duration,
-    ) -> Result<T, Trouble> {
-        let request = request.map_err(|error| Trouble::new(access, error.to_string()))?;
+    ) -> Result<T, KubeError> {
+        let request = request.map_err(|error| KubeError::new(access, error.to_string()))?;
         let exchange = async {
             let body = self.0.request_stream(request).await.map_err(|error| match error {
-                kube::Error::Api(status) => Trouble::answered(access, status.code, &status.message),
-                error => Trouble::new(access, harmless_cause(&error)),
+                kube::Error::Api(status) => KubeError::answered(access, status.code, &status.message),
+                error => KubeError::new(access, harmless_cause(&error)),
             })?;
             let mut json = Vec::new();
-            match Box::pin(body).take(LARGEST_REPLY).read_to_end(&mut json).await {
-                Ok(length) if length as u64 == LARGEST_REPLY => {
-                    Err(Trouble::too_large(access, LARGEST_REPLY))
-                }
+            match Box::pin(body).take(MAX_REPLY).read_to_end(&mut json).await {
+                Ok(length) if length as u64 == MAX_REPLY => Err(KubeError::too_large(access, MAX_REPLY)),
                 Ok(_) => decode(access, &json),
-                Err(error) => Err(Trouble::new(access, root_cause(&error))),
+                Err(error) => Err(KubeError::new(access, root_cause(&error))),
             }
         };
-        let late = || Trouble::new(access, format!("no answer in {deadline:?}"));
+        let late = || KubeError::new(access, format!("no answer in {deadline:?}"));
         tokio::time::timeout(deadline, exchange).await.map_err(|_| late())?
     }
 }

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 use super::client::Kubernetes;
 use super::watch::Selection;
-use crate::model::kubernetes::{OwnPod, Pod, PodName, Pods, Trouble, is_or_replaces_a_deleted};
+use crate::model::kubernetes::{KubeError, OwnPod, Pod, PodName, Pods, is_or_replaces_a_deleted};
 
 pub async fn watch_pods(
     api: Kubernetes,
@@ -23,7 +23,7 @@ pub async fn watch_pods(
 }
 
 /// The unfinished pod of this name, on any node, by a consistent read.
-pub async fn live_pod(api: &Kubernetes, name: &PodName) -> Result<Option<Pod>, Trouble> {
+pub async fn live_pod(api: &Kubernetes, name: &PodName) -> Result<Option<Pod>, KubeError> {
     let (mut pods, _) = api.list::<Pod>(&Selection::named("pods", &name.namespace, &name.name)).await?;
     Ok(pods.pop().filter(|pod| !pod.finished))
 }

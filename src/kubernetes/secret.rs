@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::client::Kubernetes;
 use super::watch::Selection;
-use crate::model::kubernetes::{Access, Trouble};
+use crate::model::kubernetes::{Access, KubeError};
 
 const TYPE: &str = "consul-tender/journal";
 const KEY: &str = "journal.json";
@@ -89,7 +89,7 @@ impl From<Wire> for Secret {
 }
 
 impl Kubernetes {
-    pub async fn read_secret(&self, name: &SecretName) -> Result<Option<Secret>, Trouble> {
+    pub async fn read_secret(&self, name: &SecretName) -> Result<Option<Secret>, KubeError> {
         Ok(self.list(&name.selection()).await?.0.pop())
     }
 
@@ -99,7 +99,7 @@ impl Kubernetes {
         name: &SecretName,
         head: SecretHead,
         json: Vec<u8>,
-    ) -> Result<Secret, Trouble> {
+    ) -> Result<Secret, KubeError> {
         let access = if head.resource_version.is_empty() { CREATE } else { UPDATE };
         let wire =
             Wire { metadata: head, r#type: TYPE.into(), data: [(KEY.into(), ByteString(json))].into() };
@@ -110,6 +110,6 @@ impl Kubernetes {
         } else {
             secrets.replace(&name.name, &params, body)
         };
-        self.call(access, request.map_err(|error| Trouble::new(access, error.to_string()))?).await
+        self.call(access, request.map_err(|error| KubeError::new(access, error.to_string()))?).await
     }
 }

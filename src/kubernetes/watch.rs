@@ -12,20 +12,20 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::client::{Kubernetes, LARGEST_REPLY, decode};
-use crate::model::kubernetes::{Access, Change, MESH_PREFIX, Namespace, Trouble};
+use super::client::{Kubernetes, MAX_REPLY, decode};
+use crate::model::kubernetes::{Access, Change, KubeError, MESH_PREFIX, Namespace};
 use crate::util::clock::{Backoff, millis, secs};
 use crate::util::text::root_cause;
 
 /// Small pages keep memory flat; the second is for objects so large that the first does not fit.
 const PAGE_SIZES: [u32; 2] = [50, 5];
 /// The cache gives no pages. This is about 400 pods; a longer list is read from etcd after all.
-const LARGEST_CACHED_LIST: u64 = 4 << 20;
+const MAX_CACHED_LIST: u64 = 4 << 20;
 /// Bookmarks come about once a minute, so a longer silence may be a dead connection.
-const LONGEST_SILENCE: std::time::Duration = secs(90);
+const MAX_SILENCE: std::time::Duration = secs(90);
 
 /// After etcd is restored from a backup, a watch from a version in its future is accepted and stays silent.
-const LONGEST_STANDSTILL: std::time::Duration = secs(900);
+const MAX_STANDSTILL: std::time::Duration = secs(900);
 
 const ANY_VERSION: &str = "0";
 
@@ -84,10 +84,10 @@ struct Position {
 }
 
 impl Position {
-    fn version(self, access: Access) -> Result<String, Trouble> {
+    fn version(self, access: Access) -> Result<String, KubeError> {
         Some(self.resource_version)
             .filter(|version| !version.is_empty())
-            .ok_or_else(|| Trouble::new(access, "the reply is not a list"))
+            .ok_or_else(|| KubeError::new(access, "the reply is not a list"))
     }
 }
 
@@ -128,8 +128,8 @@ impl Kubernetes {
             let ended = self.list_and_watch(selection, &floor, &mut version, &mut on).await;
             if version != before {
                 (moved_at, floor) = (Instant::now(), version.clone().unwrap_or(floor));
-            } else if moved_at.elapsed() > LONGEST_STANDSTILL
-                || ended.as_ref().is_err_and(|trouble| trouble.detail.contains("Too large resource version"))
+            } else if moved_at.elapsed() > MAX_STANDSTILL
+                || ended.as_ref().is_err_and(|error| error.detail.contains("Too large resource version"))
             {
                 (version, floor) = (None, ANY_VERSION.into());
             }
@@ -140,11 +140,11 @@ impl Kubernetes {
             if began.elapsed() > secs(30) {
                 backoff.reset();
             }
-            if let Err(trouble) = ended {
+            if let Err(error) = ended {
                 // Our position has expired: routine once, and worth reporting if it goes on.
-                let expired = trouble.code == Some(410) && version.take().is_some();
+                let expired = error.code == Some(410) && version.take().is_some();
                 if !expired || backoff.is_retrying() {
-                    on(Change::Failed(trouble));
+                    on(Change::Failed(error));
                 }
             }
             sleep(backoff.next_pause()).await;
@@ -158,7 +158,7 @@ impl Kubernetes {
         floor: &str,
         version: &mut Option<String>,
         on: &mut impl FnMut(Change<T>),
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), KubeError> {
         let version = match version {
             Some(version) => version,
             None => {
@@ -176,15 +176,15 @@ impl Kubernetes {
         &self,
         selection: &Selection,
         floor: &str,
-    ) -> Result<(Vec<T>, String), Trouble> {
+    ) -> Result<(Vec<T>, String), KubeError> {
         if selection.namespace.is_some() {
             return self.list(selection).await;
         }
         let access = selection.access("list");
         let params = selection.list_params().at(floor).matching(VersionMatch::NotOlderThan);
-        let request = selection.request().list(&params).map_err(|e| Trouble::new(access, e.to_string()))?;
-        match self.call_up_to::<Page<T>>(LARGEST_CACHED_LIST, access, request).await {
-            Err(trouble) if trouble.code == Some(413) => self.list(selection).await,
+        let request = selection.request().list(&params).map_err(|e| KubeError::new(access, e.to_string()))?;
+        match self.call_up_to::<Page<T>>(MAX_CACHED_LIST, access, request).await {
+            Err(error) if error.code == Some(413) => self.list(selection).await,
             page => {
                 page.and_then(|page| Ok((page.items.unwrap_or_default(), page.metadata.version(access)?)))
             }
@@ -195,16 +195,16 @@ impl Kubernetes {
     pub async fn list<T: DeserializeOwned>(
         &self,
         selection: &Selection,
-    ) -> Result<(Vec<T>, String), Trouble> {
+    ) -> Result<(Vec<T>, String), KubeError> {
         let access = selection.access("list");
         let [usual, small] = PAGE_SIZES;
         let mut params = selection.list_params().limit(usual);
         let mut objects = Vec::new();
         loop {
             let request =
-                selection.request().list(&params).map_err(|e| Trouble::new(access, e.to_string()))?;
+                selection.request().list(&params).map_err(|e| KubeError::new(access, e.to_string()))?;
             let page: Page<T> = match self.call(access, request).await {
-                Err(trouble) if trouble.code == Some(413) && params.limit == Some(usual) => {
+                Err(error) if error.code == Some(413) && params.limit == Some(usual) => {
                     params.limit = Some(small);
                     continue;
                 }
@@ -223,7 +223,7 @@ impl Kubernetes {
         selection: &Selection,
         version: &mut String,
         on: &mut impl FnMut(Change<T>),
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), KubeError> {
         let access = selection.access("watch");
         let params = WatchParams {
             field_selector: selection.fields.clone(),
@@ -232,16 +232,16 @@ impl Kubernetes {
             ..WatchParams::default()
         };
         let request =
-            selection.request().watch(&params, version).map_err(|e| Trouble::new(access, e.to_string()))?;
+            selection.request().watch(&params, version).map_err(|e| KubeError::new(access, e.to_string()))?;
         let mut body = self.open(access, request).await?;
         on(Change::Watching);
         loop {
             let mut line = Vec::new();
-            let mut limited = (&mut body).take(LARGEST_REPLY);
-            match timeout(LONGEST_SILENCE, limited.read_until(b'\n', &mut line)).await {
+            let mut limited = (&mut body).take(MAX_REPLY);
+            match timeout(MAX_SILENCE, limited.read_until(b'\n', &mut line)).await {
                 Err(_) | Ok(Ok(0)) => return Ok(()),
-                Ok(Err(error)) => return Err(Trouble::new(access, root_cause(&error))),
-                Ok(Ok(_)) if limited.limit() == 0 => return Err(Trouble::too_large(access, LARGEST_REPLY)),
+                Ok(Err(error)) => return Err(KubeError::new(access, root_cause(&error))),
+                Ok(Ok(_)) if limited.limit() == 0 => return Err(KubeError::too_large(access, MAX_REPLY)),
                 Ok(Ok(_)) => {}
             }
             let event: Event = decode(access, &line)?;
@@ -250,7 +250,7 @@ impl Kubernetes {
             match event.r#type.as_str() {
                 "ADDED" | "MODIFIED" => on(Change::Applied(decode(access, object)?)),
                 "DELETED" => on(Change::Deleted(decode(access, object)?)),
-                "ERROR" => return Err(Trouble::answered(access, envelope.code, &envelope.message)),
+                "ERROR" => return Err(KubeError::answered(access, envelope.code, &envelope.message)),
                 _ => {}
             }
             if !envelope.metadata.resource_version.is_empty() {

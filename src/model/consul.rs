@@ -12,15 +12,17 @@ mod service;
 mod token;
 
 pub use self::agent::{Agent, Gossip, Member, Members, Tls, host_and_port};
-pub use self::catalog::{Claim, Entry, Node, SERF_HEALTH, SerfHealth};
+pub use self::catalog::{CatalogNode, Claim, Node, SERF_HEALTH, SerfHealth};
 pub use self::definition::{Definition, NODE_MAINTENANCE, TtlCheck, maintained_by, maintenance_check};
-pub use self::error::{Fault, FaultKind, Purpose, READ_CATALOG, READ_MEMBERS, READ_SERVICES, forbidden};
+pub use self::error::{
+    ConsulError, ErrorKind, Purpose, READ_CATALOG, READ_MEMBERS, READ_SERVICES, forbidden,
+};
 pub use self::fields::{CHECK_FIELDS, Fields, Json, SERVICE_FIELDS, is_default, is_self_registered, text};
 pub use self::marks::{
     BRIDGE_MARK, CONTROLLER, MANAGER, OWN_META, SEED_CHECK, SEED_MARK, STAND_IN, own_check,
 };
 pub use self::seed::Seed;
 pub use self::service::{
-    Check, CheckDefinition, CheckReport, Health, Holdings, Meta, Registration, Seeds, Service, Weights,
+    Check, CheckDefinition, CheckReport, Health, Meta, Registration, Registrations, Seeds, Service, Weights,
 };
-pub use self::token::Secret;
+pub use self::token::Token;

@@ -8,7 +8,7 @@ mod pods;
 mod service;
 mod watched;
 
-pub use self::error::{Access, Trouble};
+pub use self::error::{Access, KubeError};
 pub use self::injected::{Injected, MESH_PREFIX};
 pub use self::node::Node;
 pub use self::pod::{Pod, PodName};
@@ -16,4 +16,4 @@ pub use self::pods::{OwnPod, Pods, is_or_replaces_a_deleted};
 pub use self::service::{Namespace, Service, ServicePort};
 #[cfg(test)]
 pub use self::watched::Named;
-pub use self::watched::{Change, Followed};
+pub use self::watched::{Change, Watched};

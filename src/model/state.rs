@@ -14,16 +14,17 @@ const RESTARTS: Limit = (1, secs(600));
 /// Stored in the state directory. Times are seconds since boot.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Memory {
+pub struct PersistedState {
     /// This pod has been Ready once.
-    pub proven: bool,
+    #[serde(rename = "proven")]
+    pub was_ready: bool,
     pub takeovers: Vec<u64>,
     pub restarts: Vec<u64>,
     /// The fingerprint of the token with which all our services were last registered.
     pub token: Option<uuid::Uuid>,
 }
 
-impl Memory {
+impl PersistedState {
     pub fn may_take_over(&self, now: Moment) -> bool {
         has_room(&self.takeovers, TAKEOVERS, now)
     }
@@ -41,7 +42,7 @@ impl Memory {
     }
 
     /// Before the action, so that neither a crash nor a lost reply gets round a limit.
-    pub fn charge(&mut self, action: &Action, now: Moment) {
+    pub fn count_attempt(&mut self, action: &Action, now: Moment) {
         if let Some((times, (_, span))) = self.log_of(action) {
             times.retain(|time| is_recent(*time, span, now));
             times.push(now.as_secs());
@@ -49,7 +50,7 @@ impl Memory {
     }
 
     /// For an action that certainly did nothing.
-    pub fn refund(&mut self, action: &Action) {
+    pub fn uncount_attempt(&mut self, action: &Action) {
         self.log_of(action).map(|(times, _)| times.pop());
     }
 }

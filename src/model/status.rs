@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::condition::{Condition, Reason};
-use super::consul::{Agent, Entry, Health, Holdings, Service, Tls};
+use super::consul::{Agent, CatalogNode, Health, Registrations, Service, Tls};
 use super::wanted::Wanted;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,13 +23,13 @@ pub enum State {
 }
 
 impl State {
-    pub fn of(conditions: &[Condition], proven: bool) -> Self {
+    pub fn of(conditions: &[Condition], was_ready: bool) -> Self {
         let has = |reason| conditions.iter().any(|condition| condition.reason == reason);
         if has(Reason::Leaving) {
             Self::Leaving
         } else if conditions.iter().any(|condition| condition.clears_ready) {
             Self::Unready
-        } else if !proven && has(Reason::Starting) {
+        } else if !was_ready && has(Reason::Starting) {
             Self::Starting
         } else if conditions.is_empty() {
             Self::Ready
@@ -91,7 +91,7 @@ pub struct NodeStatus {
 }
 
 impl NodeStatus {
-    pub fn new(kubernetes_name: String, agent: Option<&Agent>, entry: Option<&Entry>) -> Self {
+    pub fn new(kubernetes_name: String, agent: Option<&Agent>, entry: Option<&CatalogNode>) -> Self {
         let node = entry.and_then(|entry| entry.node.as_ref());
         Self {
             kubernetes_name,
@@ -100,7 +100,7 @@ impl NodeStatus {
             address: agent.map(|agent| agent.address.clone()),
             catalog_id: node.map(|node| node.id.clone()),
             catalog_address: node.map(|node| node.address.clone()),
-            serf_health: entry.and_then(Entry::serf_health).map(|check| check.status),
+            serf_health: entry.and_then(CatalogNode::serf_health).map(|check| check.status),
         }
     }
 }
@@ -124,8 +124,8 @@ pub struct ServiceStatus {
 /// Every service that is wanted, on the agent, or in the catalog, by ID.
 pub fn services(
     wanted: &[Wanted],
-    agent: Option<&Holdings>,
-    catalog: Option<&Holdings>,
+    agent: Option<&Registrations>,
+    catalog: Option<&Registrations>,
 ) -> Vec<ServiceStatus> {
     let mut rows = BTreeMap::new();
     for Wanted { id, name, source, pod, address, port, health, .. } in wanted.iter().cloned() {
@@ -147,14 +147,14 @@ pub fn services(
         rows.entry(id.clone()).or_insert_with(row);
     }
     let mut worst = BTreeMap::new();
-    for check in agent.iter().flat_map(|held| held.checks.values()) {
+    for check in agent.iter().flat_map(|on_agent| on_agent.checks.values()) {
         let health = worst.entry(&check.service_id).or_insert(check.status);
         *health = check.status.max(*health);
     }
     let finish = |(id, row): (String, ServiceStatus)| ServiceStatus {
         health: worst.get(&id).copied().or(row.health),
-        on_agent: agent.map(|held| held.services.contains_key(&id)),
-        in_catalog: catalog.map(|held| held.services.contains_key(&id)),
+        on_agent: agent.map(|on_agent| on_agent.services.contains_key(&id)),
+        in_catalog: catalog.map(|on_agent| on_agent.services.contains_key(&id)),
         id,
         ..row
     };
@@ -178,8 +178,8 @@ pub struct ActionStatus {
 mod tests {
     use super::*;
 
-    fn state(reasons: &[Reason], proven: bool) -> State {
-        State::of(&reasons.iter().map(|reason| Condition::new(*reason, "")).collect::<Vec<_>>(), proven)
+    fn state(reasons: &[Reason], was_ready: bool) -> State {
+        State::of(&reasons.iter().map(|reason| Condition::new(*reason, "")).collect::<Vec<_>>(), was_ready)
     }
 
     #[test]

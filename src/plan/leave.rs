@@ -6,7 +6,7 @@ use crate::model::consul::{Agent, Node};
 
 /// What the agent did in the time that it had to begin its own leave.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Conduct {
+pub enum AgentLeaveState {
     Leaving,
     Staying,
     /// It has exited, or does not say.
@@ -14,22 +14,26 @@ pub enum Conduct {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Course {
+pub enum LeaveAction {
     Watch,
     CallLeave,
     Exit(&'static str),
 }
 
 /// `pod_deleted` is `None` when Kubernetes cannot tell us.
-pub fn course(mode: LeaveMode, conduct: Conduct, pod_deleted: Option<bool>) -> Course {
-    match (mode, conduct, pod_deleted) {
-        (LeaveMode::Never, ..) => Course::Exit("no leave is asked for"),
-        (_, Conduct::Leaving, _) => Course::Watch,
+pub fn action(mode: LeaveMode, agent_state: AgentLeaveState, pod_deleted: Option<bool>) -> LeaveAction {
+    match (mode, agent_state, pod_deleted) {
+        (LeaveMode::Never, ..) => LeaveAction::Exit("no leave is asked for"),
+        (_, AgentLeaveState::Leaving, _) => LeaveAction::Watch,
         // It may be leaving already, and a second trigger makes a leave slower.
-        (_, Conduct::Silent, _) => Course::Exit("the agent does not answer, so its leave is unconfirmed"),
-        (LeaveMode::Always, ..) | (_, _, Some(true)) => Course::CallLeave,
-        (_, _, Some(false)) => Course::Exit("only the sidecar is stopping, so the agent stays"),
-        (_, _, None) => Course::Exit("cannot tell whether this pod is being deleted, so the agent stays"),
+        (_, AgentLeaveState::Silent, _) => {
+            LeaveAction::Exit("the agent does not answer, so its leave is unconfirmed")
+        }
+        (LeaveMode::Always, ..) | (_, _, Some(true)) => LeaveAction::CallLeave,
+        (_, _, Some(false)) => LeaveAction::Exit("only the sidecar is stopping, so the agent stays"),
+        (_, _, None) => {
+            LeaveAction::Exit("cannot tell whether this pod is being deleted, so the agent stays")
+        }
     }
 }
 
@@ -63,9 +67,12 @@ mod tests {
         let mut calls = Vec::new();
         for mode in [Auto, Always, Never] {
             for pod_deleted in [Some(true), Some(false), None] {
-                assert_eq!(course(mode, Conduct::Leaving, pod_deleted) == Course::Watch, mode != Never);
-                assert!(matches!(course(mode, Conduct::Silent, pod_deleted), Course::Exit(_)));
-                if course(mode, Conduct::Staying, pod_deleted) == Course::CallLeave {
+                assert_eq!(
+                    action(mode, AgentLeaveState::Leaving, pod_deleted) == LeaveAction::Watch,
+                    mode != Never
+                );
+                assert!(matches!(action(mode, AgentLeaveState::Silent, pod_deleted), LeaveAction::Exit(_)));
+                if action(mode, AgentLeaveState::Staying, pod_deleted) == LeaveAction::CallLeave {
                     calls.push((mode, pod_deleted));
                 }
             }

@@ -13,15 +13,15 @@ use super::policy::Policy;
 use super::renewal::Renewal;
 use super::repair::catalog::Sources;
 use super::repair::context::Context;
-use super::repair::{Repair, Survey};
+use super::repair::{ClusterRead, Repair};
 use super::retries::Retries;
 use super::services::mesh::Mesh;
-use super::services::mesh::view::Questions;
+use super::services::mesh::view::PendingLookups;
 use super::services::source::SourcePlan;
-use super::services::{self, Optional, seeds};
-use crate::model::consul::{Agent, Entry, Fault, FaultKind, Health, Holdings, Members};
+use super::services::{self, OptionalSources, seeds};
+use crate::model::consul::{Agent, CatalogNode, ConsulError, ErrorKind, Health, Members, Registrations};
 use crate::model::kubernetes::{OwnPod, Pods};
-use crate::model::{Action, Condition, Memory, Reason, Step, Wanted};
+use crate::model::{Action, Condition, PersistedState, Reason, Step, Wanted};
 use crate::util::clock::{Moment, secs};
 
 /// A third of the checks' TTL.
@@ -29,12 +29,12 @@ const KEEP_ALIVE_EVERY: Duration = secs(4 * 3600);
 
 pub struct Planner {
     policy: Policy,
-    memory: Memory,
+    persisted: PersistedState,
     rng: fastrand::Rng,
     sources_deadline: Moment,
     agent: Option<Agent>,
     /// Brought up to date before each plan.
-    pub optional: Optional,
+    pub optional: OptionalSources,
     /// The last plan of the sources, without its steps.
     sources: SourcePlan,
     /// Nothing is left to do for them but what Consul refuses.
@@ -49,14 +49,14 @@ pub struct Planner {
 }
 
 impl Planner {
-    pub fn new(policy: Policy, memory: Memory, now: Moment, rng: fastrand::Rng) -> Self {
+    pub fn new(policy: Policy, persisted: PersistedState, now: Moment, rng: fastrand::Rng) -> Self {
         Self {
             sources_deadline: now + policy.ready_timeout,
             policy,
-            memory,
+            persisted,
             rng,
             agent: None,
-            optional: Optional::default(),
+            optional: OptionalSources::default(),
             sources: SourcePlan::default(),
             applied: false,
             refused: BTreeSet::new(),
@@ -90,21 +90,21 @@ impl Planner {
     pub fn plan_for_empty_agent(&mut self, pods: &Pods, now: Moment) -> SourcePlan {
         // Only the agent could be asked. A proxy that it rules out is dropped again.
         self.optional.mesh.iter_mut().for_each(|mesh| mesh.view.has_gateway_mode = Some(true));
-        services::plan(pods, &Holdings::default(), &self.policy.allow, &mut self.optional, now)
+        services::plan(pods, &Registrations::default(), &self.policy.allow, &mut self.optional, now)
     }
 
-    pub fn plan_services(&mut self, pods: &Pods, held: &Holdings, now: Moment) -> Vec<Step> {
-        self.optional.list_settled = !self.policy.observe && self.renewal.is_pending(&self.memory);
-        self.sources = services::plan(pods, held, &self.policy.allow, &mut self.optional, now);
-        seeds::retire(&held.seeds, |action| self.retries.is_refused(action), &mut self.sources);
+    pub fn plan_services(&mut self, pods: &Pods, on_agent: &Registrations, now: Moment) -> Vec<Step> {
+        self.optional.list_unchanged = !self.policy.observe && self.renewal.is_pending(&self.persisted);
+        self.sources = services::plan(pods, on_agent, &self.policy.allow, &mut self.optional, now);
+        seeds::retire(&on_agent.seeds, |action| self.retries.is_refused(action), &mut self.sources);
         let mut steps = std::mem::take(&mut self.sources.steps);
         let is_refused = |step: &&Step| self.retries.is_refused(&step.action);
         let refused: Vec<_> =
             steps.iter().filter(is_refused).map(|step| step.action.target().into()).collect();
         let mut is_done = self.sources.complete && refused.len() == steps.len();
         self.refused = refused.into_iter().collect();
-        if let Some(settled) = self.sources.settled.take() {
-            for step in self.renewal.plan(settled, is_done, &mut self.memory) {
+        if let Some(unchanged) = self.sources.unchanged.take() {
+            for step in self.renewal.plan(unchanged, is_done, &mut self.persisted) {
                 match is_refused(&&step) {
                     true => drop(self.refused.insert(step.action.target().into())),
                     false => is_done = false,
@@ -113,12 +113,13 @@ impl Planner {
             }
         }
         let applied = is_done || self.sources.complete && self.policy.observe;
-        if applied != std::mem::replace(&mut self.applied, applied) || self.repair.has_unseen_drift(held) {
-            self.repair.survey_soon();
+        if applied != std::mem::replace(&mut self.applied, applied) || self.repair.has_unseen_drift(on_agent)
+        {
+            self.repair.read_soon();
         }
         let admitted = self.retries.admit(if self.repair.is_refused { Vec::new() } else { steps }, now);
         self.all_forbidden = self.retries.forbids_registering()
-            && !self.sources.wanted.iter().any(|w| held.services.contains_key(&w.id));
+            && !self.sources.wanted.iter().any(|w| on_agent.services.contains_key(&w.id));
         admitted
     }
 
@@ -133,16 +134,21 @@ impl Planner {
         due.map(|id| Step::new(Action::KeepAlive { id: id.clone() }, "its TTL must not lapse")).collect()
     }
 
-    pub fn survey_is_due(&self, now: Moment) -> bool {
-        self.repair.survey_due().is_some_and(|due| due <= now)
+    pub fn read_is_due(&self, now: Moment) -> bool {
+        self.repair.read_due().is_some_and(|due| due <= now)
     }
 
     pub fn catalog_changed(&mut self) {
-        self.repair.survey_soon();
+        self.repair.read_soon();
     }
 
     /// Whether the survey that began at `began` needs the members, and a probe of the agent's gossip.
-    pub fn doubts(&self, agent: &Agent, entry: &Result<Entry, Fault>, began: Moment) -> (bool, bool) {
+    pub fn extra_reads_needed(
+        &self,
+        agent: &Agent,
+        entry: &Result<CatalogNode, ConsulError>,
+        began: Moment,
+    ) -> (bool, bool) {
         (self.repair.is_in_doubt(agent, entry), self.repair.membership.needs_probe(agent, entry, began))
     }
 
@@ -151,12 +157,12 @@ impl Planner {
     }
 
     /// The routine look at the members, which costs the servers nothing.
-    pub fn saw_members(&mut self, agent: &Agent, members: Result<Members, Fault>, now: Moment) {
+    pub fn saw_members(&mut self, agent: &Agent, members: Result<Members, ConsulError>, now: Moment) {
         let membership = &mut self.repair.membership;
         let before = membership.members().map(<[_]>::len);
         membership.saw_members(members, agent, None, now);
         if membership.members().map(<[_]>::len) != before {
-            self.repair.survey_soon();
+            self.repair.read_soon();
         }
     }
 
@@ -164,8 +170,8 @@ impl Planner {
         &mut self,
         agent: &Agent,
         pods: &Pods,
-        held: &Holdings,
-        survey: Survey,
+        on_agent: &Registrations,
+        read: ClusterRead,
         now: Moment,
     ) -> Vec<Step> {
         let agent_needs_sync = self.retries.has_dropped_write();
@@ -175,55 +181,55 @@ impl Planner {
             serving: &pods.serving().filter(|_| agent_needs_sync).collect(),
             agent_needs_sync,
         };
-        let cx = &mut Context { now, policy: &self.policy, memory: &self.memory, rng: &mut self.rng };
-        let steps = self.repair.plan(cx, agent, held, &sources, survey);
+        let cx = &mut Context { now, policy: &self.policy, persisted: &self.persisted, rng: &mut self.rng };
+        let steps = self.repair.plan(cx, agent, on_agent, &sources, read);
         // A restart that has worked is no part of a loop, so the next such fault need not wait.
         if self.repair.membership.is_sound() && self.entry().is_some_and(|entry| entry.is_sound(agent)) {
-            self.memory.restarts.clear();
+            self.persisted.restarts.clear();
         }
         // An observer has registered nothing, so what it sees proves nothing for a later, real run.
-        if !self.memory.proven && !self.policy.observe && self.awaited_proof(now).is_none() {
-            self.memory.proven = true;
+        if !self.persisted.was_ready && !self.policy.observe && self.awaited_proof(now).is_none() {
+            self.persisted.was_ready = true;
         }
         steps
     }
 
     /// Call before a step is taken, and store [`Self::memory`].
-    pub fn charge(&mut self, step: &Step, now: Moment) {
-        self.memory.charge(&step.action, now);
+    pub fn count_attempt(&mut self, step: &Step, now: Moment) {
+        self.persisted.count_attempt(&step.action, now);
     }
 
-    pub fn record(&mut self, step: &Step, fault: Option<&Fault>, now: Moment) {
+    pub fn record(&mut self, step: &Step, error: Option<&ConsulError>, now: Moment) {
         if let Action::KeepAlive { id } = &step.action {
             self.kept_alive
-                .insert(id.clone(), now + if fault.is_none() { KEEP_ALIVE_EVERY } else { secs(60) });
+                .insert(id.clone(), now + if error.is_none() { KEEP_ALIVE_EVERY } else { secs(60) });
             return;
         }
-        if fault.is_some_and(|fault| matches!(fault.kind, FaultKind::Forbidden | FaultKind::Conflict)) {
-            self.memory.refund(&step.action);
+        if error.is_some_and(|error| matches!(error.kind, ErrorKind::Forbidden | ErrorKind::Conflict)) {
+            self.persisted.uncount_attempt(&step.action);
         }
         match step.reason {
-            Some(_) => self.repair.record(&step.action, fault, now, &mut self.rng),
-            None => self.retries.record(&step.action, fault, now, &mut self.rng),
+            Some(_) => self.repair.record(&step.action, error, now, &mut self.rng),
+            None => self.retries.record(&step.action, error, now, &mut self.rng),
         }
-        if fault.is_some_and(|fault| fault.kind == FaultKind::Dropped) {
-            self.repair.survey_soon();
+        if error.is_some_and(|error| error.kind == ErrorKind::Dropped) {
+            self.repair.read_soon();
         }
-        if fault.is_none() {
+        if error.is_none() {
             if matches!(step.action, Action::SyncAgent { .. }) {
                 self.retries = Retries::default();
             }
             if matches!(step.action, Action::Register(_) | Action::Renew(_)) {
                 self.renewal.registered(step.action.target());
             }
-            self.repair.survey_soon();
+            self.repair.read_soon();
         }
     }
 
     /// When a pass is next needed, if nothing happens before.
     pub fn next_pass(&self, now: Moment) -> Option<Moment> {
         [
-            self.repair.survey_due(),
+            self.repair.read_due(),
             self.retries.next_due(),
             self.sources.next_look,
             Some(self.sources_deadline).filter(|at| *at > now),
@@ -238,7 +244,7 @@ impl Planner {
     pub fn saw_conditions(&mut self, conditions: &[Condition], now: Moment) {
         let is_ours =
             |c: &Condition| matches!(c.reason, Reason::Forbidden | Reason::LoginFailed | Reason::TlsError);
-        self.memory.proven |= self.optional.mesh.is_some()
+        self.persisted.was_ready |= self.optional.mesh.is_some()
             && !self.policy.observe
             && now >= self.sources_deadline
             && conditions.iter().any(is_ours);
@@ -255,7 +261,7 @@ impl Planner {
         let in_catalog = |w: &Wanted| {
             !w.awaited
                 || self.refused.contains(&w.id)
-                || entry.holdings.services.contains_key(&w.id) && !self.repair.missing.contains(&w.id)
+                || entry.registrations.services.contains_key(&w.id) && !self.repair.missing.contains(&w.id)
         };
         if entry.serf_health().is_none_or(|check| check.status == Health::Critical) {
             Some("the servers to see the agent in gossip")
@@ -286,32 +292,30 @@ impl Planner {
         }
         conditions.extend(self.repair.conditions().chain(self.retries.conditions()));
         conditions.extend(self.sources.conditions.iter().cloned());
-        let awaited = match self.memory.proven {
+        let awaited = match self.persisted.was_ready {
             false if self.policy.observe => self.awaited_proof(now),
             false => self.awaited_proof(now).or(Some("the next look at the catalog")),
-            true => {
-                (pods.by_uid.is_none() && pods.trouble.is_none()).then_some("the list of this node's pods")
-            }
+            true => (pods.by_uid.is_none() && pods.error.is_none()).then_some("the list of this node's pods"),
         };
         conditions
             .extend(awaited.map(|what| Condition::new(Reason::Starting, format!("waiting for {what}"))));
         conditions
     }
 
-    pub fn memory(&self) -> &Memory {
-        &self.memory
+    pub fn persisted(&self) -> &PersistedState {
+        &self.persisted
     }
 
     pub fn agent(&self) -> Option<&Agent> {
         self.agent.as_ref()
     }
 
-    pub fn has_rival(&self) -> bool {
+    pub fn has_duplicate(&self) -> bool {
         self.repair.is_contested()
     }
 
-    pub fn questions(&self) -> &Questions {
-        &self.sources.questions
+    pub fn lookups(&self) -> &PendingLookups {
+        &self.sources.lookups
     }
 
     pub fn wanted(&self) -> &[Wanted] {
@@ -319,7 +323,7 @@ impl Planner {
     }
 
     /// From the last survey, if that could read it.
-    pub fn entry(&self) -> Option<&Entry> {
+    pub fn entry(&self) -> Option<&CatalogNode> {
         self.repair.entry.as_ref()
     }
 }

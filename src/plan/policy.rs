@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::model::Allow;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Remedy {
+pub enum RepairKind {
     Takeover,
     RestartAgent,
     Rejoin,
@@ -17,13 +17,13 @@ pub struct Policy {
     pub allow: Allow,
     /// Gossip addresses.
     pub servers: Vec<String>,
-    pub disabled: Vec<Remedy>,
+    pub disabled: Vec<RepairKind>,
     pub ready_timeout: Duration,
     pub observe: bool,
 }
 
 impl Policy {
-    pub fn allows(&self, remedy: Remedy) -> bool {
-        !self.disabled.contains(&remedy)
+    pub fn allows(&self, kind: RepairKind) -> bool {
+        !self.disabled.contains(&kind)
     }
 }

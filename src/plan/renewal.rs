@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use uuid::Uuid;
 
 use crate::model::consul::{Definition, Registration};
-use crate::model::{Action, Memory, Step};
+use crate::model::{Action, PersistedState, Step};
 
 #[derive(Default)]
 pub struct Renewal {
@@ -24,27 +24,32 @@ impl Renewal {
         }
     }
 
-    pub fn is_pending(&self, memory: &Memory) -> bool {
-        memory.token != self.token
+    pub fn is_pending(&self, persisted: &PersistedState) -> bool {
+        persisted.token != self.token
     }
 
     /// The token that services may still carry.
-    pub fn former(&self, memory: &Memory) -> Option<Uuid> {
-        memory.token.filter(|_| self.is_pending(memory))
+    pub fn former(&self, persisted: &PersistedState) -> Option<Uuid> {
+        persisted.token.filter(|_| self.is_pending(persisted))
     }
 
     /// `settled` is every registration of ours that needs no other step; `all` says that none is missing from it.
-    pub fn plan(&mut self, settled: Vec<Registration>, all: bool, memory: &mut Memory) -> Vec<Step> {
+    pub fn plan(
+        &mut self,
+        unchanged: Vec<Registration>,
+        all: bool,
+        persisted: &mut PersistedState,
+    ) -> Vec<Step> {
         let mut inherited = std::mem::take(&mut self.inherited);
-        inherited.retain(|definition| settled.iter().all(|ours| ours.id != definition.id));
-        let ours = settled.into_iter().map(|ours| Action::Register(ours.into()));
+        inherited.retain(|definition| unchanged.iter().all(|ours| ours.id != definition.id));
+        let ours = unchanged.into_iter().map(|ours| Action::Register(ours.into()));
         let actions = ours.chain(inherited.into_iter().map(|definition| Action::Renew(definition.into())));
         let steps: Vec<_> = actions
             .filter(|action| !self.done.contains(action.target()))
             .map(|action| Step::new(action, "our token has changed"))
             .collect();
         if all && steps.is_empty() {
-            memory.token = self.token;
+            persisted.token = self.token;
             self.done.clear();
         }
         steps

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::consul::{Fault, FaultKind};
+use crate::model::consul::{ConsulError, ErrorKind};
 use crate::model::{Action, Condition, Reason, Step};
 use crate::util::clock::{Moment, backoff, millis, secs};
 
@@ -13,13 +13,13 @@ struct Attempt {
     action: Action,
     count: u32,
     not_before: Moment,
-    fault: Option<Fault>,
+    error: Option<ConsulError>,
 }
 
 impl Attempt {
     fn is_refused(&self) -> bool {
-        match self.fault.as_ref().map(|fault| fault.kind) {
-            Some(FaultKind::Refused | FaultKind::Forbidden) => true,
+        match self.error.as_ref().map(|error| error.kind) {
+            Some(ErrorKind::Refused | ErrorKind::Forbidden) => true,
             Some(kind) if kind.is_temporary() => false,
             _ => self.count >= TRIES_BEFORE_REFUSED,
         }
@@ -54,16 +54,22 @@ impl Retries {
     }
 
     /// A success counts too: if the step is planned again at once, it did not hold.
-    pub fn record(&mut self, action: &Action, fault: Option<&Fault>, now: Moment, rng: &mut fastrand::Rng) {
+    pub fn record(
+        &mut self,
+        action: &Action,
+        error: Option<&ConsulError>,
+        now: Moment,
+        rng: &mut fastrand::Rng,
+    ) {
         let count = self.attempts.get(&key(action)).map_or(0, |attempt| attempt.count).saturating_add(1);
-        let longest = if fault.is_some_and(|fault| fault.kind.is_temporary()) { 5 } else { 30 };
+        let longest = if error.is_some_and(|error| error.kind.is_temporary()) { 5 } else { 30 };
         let not_before = now + backoff(count, millis(100), secs(longest), rng);
-        if fault.is_some_and(|fault| fault.kind.is_general()) {
+        if error.is_some_and(|error| error.kind.is_general()) {
             self.not_before = not_before;
         }
         self.attempts.insert(
             key(action),
-            Attempt { action: action.clone(), count, not_before, fault: fault.cloned() },
+            Attempt { action: action.clone(), count, not_before, error: error.cloned() },
         );
     }
 
@@ -76,14 +82,14 @@ impl Retries {
 
     /// Whether the agent has hung up on a step that is still planned.
     pub fn has_dropped_write(&self) -> bool {
-        self.attempts.values().any(|a| a.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Dropped))
+        self.attempts.values().any(|a| a.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Dropped))
     }
 
     pub fn forbids_registering(&self) -> bool {
         self.attempts
             .values()
             .filter(|a| matches!(a.action, Action::Register(_)))
-            .any(|a| a.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Forbidden))
+            .any(|a| a.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Forbidden))
     }
 
     pub fn next_due(&self) -> Option<Moment> {
@@ -97,17 +103,17 @@ impl Retries {
                 Condition::new(Reason::ServiceRefused, format!("Consul refuses to {name} {target}: {detail}"))
                     .about(target)
             };
-            match &attempt.fault {
-                Some(fault) if fault.kind == FaultKind::Forbidden => {
-                    let condition = fault.condition();
+            match &attempt.error {
+                Some(error) if error.kind == ErrorKind::Forbidden => {
+                    let condition = error.condition();
                     Some(Condition {
                         message: format!("{}; asked for {name} {target}", condition.message),
                         ..condition
                     })
                 }
-                Some(fault) if attempt.is_refused() => Some(refusal(&fault.detail)),
+                Some(error) if attempt.is_refused() => Some(refusal(&error.detail)),
                 None if attempt.is_refused() => Some(refusal("it answers 200, and nothing changes")),
-                Some(fault) if attempt.count > 1 => Some(fault.condition()),
+                Some(error) if attempt.count > 1 => Some(error.condition()),
                 _ => None,
             }
         })

@@ -11,28 +11,28 @@ pub mod source;
 
 use std::collections::BTreeSet;
 
-use self::journaled::Recall;
+use self::journaled::JournalView;
 use self::mesh::Mesh;
 use self::source::{Inputs, SourcePlan};
-use crate::model::consul::{Health, Holdings, READ_SERVICES, forbidden};
+use crate::model::consul::{Health, READ_SERVICES, Registrations, forbidden};
 use crate::model::kubernetes::{OwnPod, Pods};
 use crate::model::{Action, Allow, Condition, Reason};
 use crate::util::clock::Moment;
 
 /// The sources that are off by default, as last seen.
 #[derive(Default)]
-pub struct Optional {
-    pub journal: Option<Recall>,
+pub struct OptionalSources {
+    pub journal: Option<JournalView>,
     pub prune_ghosts: bool,
     /// Whether to fill [`SourcePlan::settled`], which is large and needed only after a change of token.
-    pub list_settled: bool,
+    pub list_unchanged: bool,
     pub mesh: Option<Mesh>,
 }
 
-impl Optional {
+impl OptionalSources {
     /// What an incomplete plan is waiting for.
     pub fn awaited(&self) -> Option<&'static str> {
-        let journal = self.journal.as_ref().is_some_and(|recall| !recall.complete);
+        let journal = self.journal.as_ref().is_some_and(|view| !view.complete);
         journal
             .then_some("this node's pods and journal")
             .or(self.mesh.as_ref().map(|_| "this node's pods and their Services"))
@@ -41,7 +41,7 @@ impl Optional {
 
 /// What is wrong with the sources themselves. It needs no agent, so it is known while that is down.
 pub fn troubles(pods: &Pods) -> Vec<Condition> {
-    let mut conditions: Vec<_> = pods.trouble.iter().map(|trouble| trouble.condition()).collect();
+    let mut conditions: Vec<_> = pods.error.iter().map(|error| error.condition()).collect();
     if let OwnPod::Missing(own) = &pods.own {
         let message = format!("the pods of --node-name do not include our own, {own}; that list is not used");
         conditions.push(Condition::new(Reason::WrongNode, message));
@@ -49,36 +49,42 @@ pub fn troubles(pods: &Pods) -> Vec<Condition> {
     conditions
 }
 
-pub fn plan(pods: &Pods, held: &Holdings, allow: &Allow, optional: &mut Optional, now: Moment) -> SourcePlan {
+pub fn plan(
+    pods: &Pods,
+    on_agent: &Registrations,
+    allow: &Allow,
+    optional: &mut OptionalSources,
+    now: Moment,
+) -> SourcePlan {
     let mut plan = SourcePlan {
-        complete: pods.is_complete() && !held.filtered,
-        lacks_permission: pods.trouble.as_ref().is_some_and(|trouble| trouble.is_forbidden()),
+        complete: pods.is_complete() && !on_agent.filtered,
+        lacks_permission: pods.error.as_ref().is_some_and(|error| error.is_forbidden()),
         ..SourcePlan::default()
     };
-    if held.filtered {
+    if on_agent.filtered {
         plan.conditions.push(forbidden(READ_SERVICES, "ACLs hide some of them, so nothing is removed"));
     }
     if let Some(by_uid) = pods.by_uid.as_ref().filter(|_| pods.is_this_nodes()) {
         let inputs = Inputs {
             pods: by_uid,
-            held,
+            on_agent,
             allow,
             may_delete: plan.complete,
             is_current: pods.is_complete(),
             now,
         };
-        plan.settled = optional.list_settled.then(Vec::new);
+        plan.unchanged = optional.list_unchanged.then(Vec::new);
         annotated::plan(&inputs, &mut plan);
         if let Some(mesh) = &mut optional.mesh {
             mesh.plan(&inputs, &mut plan);
         }
-        if let Some(recall) = &optional.journal {
-            journaled::plan(recall, optional.prune_ghosts, &inputs, &mut plan);
+        if let Some(view) = &optional.journal {
+            journaled::plan(view, optional.prune_ghosts, &inputs, &mut plan);
         }
     }
-    if let Some(recall) = &optional.journal {
-        plan.complete &= recall.complete;
-        plan.lacks_permission |= recall.lacks_permission;
+    if let Some(view) = &optional.journal {
+        plan.complete &= view.complete;
+        plan.lacks_permission |= view.lacks_permission;
     }
     plan.steps.sort_by_key(|step| urgency(&step.action, &plan.proxies));
     plan

@@ -9,7 +9,7 @@ use clap::{ArgAction, ValueEnum};
 use crate::consul::ServerApi;
 use crate::model::kubernetes::PodName;
 use crate::model::{Allow, Features, Rules};
-use crate::plan::{LeaveMode, MeshSettings, NodeIdMode, Policy, Remedy};
+use crate::plan::{LeaveMode, MeshSettings, NodeIdMode, Policy, RepairKind};
 use crate::util::setting::BadSetting;
 use crate::util::{logging, parse};
 
@@ -116,8 +116,8 @@ pub struct Config {
     ready_timeout: Duration,
 
     /// Report but never make these repairs: takeover, restart-agent, rejoin, catalog
-    #[arg(long, env = "TENDER_NO_REPAIR", value_name = "REPAIR,...", value_parser = parse::words::<Remedy>)]
-    no_repair: Vec<parse::Words<Remedy>>,
+    #[arg(long, env = "TENDER_NO_REPAIR", value_name = "REPAIR,...", value_parser = parse::words::<RepairKind>)]
+    no_repair: Vec<parse::Words<RepairKind>>,
 
     #[command(flatten)]
     pub features: Features,

@@ -11,8 +11,8 @@ use tracing::{info, warn};
 
 use super::config::Config;
 use crate::consul::{Consul, read_token};
-use crate::disk::{LARGEST_ROOTS, LOGIN_FILE, ROOTS_FILE};
-use crate::model::consul::{Meta, Secret};
+use crate::disk::{LOGIN_FILE, MAX_ROOTS, ROOTS_FILE};
+use crate::model::consul::{Meta, Token};
 use crate::model::{Condition, Reason};
 use crate::util::clock::{Backoff, jitter, millis, secs};
 use crate::util::files;
@@ -24,18 +24,18 @@ pub struct Credentials<'a> {
     config: &'a Config,
     consul: &'a Consul,
     /// The token that we minted, and so the only one that we may log out.
-    login: RefCell<Option<Secret>>,
+    login: RefCell<Option<Token>>,
     /// Changes when the token, the roots or the troubles do.
-    troubles: watch::Sender<Vec<Condition>>,
+    conditions: watch::Sender<Vec<Condition>>,
 }
 
 impl<'a> Credentials<'a> {
     /// Takes up what an earlier run in this pod left. Makes no network call.
     pub fn new(config: &'a Config, consul: &'a Consul) -> Result<Self, BadSetting> {
         let credentials =
-            Self { config, consul, login: RefCell::default(), troubles: watch::Sender::default() };
+            Self { config, consul, login: RefCell::default(), conditions: watch::Sender::default() };
         if let Some(roots) =
-            credentials.stored(ROOTS_FILE).and_then(|path| files::read(&path, LARGEST_ROOTS).ok())
+            credentials.stored(ROOTS_FILE).and_then(|path| files::read(&path, MAX_ROOTS).ok())
         {
             consul.trust_also(roots);
         }
@@ -49,8 +49,8 @@ impl<'a> Credentials<'a> {
         Ok(credentials)
     }
 
-    pub fn troubles(&self) -> watch::Receiver<Vec<Condition>> {
-        self.troubles.subscribe()
+    pub fn conditions(&self) -> watch::Receiver<Vec<Condition>> {
+        self.conditions.subscribe()
     }
 
     pub fn has_login(&self) -> bool {
@@ -64,7 +64,7 @@ impl<'a> Credentials<'a> {
     async fn keep_roots(&self) -> Infallible {
         let mut backoff = Backoff::new(secs(1), secs(60));
         loop {
-            self.consul.doubts().issuer.notified().await;
+            self.consul.auth_failures().issuer.notified().await;
             let fetched = self.consul.fetch_connect_roots(&self.config.server_api).await;
             if let Ok(roots) = &fetched
                 && self.consul.trust_also(roots.clone().into())
@@ -104,7 +104,7 @@ impl<'a> Credentials<'a> {
 
     async fn await_revocation(&self) {
         loop {
-            self.consul.doubts().token.notified().await;
+            self.consul.auth_failures().token.notified().await;
             let login = self.login.borrow().clone();
             if let Some(token) = login
                 && self.consul.token_grants(&token).await == Ok(None)
@@ -120,7 +120,7 @@ impl<'a> Credentials<'a> {
     async fn widen_login(&self, method: &str) -> Infallible {
         let mut backoff = Backoff::new(secs(2), secs(60));
         loop {
-            self.consul.doubts().permission.notified().await;
+            self.consul.auth_failures().permission.notified().await;
             let old = self.login.borrow().clone();
             if let Some(old) = old
                 && let Ok(Some(had)) = self.consul.token_grants(&old).await
@@ -131,8 +131,8 @@ impl<'a> Credentials<'a> {
                 if is_wider {
                     self.adopt(method, new.clone());
                 }
-                if let Err(fault) = self.consul.log_out(if is_wider { &old } else { &new }).await {
-                    warn!("a token of ours is left behind: {fault}");
+                if let Err(error) = self.consul.log_out(if is_wider { &old } else { &new }).await {
+                    warn!("a token of ours is left behind: {error}");
                 }
             }
             sleep(backoff.next_pause()).await;
@@ -141,9 +141,9 @@ impl<'a> Credentials<'a> {
 
     /// One try, and the pause after it if it failed.
     async fn log_in(&self, method: &str, backoff: &mut Backoff, began: Instant) -> bool {
-        if let Err(fault) = self.consul.ping().await {
+        if let Err(error) = self.consul.ping().await {
             // That is `AgentDown`, and no reason to be slow once it answers.
-            sleep(millis(if fault.is_closed_port() { 100 } else { 1000 })).await;
+            sleep(millis(if error.is_closed_port() { 100 } else { 1000 })).await;
             return false;
         }
         let Err(cause) = self.mint(method).await.map(|token| self.adopt(method, token)) else { return true };
@@ -154,15 +154,15 @@ impl<'a> Credentials<'a> {
         false
     }
 
-    async fn mint(&self, method: &str) -> Result<Secret, String> {
+    async fn mint(&self, method: &str) -> Result<Token, String> {
         let pod = self.config.own_pod().map(|pod| ("pod".to_owned(), pod.to_string()));
         let meta: Meta = pod.into_iter().chain([("component".into(), "consul-tender".into())]).collect();
         // The kubelet rotates this file.
         let bearer = read_token(&self.config.login_token_file)?.ok_or("--login-token-file is empty")?;
-        self.consul.log_in(method, &bearer, &meta).await.map_err(|fault| fault.detail)
+        self.consul.log_in(method, &bearer, &meta).await.map_err(|error| error.detail)
     }
 
-    fn adopt(&self, method: &str, token: Secret) {
+    fn adopt(&self, method: &str, token: Token) {
         self.store(LOGIN_FILE, token.expose());
         info!("logged in through auth method {method}");
         self.consul.use_login(Some(token.clone()));
@@ -189,11 +189,11 @@ impl<'a> Credentials<'a> {
                 Some(None) => jitter(AGENT_TOKEN_EVERY, &mut fastrand::Rng::new()),
                 _ => backoff.next_pause(),
             };
-            if let Some(trouble) = verdict {
-                self.report(Reason::AgentTokenDead, trouble);
+            if let Some(problem) = verdict {
+                self.report(Reason::AgentTokenDead, problem);
             }
             // Whatever revoked our token may have taken the agent's too.
-            let _ = timeout(pause, self.troubles().changed()).await;
+            let _ = timeout(pause, self.conditions().changed()).await;
             sleep(secs(1)).await;
         }
     }
@@ -209,7 +209,7 @@ impl<'a> Credentials<'a> {
                     .on_a_server(api.api_hosts(), api, async |server| server.log_out(&token).await)
                     .await
             }
-            result => result.map_err(|fault| fault.to_string()),
+            result => result.map_err(|error| error.to_string()),
         };
         match logged_out {
             Ok(()) => {
@@ -220,18 +220,18 @@ impl<'a> Credentials<'a> {
         }
     }
 
-    fn report(&self, reason: Reason, trouble: Option<String>) {
-        self.troubles.send_if_modified(|troubles| {
-            let earlier = troubles.extract_if(.., |condition| condition.reason == reason).next();
-            let current = trouble.map(|message| Condition::new(reason, message).about("credentials"));
-            troubles.extend(current.clone());
+    fn report(&self, reason: Reason, problem: Option<String>) {
+        self.conditions.send_if_modified(|conditions| {
+            let earlier = conditions.extract_if(.., |condition| condition.reason == reason).next();
+            let current = problem.map(|message| Condition::new(reason, message).about("credentials"));
+            conditions.extend(current.clone());
             current != earlier
         });
     }
 
     /// Has the tender try again at once, with the new token or roots.
     fn announce(&self) {
-        self.troubles.send_modify(|_| ());
+        self.conditions.send_modify(|_| ());
     }
 
     fn stored(&self, name: impl AsRef<Path>) -> Option<PathBuf> {

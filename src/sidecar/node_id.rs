@@ -1,7 +1,7 @@
 //! The node-ID step, which runs before the agent may start: read the disk, decide, write.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind as IoErrorKind};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -11,13 +11,13 @@ use uuid::Uuid;
 use super::config::Config;
 use crate::consul::Consul;
 use crate::disk::{StateDir, read_gate};
-use crate::model::consul::FaultKind;
+use crate::model::consul::ErrorKind;
 use crate::model::{IdFile, Owner};
 use crate::plan::{Agent, Decision, Facts, NodeIdMode, node_id};
 use crate::util::clock::secs;
 use crate::util::files;
 
-const LARGEST_FILE: u64 = 4 << 10;
+const MAX_FILE: u64 = 4 << 10;
 
 /// Kept beside `node-id`.
 #[derive(Clone, Serialize, Deserialize, PartialEq)]
@@ -90,7 +90,7 @@ impl Identity {
             (Ok(Ok(agent)), _) => Agent::Started(agent.id.parse().ok()),
             (_, "held") if first_start => Agent::Held,
             (_, "passed") => Agent::Started(None),
-            (Ok(Err(fault)), _) if fault.kind == FaultKind::Unreachable => Agent::Absent,
+            (Ok(Err(error)), _) if error.kind == ErrorKind::Unreachable => Agent::Absent,
             _ => Agent::Started(None),
         }
     }
@@ -112,7 +112,7 @@ impl Identity {
             }
             Decision::Write { id, why } => {
                 match self.write_id(id, file) {
-                    Err(error) if error.kind() == ErrorKind::AlreadyExists && self.id_path.exists() => {
+                    Err(error) if error.kind() == IoErrorKind::AlreadyExists && self.id_path.exists() => {
                         info!("the agent has just made its own node ID; keeping that one");
                         return Ok(());
                     }
@@ -126,11 +126,11 @@ impl Identity {
     }
 
     fn read_id(&self) -> io::Result<IdFile> {
-        match files::read(&self.id_path, LARGEST_FILE) {
+        match files::read(&self.id_path, MAX_FILE) {
             Ok(content) => Ok(IdFile::parse(&content)),
             Err(error) => match error.kind() {
-                ErrorKind::NotFound => Ok(IdFile::Missing),
-                ErrorKind::FileTooLarge | ErrorKind::InvalidData => Ok(IdFile::Damaged),
+                IoErrorKind::NotFound => Ok(IdFile::Missing),
+                IoErrorKind::FileTooLarge | IoErrorKind::InvalidData => Ok(IdFile::Damaged),
                 // The agent may be able to read what we cannot.
                 _ => Err(error),
             },
@@ -155,7 +155,7 @@ impl Identity {
     }
 
     fn read_record(&self) -> Option<Record> {
-        serde_json::from_slice(&files::read(&self.record_path(), LARGEST_FILE).ok()?).ok()
+        serde_json::from_slice(&files::read(&self.record_path(), MAX_FILE).ok()?).ok()
     }
 
     fn record(&self, node_id: Uuid, owner: Owner) -> io::Result<()> {

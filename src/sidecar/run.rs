@@ -12,12 +12,12 @@ use tracing::{info, warn};
 use super::config::Config;
 use super::credentials::Credentials;
 use super::node_id::Identity;
-use super::reconciler::Tender;
+use super::reconciler::Reconciler;
 use super::report::board::Board;
 use super::report::events::Reporter;
 use super::report::http;
-use super::shutdown::Departure;
-use super::watchers::start_senses;
+use super::shutdown::Shutdown;
+use super::watchers::start_watchers;
 use crate::consul::Consul;
 use crate::disk::StateDir;
 use crate::kubernetes::Kubernetes;
@@ -50,16 +50,16 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
     }
 
     let board = Rc::new(RefCell::new(Board::new(&config)));
-    let senses = start_senses(&config, &consul, &api, &credentials);
-    let (pods, journal) = (senses.pods.clone(), senses.journal.clone());
+    let watchers = start_watchers(&config, &consul, &api, &credentials);
+    let (pods, journal) = (watchers.pods.clone(), watchers.journal.clone());
     let state = StateDir::open(config.state_dir.clone());
     let identity = Identity::new(&config, &state);
     let mut planner =
-        Planner::new(config.policy(), state.memory().clone(), clock::now(), fastrand::Rng::new());
+        Planner::new(config.policy(), state.persisted().clone(), clock::now(), fastrand::Rng::new());
     planner.optional.prune_ghosts = config.prune_ghosts;
     planner.optional.mesh = config.features.mesh.then(|| Mesh::new(config.mesh.clone()));
-    let mut tender = Tender::new(consul.clone(), board.clone(), senses, planner, state, identity);
-    tender.seeds = config.features.bridges();
+    let mut reconciler = Reconciler::new(consul.clone(), board.clone(), watchers, planner, state, identity);
+    reconciler.seeds = config.features.bridges();
     spawn_local(http::serve(listener, board.clone()));
     let (node, own_pod) = (config.node_name.clone(), config.own_pod());
     spawn_local(Reporter { api: api.clone(), board: board.clone(), pods: pods.clone(), node, own_pod }.run());
@@ -68,25 +68,25 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
     tokio::select! {
         biased;
         _ = signals.next() => {}
-        never = tender.run() => match never {},
+        never = reconciler.run() => match never {},
         never = credentials.keep() => match never {},
     }
-    tender.stop_watching();
+    reconciler.stop_watching();
     let stopping = Condition::new(Reason::Leaving, "the sidecar was told to stop");
     board.borrow_mut().set_conditions(vec![stopping], true);
-    let departure = Departure {
+    let shutdown = Shutdown {
         config: &config,
         consul: &consul,
         api: &api,
         credentials: &credentials,
         pods,
-        planner: &tender.planner,
+        planner: &reconciler.planner,
     };
     let end = async {
         let deadline = clock::now() + config.leave_timeout.saturating_sub(clock::millis(200));
         // The journal goes on saving meanwhile: applications can deregister until the agent exits.
         journal.iter().for_each(|journal| journal.depart());
-        departure.see_through().await;
+        shutdown.run().await;
         if let Some(journal) = &journal {
             journal.save_last(deadline.saturating_sub(clock::now())).await;
         }

@@ -11,23 +11,23 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 use self::bridge::Bridge;
-use self::confirmation::{Verdict, Vigil, own_row};
+use self::confirmation::{LeaveConfirmation, Verdict, own_row};
 use super::config::Config;
 use super::credentials::Credentials;
 use crate::consul::Consul;
 use crate::kubernetes::{self, Kubernetes};
-use crate::model::consul::{Agent, Fault, FaultKind};
+use crate::model::consul::{Agent, ConsulError, ErrorKind};
 use crate::model::kubernetes::{OwnPod, Pods};
-use crate::plan::{Conduct, Course, LeaveMode, Planner, leave};
+use crate::plan::{AgentLeaveState, LeaveAction, LeaveMode, Planner, leave};
 use crate::util::clock::{millis, secs};
-use crate::util::text::inert;
+use crate::util::text::escape_control;
 
 /// An agent answers for 3 s after it has left.
 const AGENT_LINGERS: Duration = millis(2500);
 const LOGOUT_TAKES: Duration = millis(700);
 const POLL: Duration = millis(40);
 
-pub struct Departure<'a> {
+pub struct Shutdown<'a> {
     pub config: &'a Config,
     pub consul: &'a Consul,
     pub api: &'a Kubernetes,
@@ -37,8 +37,8 @@ pub struct Departure<'a> {
     pub planner: &'a Planner,
 }
 
-impl Departure<'_> {
-    pub async fn see_through(&self) {
+impl Shutdown<'_> {
+    pub async fn run(&self) {
         // The exit itself must fit too.
         let deadline = Instant::now() + self.config.leave_timeout.saturating_sub(millis(200));
         if !self.credentials.has_login() {
@@ -69,7 +69,7 @@ impl Departure<'_> {
             if self.config.features.bridges() {
                 match Bridge::prepare(self.config, self.consul, self.api, &self.pods, self.planner).await {
                     Ok(prepared) => match bridge.get_or_init(|| prepared).follow_agent(self.consul).await {},
-                    Err(why) => info!("no bridge: {}", inert(&why)),
+                    Err(why) => info!("no bridge: {}", escape_control(&why)),
                 }
             }
             std::future::pending().await
@@ -82,16 +82,16 @@ impl Departure<'_> {
 
     async fn leave_once(&self, deadline: Instant, bridge: &OnceCell<Bridge>) -> bool {
         let mut agent = self.planner.agent().cloned();
-        let (conduct, pod_deleted) = match self.config.leave_mode() {
-            LeaveMode::Never => (Conduct::Staying, None),
+        let (agent_state, pod_deleted) = match self.config.leave_mode() {
+            LeaveMode::Never => (AgentLeaveState::Staying, None),
             _ => self.observe(&mut agent, Instant::now() + self.config.leave_after()).await,
         };
-        let call_leave = match leave::course(self.config.leave_mode(), conduct, pod_deleted) {
-            Course::Exit(why) => {
+        let call_leave = match leave::action(self.config.leave_mode(), agent_state, pod_deleted) {
+            LeaveAction::Exit(why) => {
                 info!("exiting: {why}");
                 return false;
             }
-            course => course == Course::CallLeave,
+            action => action == LeaveAction::CallLeave,
         };
         let Some(agent) = agent else { return false };
         info!(
@@ -106,19 +106,21 @@ impl Departure<'_> {
         // With no server to turn to, the logout needs the agent's last moments.
         let needs_agent = self.credentials.has_login() && self.config.server_api.api_hosts().is_empty();
         let deadline = if needs_agent { deadline.min(Instant::now() + AGENT_LINGERS) } else { deadline };
-        let mut vigil = Vigil::new(&agent, bridge);
+        let mut confirmation = LeaveConfirmation::new(&agent, bridge);
         let watched = timeout_at(deadline, async {
             let call = async { if call_leave { self.call_leave().await } else { Ok(()) } };
             let watch = async {
-                vigil.keep(self.consul, || self.consul.server_as_us(&self.config.server_api)).await;
+                confirmation.keep(self.consul, || self.consul.server_as_us(&self.config.server_api)).await;
                 Ok(())
             };
             tokio::try_join!(call, watch)
         })
         .await;
-        match (watched, vigil.verdict) {
-            (Ok(Err(refusal)), _) => warn!("leave unconfirmed: {}", inert(&refusal.condition().message)),
-            (_, Verdict::Unconfirmed(why)) => warn!("leave unconfirmed: {}", inert(&why)),
+        match (watched, confirmation.verdict) {
+            (Ok(Err(refusal)), _) => {
+                warn!("leave unconfirmed: {}", escape_control(&refusal.condition().message))
+            }
+            (_, Verdict::Unconfirmed(why)) => warn!("leave unconfirmed: {}", escape_control(&why)),
             (_, Verdict::Gone) => info!("leave confirmed: the catalog no longer has this agent"),
             (_, Verdict::Bridged) => info!("leave confirmed: the catalog has only the bridge"),
         }
@@ -126,11 +128,11 @@ impl Departure<'_> {
     }
 
     /// Gives the agent until `deadline` to begin its own leave, and meanwhile asks about our pod.
-    async fn observe(&self, agent: &mut Option<Agent>, deadline: Instant) -> (Conduct, Option<bool>) {
-        let (mut conduct, mut pod_deleted) = (Conduct::Silent, None);
+    async fn observe(&self, agent: &mut Option<Agent>, deadline: Instant) -> (AgentLeaveState, Option<bool>) {
+        let (mut agent_state, mut pod_deleted) = (AgentLeaveState::Silent, None);
         let watch_agent = async {
-            while conduct != Conduct::Leaving {
-                conduct = self.conduct(agent).await;
+            while agent_state != AgentLeaveState::Leaving {
+                agent_state = self.agent_state(agent).await;
                 sleep(POLL).await;
             }
         };
@@ -154,11 +156,11 @@ impl Departure<'_> {
         })
         .await;
         let watched = (self.pods.borrow().own == OwnPod::Deleted).then_some(true);
-        (conduct, watched.or(pod_deleted))
+        (agent_state, watched.or(pod_deleted))
     }
 
     /// Without a leader `self` can block for seconds, while the member list stays quick.
-    async fn conduct(&self, agent: &mut Option<Agent>) -> Conduct {
+    async fn agent_state(&self, agent: &mut Option<Agent>) -> AgentLeaveState {
         let leaving = match timeout(millis(300), self.consul.agent_self()).await {
             Ok(Ok(now)) => Some(agent.insert(now).leaving),
             _ => match agent {
@@ -166,13 +168,15 @@ impl Departure<'_> {
                 None => None,
             },
         };
-        leaving.map_or(Conduct::Silent, |leaving| if leaving { Conduct::Leaving } else { Conduct::Staying })
+        leaving.map_or(AgentLeaveState::Silent, |leaving| {
+            if leaving { AgentLeaveState::Leaving } else { AgentLeaveState::Staying }
+        })
     }
 
     /// Once, whatever comes of it. The agent often exits without answering.
-    async fn call_leave(&self) -> Result<(), Fault> {
+    async fn call_leave(&self) -> Result<(), ConsulError> {
         match self.consul.leave().await {
-            Err(fault) if fault.kind == FaultKind::Forbidden => Err(fault),
+            Err(error) if error.kind == ErrorKind::Forbidden => Err(error),
             _ => Ok(()),
         }
     }

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use self::agent::Pulse;
+use self::agent::AgentLiveness;
 use self::catalog::CatalogWatch;
 use self::mesh::MeshWatch;
 use super::config::Config;
@@ -21,39 +21,39 @@ use crate::consul::{Consul, Feed};
 use crate::journal::Journal;
 use crate::kubernetes::{self, Kubernetes, SecretName};
 use crate::model::Condition;
-use crate::model::kubernetes::{Pods, Trouble};
+use crate::model::kubernetes::{KubeError, Pods};
 use crate::util::clock::{Backoff, secs};
 
 /// What wakes the tender, and what it tells the catalog watch.
-pub struct Senses {
+pub struct Watchers {
     pub api: Kubernetes,
     pub pods: watch::Receiver<Pods>,
     pub journal: Option<Rc<Journal>>,
     pub mesh: Option<Rc<MeshWatch>>,
     pub sources_changed: Rc<Notify>,
-    pub pulse: watch::Receiver<Pulse>,
+    pub liveness: watch::Receiver<AgentLiveness>,
     /// What is wrong with our token or the trusted roots. It also changes when those do.
     pub credentials: watch::Receiver<Vec<Condition>>,
     /// What keeps a bridge from reading the Node.
-    pub node_trouble: Rc<RefCell<Option<Trouble>>>,
+    pub node_error: Rc<RefCell<Option<KubeError>>>,
     pub data_dir: Option<PathBuf>,
     pub catalog_changed: Rc<Notify>,
     pub watched_node: watch::Sender<Option<String>>,
 }
 
 /// Starts the tasks that write nothing to Consul.
-pub fn start_senses(
+pub fn start_watchers(
     config: &Config,
     consul: &Rc<Consul>,
     api: &Kubernetes,
     credentials: &Credentials,
-) -> Senses {
+) -> Watchers {
     let (pods_out, pods) = watch::channel(Default::default());
     spawn_local(kubernetes::watch_pods(api.clone(), config.node_name.clone(), config.own_pod(), pods_out));
 
-    let (pulse_out, pulse) = watch::channel(Default::default());
+    let (liveness_out, liveness) = watch::channel(Default::default());
     let suspect_agent = Rc::new(Notify::new());
-    spawn_local(agent::feel(consul.clone(), suspect_agent.clone(), pulse_out));
+    spawn_local(agent::ping_agent(consul.clone(), suspect_agent.clone(), liveness_out));
 
     let (watched_node, node) = watch::channel(None);
     let catalog_changed = Rc::new(Notify::new());
@@ -89,34 +89,34 @@ pub fn start_senses(
             sources_changed.clone(),
         )
     });
-    let node_trouble = Rc::new(RefCell::new(None));
+    let node_error = Rc::new(RefCell::new(None));
     if config.features.bridges() {
-        let (known, changed) = (node_trouble.clone(), sources_changed.clone());
-        spawn_local(try_permission(api.clone(), config.node_name.clone(), move |trouble| {
-            known.replace(trouble);
+        let (known, changed) = (node_error.clone(), sources_changed.clone());
+        spawn_local(try_permission(api.clone(), config.node_name.clone(), move |error| {
+            known.replace(error);
             changed.notify_one();
         }));
     }
-    Senses {
+    Watchers {
         api: api.clone(),
         pods,
-        node_trouble,
+        node_error,
         mesh,
-        credentials: credentials.troubles(),
+        credentials: credentials.conditions(),
         data_dir: config.data_dir.clone(),
         journal,
         sources_changed,
-        pulse,
+        liveness,
         catalog_changed,
         watched_node,
     }
 }
 
 /// Reads the Node until that has worked once, so that a missing verb is named before a rollout needs it.
-pub async fn try_permission(api: Kubernetes, node: String, report: impl Fn(Option<Trouble>)) {
+pub async fn try_permission(api: Kubernetes, node: String, report: impl Fn(Option<KubeError>)) {
     let mut backoff = Backoff::new(secs(1), secs(30));
-    while let Some(trouble) = api.node(&node).await.err().filter(|trouble| trouble.code != Some(404)) {
-        report(Some(trouble));
+    while let Some(error) = api.node(&node).await.err().filter(|error| error.code != Some(404)) {
+        report(Some(error));
         sleep(backoff.next_pause()).await;
     }
     report(None);

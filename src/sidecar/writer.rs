@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use crate::consul::{Author, Consul};
 use crate::disk::service_tokens;
 use crate::kubernetes::{self, Kubernetes};
-use crate::model::consul::{Agent, CheckReport, Fault, FaultKind, Purpose, SEED_CHECK, Secret};
+use crate::model::consul::{Agent, CheckReport, ConsulError, ErrorKind, Purpose, SEED_CHECK, Token};
 use crate::model::{Action, GonePod};
 use crate::util::clock::{millis, secs};
 
@@ -24,9 +24,9 @@ pub struct Writer<'a> {
     agent: &'a Agent,
     checked_at: Instant,
     checks: Option<BTreeMap<String, CheckReport>>,
-    tokens: Option<BTreeMap<String, Option<Secret>>>,
+    tokens: Option<BTreeMap<String, Option<Token>>>,
     /// The API server has failed to answer, and one wait for it is enough.
-    api_fault: Option<Fault>,
+    api_error: Option<ConsulError>,
 }
 
 impl<'a> Writer<'a> {
@@ -38,7 +38,7 @@ impl<'a> Writer<'a> {
         agent: &'a Agent,
         checked_at: Instant,
     ) -> Self {
-        Self { consul, api, data_dir, agent, checked_at, checks: None, tokens: None, api_fault: None }
+        Self { consul, api, data_dir, agent, checked_at, checks: None, tokens: None, api_error: None }
     }
 
     /// Whether that agent is still there, and staying.
@@ -51,7 +51,7 @@ impl<'a> Writer<'a> {
         same
     }
 
-    pub async fn perform(&mut self, action: &Action) -> Result<(), Fault> {
+    pub async fn perform(&mut self, action: &Action) -> Result<(), ConsulError> {
         let (consul, agent) = (self.consul, self.agent);
         match action {
             Action::Register(registration) => consul.register(registration).await,
@@ -97,24 +97,24 @@ impl<'a> Writer<'a> {
             Action::Join { address } => consul.join(address).await,
             Action::RestartAgent => match consul.leave().await {
                 // With its gossip down, the agent exits before it has answered.
-                Err(fault) if matches!(fault.kind, FaultKind::Unreachable | FaultKind::Dropped) => Ok(()),
+                Err(error) if matches!(error.kind, ErrorKind::Unreachable | ErrorKind::Dropped) => Ok(()),
                 left => left,
             },
         }
     }
 
-    async fn confirm_gone(&mut self, GonePod { name, uid }: &GonePod) -> Result<(), Fault> {
-        let deferred = |why: &str| Fault::new(FaultKind::Deferred, CONFIRM_GONE, why);
-        self.api_fault.clone().map_or(Ok(()), Err)?;
+    async fn confirm_gone(&mut self, GonePod { name, uid }: &GonePod) -> Result<(), ConsulError> {
+        let deferred = |why: &str| ConsulError::new(ErrorKind::Deferred, CONFIRM_GONE, why);
+        self.api_error.clone().map_or(Ok(()), Err)?;
         let cause = match timeout(secs(2), kubernetes::live_pod(self.api, name)).await {
             Ok(Ok(Some(pod))) if pod.uid == *uid => {
                 return Err(deferred("it runs, so our list of pods is behind"));
             }
             Ok(Ok(_)) => return Ok(()),
-            Ok(Err(trouble)) => trouble.detail,
+            Ok(Err(error)) => error.detail,
             Err(_) => "the API server does not answer".into(),
         };
-        Err(self.api_fault.insert(deferred(&cause)).clone())
+        Err(self.api_error.insert(deferred(&cause)).clone())
     }
 
     fn owner_of(&mut self, id: &str) -> Author {
@@ -125,7 +125,12 @@ impl<'a> Writer<'a> {
         self.tokens.get_or_insert_with(read).remove(id).map_or(Author::Unknown, Author::Owner)
     }
 
-    async fn copy_to_catalog(&mut self, id: &str, checks_only: bool, author: Author) -> Result<(), Fault> {
+    async fn copy_to_catalog(
+        &mut self,
+        id: &str,
+        checks_only: bool,
+        author: Author,
+    ) -> Result<(), ConsulError> {
         let (consul, agent) = (self.consul, self.agent);
         let service = if checks_only { None } else { consul.agent_service(id).await? };
         if service.is_none() && !checks_only {
@@ -135,7 +140,7 @@ impl<'a> Writer<'a> {
         consul.copy_to_catalog(agent, service, &checks, author).await
     }
 
-    async fn checks(&mut self) -> Result<&BTreeMap<String, CheckReport>, Fault> {
+    async fn checks(&mut self) -> Result<&BTreeMap<String, CheckReport>, ConsulError> {
         let checks = match self.checks.take() {
             Some(checks) => checks,
             None => self.consul.agent_checks().await?,

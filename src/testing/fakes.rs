@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::Action;
-use crate::model::consul::{Check, Holdings, Service};
+use crate::model::consul::{Check, Registrations, Service};
 use crate::model::kubernetes::{Pod, Pods};
 
 impl Pods {
@@ -14,7 +14,7 @@ impl Pods {
     }
 }
 
-impl Holdings {
+impl Registrations {
     /// What an agent does with a write.
     pub fn simulate(&mut self, action: &Action) {
         match action {

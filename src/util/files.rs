@@ -10,16 +10,16 @@ use nix::fcntl::OFlag;
 const DRAFT: &str = ".draft";
 
 #[derive(Clone, Copy)]
-pub struct Keeping {
+pub struct FileOptions {
     mode: u32,
     /// Waiting for a busy disk can take seconds, so only what must survive a power cut does.
     durable: bool,
 }
 
 /// For the data directory. The agent may run under another UID.
-pub const DURABLE: Keeping = Keeping { mode: 0o644, durable: true };
-pub const PUBLIC: Keeping = Keeping { mode: 0o644, durable: false };
-pub const PRIVATE: Keeping = Keeping { mode: 0o600, durable: false };
+pub const DURABLE: FileOptions = FileOptions { mode: 0o644, durable: true };
+pub const PUBLIC: FileOptions = FileOptions { mode: 0o644, durable: false };
+pub const PRIVATE: FileOptions = FileOptions { mode: 0o600, durable: false };
 
 /// Reads a regular file of at most `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
@@ -37,19 +37,19 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 }
 
 /// Creates or replaces `path`.
-pub fn replace(path: &Path, content: &[u8], keeping: Keeping) -> io::Result<()> {
-    replace_from(&sibling(path, DRAFT), path, content, keeping)
+pub fn replace(path: &Path, content: &[u8], options: FileOptions) -> io::Result<()> {
+    replace_from(&sibling(path, DRAFT), path, content, options)
 }
 
 /// The same, with the draft at a place of the caller's choice on that file system.
-pub fn replace_from(draft: &Path, path: &Path, content: &[u8], keeping: Keeping) -> io::Result<()> {
-    publish(draft, content, keeping, || fs::rename(draft, path))
+pub fn replace_from(draft: &Path, path: &Path, content: &[u8], options: FileOptions) -> io::Result<()> {
+    publish(draft, content, options, || fs::rename(draft, path))
 }
 
 /// Creates `path`, or fails with `AlreadyExists` if someone else was first.
-pub fn create(path: &Path, content: &[u8], keeping: Keeping) -> io::Result<()> {
+pub fn create(path: &Path, content: &[u8], options: FileOptions) -> io::Result<()> {
     let draft = sibling(path, DRAFT);
-    publish(&draft, content, keeping, || fs::hard_link(&draft, path))
+    publish(&draft, content, options, || fs::hard_link(&draft, path))
 }
 
 /// `path` with `suffix` added to its name.
@@ -62,10 +62,10 @@ pub fn sibling(path: &Path, suffix: &str) -> PathBuf {
 fn publish(
     draft: &Path,
     content: &[u8],
-    keeping: Keeping,
+    options: FileOptions,
     place: impl Fn() -> io::Result<()>,
 ) -> io::Result<()> {
-    let Keeping { mode, durable } = keeping;
+    let FileOptions { mode, durable } = options;
     let _ = fs::remove_file(draft);
     let placed = File::options().write(true).create_new(true).mode(mode).open(draft).and_then(|mut file| {
         file.set_permissions(Permissions::from_mode(mode))?; // whatever the umask

@@ -11,7 +11,7 @@ use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 
 use super::text::{items, quoted};
 
-const LONGEST_DURATION: Duration = Duration::from_secs(3600);
+const MAX_DURATION: Duration = Duration::from_secs(3600);
 
 pub fn boolean(text: &str) -> Result<bool, String> {
     match text.trim().to_ascii_lowercase().as_str() {
@@ -28,9 +28,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok()),
     };
-    parsed
-        .filter(|d| *d <= LONGEST_DURATION)
-        .ok_or_else(|| "expected a duration of 0 to 1h, such as 10s".into())
+    parsed.filter(|d| *d <= MAX_DURATION).ok_or_else(|| "expected a duration of 0 to 1h, such as 10s".into())
 }
 
 pub fn ip(text: &str) -> Result<IpAddr, String> {

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use serde::{Deserialize, Deserializer};
 
 /// Escapes control and direction-changing characters, so that text stays one honest line.
-pub fn inert(text: &str) -> String {
+pub fn escape_control(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
         let steers = matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -22,7 +22,7 @@ pub fn inert(text: &str) -> String {
 /// At most `limit` characters of `text`, on one line.
 pub fn excerpt(text: &str, limit: usize) -> String {
     let mut chars = text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).skip(1);
-    let head = inert(&chars.by_ref().take(limit).collect::<String>());
+    let head = escape_control(&chars.by_ref().take(limit).collect::<String>());
     if chars.next().is_some() { head + "..." } else { head }
 }
 
@@ -49,7 +49,7 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 }
 
 /// Where JSON went wrong, without serde's quotation of the value, which may be a secret.
-pub fn json_fault(error: &serde_json::Error) -> String {
+pub fn json_error(error: &serde_json::Error) -> String {
     let what = if error.is_data() { "unexpected JSON" } else { "malformed JSON" };
     format!("{what} at line {}, column {}", error.line(), error.column())
 }
@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn escapes_stay_text() {
-        assert_eq!(inert("a\x1b[2J\nb\u{202e}é"), "a\\u{1b}[2J\\nb\\u{202e}é");
+        assert_eq!(escape_control("a\x1b[2J\nb\u{202e}é"), "a\\u{1b}[2J\\nb\\u{202e}é");
     }
 
     #[test]
@@ -86,6 +86,6 @@ mod tests {
     #[test]
     fn a_json_fault_does_not_quote_the_value() {
         let error = serde_json::from_str::<u8>("\"hunter2\"").unwrap_err();
-        assert_eq!(json_fault(&error), "unexpected JSON at line 1, column 9");
+        assert_eq!(json_error(&error), "unexpected JSON at line 1, column 9");
     }
 }

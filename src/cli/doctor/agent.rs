@@ -6,9 +6,9 @@ use super::args::Args;
 use super::findings::Finding;
 use crate::cli::layout::age;
 use crate::consul::{Consul, read_token};
-use crate::disk::{LARGEST_ROOTS, LOGIN_FILE, ROOTS_FILE};
+use crate::disk::{LOGIN_FILE, MAX_ROOTS, ROOTS_FILE};
 use crate::model::Reason;
-use crate::model::consul::{Fault, FaultKind, Tls};
+use crate::model::consul::{ConsulError, ErrorKind, Tls};
 use crate::util::files;
 
 /// Auto-encrypt's certificates last 72 hours, and are renewed well before their last six.
@@ -23,7 +23,7 @@ pub async fn connect(args: &Args, findings: &mut Vec<Finding>) -> Option<Consul>
         }
     };
     let stored = |name| Some(args.state_dir.as_ref()?.join(name));
-    if let Some(roots) = stored(ROOTS_FILE).and_then(|path| files::read(&path, LARGEST_ROOTS).ok()) {
+    if let Some(roots) = stored(ROOTS_FILE).and_then(|path| files::read(&path, MAX_ROOTS).ok()) {
         consul.trust_also(roots);
     }
     let mut answer = reach(&consul).await;
@@ -36,15 +36,15 @@ pub async fn connect(args: &Args, findings: &mut Vec<Finding>) -> Option<Consul>
     let address = consul.address();
     match answer {
         Ok(()) => findings.extend([Finding::ok("agent", format!("{address} answers")), check_tls(&consul)]),
-        Err(fault) if is_about_tls(&fault) => {
+        Err(error) if is_about_tls(&error) => {
             let hint = "Check the scheme in CONSUL_HTTP_ADDR, CONSUL_CACERT and CONSUL_TLS_SERVER_NAME. \
                         With auto-encrypt, give --consul-servers.";
-            findings.push(Finding::failed("tls", format!("{address}: {}", fault.detail), hint));
+            findings.push(Finding::failed("tls", format!("{address}: {}", error.detail), hint));
             return None;
         }
-        Err(fault) => {
+        Err(error) => {
             let down =
-                Finding::failed("agent", format!("{address}: {}", fault.detail), Reason::AgentDown.hint());
+                Finding::failed("agent", format!("{address}: {}", error.detail), Reason::AgentDown.hint());
             findings.push(down.because(Reason::AgentDown));
             return None;
         }
@@ -64,18 +64,18 @@ pub async fn connect(args: &Args, findings: &mut Vec<Finding>) -> Option<Consul>
 }
 
 /// A ping's deadline suits loopback, and we may be at the far end of a port-forward.
-async fn reach(consul: &Consul) -> Result<(), Fault> {
+async fn reach(consul: &Consul) -> Result<(), ConsulError> {
     match consul.ping().await {
-        Err(fault) if fault.kind == FaultKind::TimedOut => match consul.require_leader().await {
-            Err(fault) if matches!(fault.kind, FaultKind::TimedOut | FaultKind::Unreachable) => Err(fault),
+        Err(error) if error.kind == ErrorKind::TimedOut => match consul.require_leader().await {
+            Err(error) if matches!(error.kind, ErrorKind::TimedOut | ErrorKind::Unreachable) => Err(error),
             _ => Ok(()),
         },
         answer => answer,
     }
 }
 
-fn is_about_tls(fault: &Fault) -> bool {
-    ["certificate", "corrupt message", "fatal alert"].iter().any(|words| fault.detail.contains(words))
+fn is_about_tls(error: &ConsulError) -> bool {
+    ["certificate", "corrupt message", "fatal alert"].iter().any(|words| error.detail.contains(words))
 }
 
 fn check_tls(consul: &Consul) -> Finding {

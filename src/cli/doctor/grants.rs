@@ -2,11 +2,11 @@
 
 use super::args::Args;
 use super::findings::Finding;
-use super::node::Sight;
+use super::node::AgentFacts;
 use crate::consul::Consul;
 use crate::kubernetes::Kubernetes;
-use crate::model::consul::{Fault, FaultKind};
-use crate::model::kubernetes::{Access, Trouble};
+use crate::model::consul::{ConsulError, ErrorKind};
+use crate::model::kubernetes::{Access, KubeError};
 use crate::model::{ConsulRule, Feature, KubernetesRule, Reach, Scope};
 use crate::util::text::some_of;
 
@@ -24,24 +24,24 @@ enum Grant {
 }
 
 impl Grant {
-    fn shown_by<T>(result: &Result<T, Fault>, whole: impl FnOnce(&T) -> bool) -> Self {
+    fn shown_by<T>(result: &Result<T, ConsulError>, whole: impl FnOnce(&T) -> bool) -> Self {
         match result {
             Ok(answer) if whole(answer) => Self::Given,
-            Err(fault) if fault.kind != FaultKind::Forbidden => Self::Unknown(fault.to_string()),
+            Err(error) if error.kind != ErrorKind::Forbidden => Self::Unknown(error.to_string()),
             _ => Self::Missing,
         }
     }
 }
 
-pub async fn in_consul(consul: &Consul, sight: &Sight, args: &Args) -> Vec<Finding> {
-    match &sight.agent {
-        Err(fault) if fault.is_unknown_token() => {
+pub async fn in_consul(consul: &Consul, facts: &AgentFacts, args: &Args) -> Vec<Finding> {
+    match &facts.agent {
+        Err(error) if error.is_unknown_token() => {
             let hint = "Check CONSUL_HTTP_TOKEN and CONSUL_HTTP_TOKEN_FILE.";
-            return vec![Finding::failed(CONSUL, fault.condition().message, hint)];
+            return vec![Finding::failed(CONSUL, error.condition().message, hint)];
         }
-        Err(fault) if fault.kind != FaultKind::Forbidden => {
+        Err(error) if error.kind != ErrorKind::Forbidden => {
             let hint = "Check that CONSUL_HTTP_ADDR names a Consul agent, with the right scheme.";
-            return vec![Finding::failed("agent", fault.to_string(), hint)];
+            return vec![Finding::failed("agent", error.to_string(), hint)];
         }
         _ => {}
     }
@@ -50,7 +50,7 @@ pub async fn in_consul(consul: &Consul, sight: &Sight, args: &Args) -> Vec<Findi
     let mut findings = Vec::new();
     for rule in args.features.consul() {
         let ConsulRule { resource, access, why, .. } = rule;
-        findings.push(match try_in_consul(rule, consul, sight, &prefixes).await {
+        findings.push(match try_in_consul(rule, consul, facts, &prefixes).await {
             Grant::Given => Finding::ok(CONSUL, format!("{resource}:{access}")),
             Grant::Narrow => Finding::ok(CONSUL, format!("{resource}:{access}, for some names only")),
             Grant::Unknown(cause) => Finding::skipped(CONSUL, format!("{resource}:{access}: {cause}")),
@@ -67,15 +67,15 @@ pub async fn in_consul(consul: &Consul, sight: &Sight, args: &Args) -> Vec<Findi
     findings
 }
 
-async fn try_in_consul(rule: &ConsulRule, consul: &Consul, sight: &Sight, prefixes: &[&str]) -> Grant {
-    match (rule.resource, rule.access, &sight.agent) {
+async fn try_in_consul(rule: &ConsulRule, consul: &Consul, facts: &AgentFacts, prefixes: &[&str]) -> Grant {
+    match (rule.resource, rule.access, &facts.agent) {
         ("agent", "read", agent) => Grant::shown_by(agent, |_| true),
-        ("node", "read", _) => Grant::shown_by(&sight.members, Option::is_some),
-        ("service", "read", _) => Grant::shown_by(&sight.held, |held| !held.filtered),
+        ("node", "read", _) => Grant::shown_by(&facts.members, Option::is_some),
+        ("service", "read", _) => Grant::shown_by(&facts.on_agent, |on_agent| !on_agent.filtered),
         // Write includes read, so a token that may not read may not write.
-        ("agent", "write", _) => Grant::shown_by(&sight.gossip, |_| true),
+        ("agent", "write", _) => Grant::shown_by(&facts.gossip, |_| true),
         (.., Err(_)) => Grant::Unknown("needs the node's name, and so agent:read".into()),
-        _ if sight.leader.is_err() => Grant::Unknown("needs a leader".into()),
+        _ if facts.leader.is_err() => Grant::Unknown("needs a leader".into()),
         ("node", "write", Ok(agent)) => Grant::shown_by(&consul.try_node_write(agent).await, |()| true),
         ("service", "write", Ok(agent)) => {
             let may_write = async |names: &[&str]| {
@@ -85,8 +85,8 @@ async fn try_in_consul(rule: &ConsulRule, consul: &Consul, sight: &Sight, prefix
                 Ok(())
             };
             let names = if prefixes.is_empty() { &[ANY_SERVICE] } else { prefixes };
-            let held = sight.held.iter().flat_map(|held| held.services.values());
-            let ours = held.filter(|service| service.meta("managed-by") == "consul-tender");
+            let on_agent = facts.on_agent.iter().flat_map(|on_agent| on_agent.services.values());
+            let ours = on_agent.filter(|service| service.meta("managed-by") == "consul-tender");
             let one_of_ours: Vec<_> = ours.take(1).map(|service| &*service.name).collect();
             match Grant::shown_by(&may_write(names).await, |()| true) {
                 Grant::Missing if prefixes.is_empty() && !one_of_ours.is_empty() => {
@@ -110,12 +110,12 @@ pub async fn in_kubernetes(args: &Args) -> Vec<Finding> {
     for rule in args.features.kubernetes() {
         match try_in_kubernetes(rule, &api, args).await {
             Ok(finding) => findings.push(finding),
-            Err(trouble) => {
-                let hint = match trouble.is_forbidden() {
+            Err(error) => {
+                let hint = match error.is_forbidden() {
                     true => "Ask as someone who may, or leave out --service-account.",
                     false => "Check the API server, the path to it, and the credentials.",
                 };
-                findings.push(Finding::failed(KUBERNETES, trouble.condition().message, hint));
+                findings.push(Finding::failed(KUBERNETES, error.condition().message, hint));
                 break;
             }
         }
@@ -123,7 +123,11 @@ pub async fn in_kubernetes(args: &Args) -> Vec<Finding> {
     findings
 }
 
-async fn try_in_kubernetes(rule: &KubernetesRule, api: &Kubernetes, args: &Args) -> Result<Finding, Trouble> {
+async fn try_in_kubernetes(
+    rule: &KubernetesRule,
+    api: &Kubernetes,
+    args: &Args,
+) -> Result<Finding, KubeError> {
     let KubernetesRule { resource, why, .. } = *rule;
     let namespace = match rule.scope {
         Scope::Cluster => None,

@@ -6,46 +6,49 @@ use super::args::Args;
 use super::findings::Finding;
 use crate::cli::layout::count;
 use crate::consul::Consul;
-use crate::model::consul::{Agent, Fault, FaultKind, Gossip, Holdings, Member, is_self_registered};
+use crate::model::consul::{
+    Agent, ConsulError, ErrorKind, Gossip, Member, Registrations, is_self_registered,
+};
 use crate::model::{Condition, Reason};
 use crate::plan::{diagnose as classify, gossip_down};
 use crate::util::clock::secs;
 use crate::util::text::{excerpt, some_of};
 
 /// What several checks share, so that each thing is asked once.
-pub struct Sight {
-    pub agent: Result<Agent, Fault>,
-    pub leader: Result<(), Fault>,
+pub struct AgentFacts {
+    pub agent: Result<Agent, ConsulError>,
+    pub leader: Result<(), ConsulError>,
     /// Fails unless the token sees every service.
-    pub held: Result<Holdings, Fault>,
+    pub on_agent: Result<Registrations, ConsulError>,
     /// `None` inside if ACLs hide some.
-    pub members: Result<Option<Vec<Member>>, Fault>,
-    pub gossip: Result<Gossip, Fault>,
+    pub members: Result<Option<Vec<Member>>, ConsulError>,
+    pub gossip: Result<Gossip, ConsulError>,
 }
 
-impl Sight {
+impl AgentFacts {
     pub async fn take(consul: &Consul) -> Self {
         // With no token at all, a filtered list looks whole.
-        let held = async { consul.try_reading_any_service().await.and(consul.agent_holdings().await) };
-        let (agent, leader, held, members) =
-            tokio::join!(consul.agent_self(), consul.require_leader(), held, consul.members());
+        let on_agent =
+            async { consul.try_reading_any_service().await.and(consul.agent_registrations().await) };
+        let (agent, leader, on_agent, members) =
+            tokio::join!(consul.agent_self(), consul.require_leader(), on_agent, consul.members());
         let gossip = match &agent {
             Ok(agent) => consul.probe_gossip(agent).await,
-            Err(fault) => Err(fault.clone()),
+            Err(error) => Err(error.clone()),
         };
         let known = agent.as_ref().map_or(1, |agent| agent.members);
         let members = members.map(|seen| (!seen.filtered && seen.all.len() >= known).then_some(seen.all));
-        Self { agent, leader, held, members, gossip }
+        Self { agent, leader, on_agent, members, gossip }
     }
 
-    fn whole_holdings(&self) -> Option<&Holdings> {
-        self.held.as_ref().ok().filter(|held| !held.filtered)
+    fn all_registrations(&self) -> Option<&Registrations> {
+        self.on_agent.as_ref().ok().filter(|on_agent| !on_agent.filtered)
     }
 
     pub fn leader(&self) -> Finding {
         match &self.leader {
             Ok(()) => Finding::ok("leader", "the servers have a leader"),
-            Err(fault) => failure("leader", fault.condition()),
+            Err(error) => failure("leader", error.condition()),
         }
     }
 
@@ -89,16 +92,16 @@ fn failure(check: &'static str, Condition { reason, message, .. }: Condition) ->
     Finding::failed(check, message, hint).because(reason)
 }
 
-pub async fn diagnose(consul: &Consul, sight: &Sight) -> Vec<Finding> {
-    let (Ok(agent), Ok(Some(members)), Ok(())) = (&sight.agent, &sight.members, &sight.leader) else {
-        let gossip_down = (sight.gossip == Ok(Gossip::ShutDown)).then(|| failure("node", gossip_down()));
+pub async fn diagnose(consul: &Consul, facts: &AgentFacts) -> Vec<Finding> {
+    let (Ok(agent), Ok(Some(members)), Ok(())) = (&facts.agent, &facts.members, &facts.leader) else {
+        let gossip_down = (facts.gossip == Ok(Gossip::ShutDown)).then(|| failure("node", gossip_down()));
         return vec![
             gossip_down.unwrap_or(Finding::skipped("node", "needs a leader, agent:read and node:read")),
         ];
     };
     let look = async || {
-        let (held, entry) = (consul.agent_holdings().await?, consul.catalog_entry(agent).await?);
-        Ok::<_, Fault>(classify(agent, members, &sight.gossip, &held, &entry))
+        let (on_agent, entry) = (consul.agent_registrations().await?, consul.catalog_entry(agent).await?);
+        Ok::<_, ConsulError>(classify(agent, members, &facts.gossip, &on_agent, &entry))
     };
     let mut conditions = look().await;
     // A difference that is seen once may be a change in flight.
@@ -110,7 +113,7 @@ pub async fn diagnose(consul: &Consul, sight: &Sight) -> Vec<Finding> {
         conditions = look().await.map(|second| second.into_iter().filter(lasts).collect());
     }
     match conditions {
-        Ok(conditions) if conditions.is_empty() && sight.whole_holdings().is_none() => {
+        Ok(conditions) if conditions.is_empty() && facts.all_registrations().is_none() => {
             vec![Finding::skipped("node", "the ID and address agree; comparing services needs service:read")]
         }
         Ok(conditions) if conditions.is_empty() => {
@@ -121,18 +124,18 @@ pub async fn diagnose(consul: &Consul, sight: &Sight) -> Vec<Finding> {
             )]
         }
         Ok(conditions) => conditions.into_iter().map(|condition| failure("node", condition)).collect(),
-        Err(fault) if fault.kind == FaultKind::Forbidden => vec![Finding::skipped("node", fault.to_string())],
-        Err(fault) => vec![failure("node", fault.condition())],
+        Err(error) if error.kind == ErrorKind::Forbidden => vec![Finding::skipped("node", error.to_string())],
+        Err(error) => vec![failure("node", error.condition())],
     }
 }
 
-pub async fn self_registered(consul: &Consul, sight: &Sight, args: &Args) -> Finding {
+pub async fn self_registered(consul: &Consul, facts: &AgentFacts, args: &Args) -> Finding {
     const CHECK: &str = "self-registered";
-    let Some(held) = sight.whole_holdings() else {
+    let Some(on_agent) = facts.all_registrations() else {
         return Finding::skipped(CHECK, "needs the whole list of the agent's services");
     };
     let mut services = Vec::new();
-    for (id, service) in &held.services {
+    for (id, service) in &on_agent.services {
         match consul.agent_service(id).await {
             Ok(found)
                 if found.as_ref().and_then(|found| found.as_object()).is_some_and(is_self_registered) =>
@@ -142,7 +145,7 @@ pub async fn self_registered(consul: &Consul, sight: &Sight, args: &Args) -> Fin
                     .push(excerpt(&format!("{id} ({}, on {host} port {})", service.name, service.port), 400));
             }
             Ok(_) => {}
-            Err(fault) => return Finding::skipped(CHECK, fault.to_string()),
+            Err(error) => return Finding::skipped(CHECK, error.to_string()),
         }
     }
     let what = count(services.len(), "service");

@@ -11,14 +11,14 @@ use crate::model::{ActionStatus, ConditionStatus, Reason, ServiceStatus, Status}
 use crate::util::parse;
 use crate::util::text::items;
 
-const LONGEST_QUERY: usize = 1024;
+const MAX_QUERY: usize = 1024;
 
 /// Takes `pod/NAME` as kubectl prints it, and an address in any spelling.
 pub fn parse_query(text: &str) -> Result<String, String> {
     let text = text.trim();
     match text.strip_prefix("pod/").unwrap_or(text) {
-        query if query.is_empty() || query.len() > LONGEST_QUERY => {
-            Err(format!("expected a name or an address of 1 to {LONGEST_QUERY} bytes"))
+        query if query.is_empty() || query.len() > MAX_QUERY => {
+            Err(format!("expected a name or an address of 1 to {MAX_QUERY} bytes"))
         }
         query => Ok(parse::ip(query).map_or(query.into(), |ip| ip.to_string())),
     }

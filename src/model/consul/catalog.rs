@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::agent::Agent;
-use super::service::{Check, Health, Holdings, Meta};
+use super::service::{Check, Health, Meta, Registrations};
 use crate::util::text::or_default;
 
 pub const SERF_HEALTH: &str = "serfHealth";
@@ -22,16 +22,16 @@ pub struct Node {
 
 /// What the catalog holds under the agent's name.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Entry {
+pub struct CatalogNode {
     pub node: Option<Node>,
-    pub holdings: Holdings,
+    pub registrations: Registrations,
     /// A node of another name that has the agent's ID.
     pub id_holder: Option<Node>,
 }
 
-impl Entry {
+impl CatalogNode {
     pub fn serf_health(&self) -> Option<&Check> {
-        self.holdings.checks.get(SERF_HEALTH)
+        self.registrations.checks.get(SERF_HEALTH)
     }
 
     pub fn shows(&self, agent: &Agent) -> bool {

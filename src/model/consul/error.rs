@@ -14,7 +14,7 @@ const NO_LEADER: &[&str] = &[
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FaultKind {
+pub enum ErrorKind {
     /// No connection, or it broke during a read.
     Unreachable,
     /// The connection broke during a write. A live agent does that by panicking: see `Action::SyncAgent`.
@@ -35,7 +35,7 @@ pub enum FaultKind {
     Failed,
 }
 
-impl FaultKind {
+impl ErrorKind {
     /// Consul gives most errors as 500, so the text decides.
     pub fn of_reply(status: u16, body: &str) -> Self {
         let says = |text: &str| body.contains(text);
@@ -76,25 +76,25 @@ pub struct Purpose {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Fault {
-    pub kind: FaultKind,
+pub struct ConsulError {
+    pub kind: ErrorKind,
     pub purpose: Purpose,
     pub detail: String,
 }
 
-impl Fault {
-    pub fn new(kind: FaultKind, purpose: Purpose, detail: &str) -> Self {
+impl ConsulError {
+    pub fn new(kind: ErrorKind, purpose: Purpose, detail: &str) -> Self {
         Self { kind, purpose, detail: excerpt(detail, 300) }
     }
 
     /// Finding that out costs nobody anything, so it may be asked often.
     pub fn is_closed_port(&self) -> bool {
-        self.kind == FaultKind::Unreachable && self.detail.contains("Connection refused")
+        self.kind == ErrorKind::Unreachable && self.detail.contains("Connection refused")
     }
 
     /// The agent is there, since it took part in a handshake.
     pub fn is_tls(&self) -> bool {
-        self.kind == FaultKind::Unreachable
+        self.kind == ErrorKind::Unreachable
             && ["invalid peer certificate", "received fatal alert"]
                 .iter()
                 .any(|text| self.detail.contains(text))
@@ -106,7 +106,7 @@ impl Fault {
     }
 
     pub fn is_unknown_token(&self) -> bool {
-        self.kind == FaultKind::Forbidden && self.detail.contains("ACL not found")
+        self.kind == ErrorKind::Forbidden && self.detail.contains("ACL not found")
     }
 
     pub fn condition(&self) -> Condition {
@@ -116,10 +116,10 @@ impl Fault {
                 "Consul does not know our token: it is wrong, revoked or expired",
             )
             .about("token"),
-            FaultKind::Forbidden => forbidden(self.purpose, &self.detail),
-            FaultKind::NoLeader => Condition::new(Reason::NoLeader, "the Consul servers have no leader"),
-            FaultKind::NoServers => Condition::new(Reason::NoServers, "the agent knows no live server"),
-            FaultKind::Dropped => {
+            ErrorKind::Forbidden => forbidden(self.purpose, &self.detail),
+            ErrorKind::NoLeader => Condition::new(Reason::NoLeader, "the Consul servers have no leader"),
+            ErrorKind::NoServers => Condition::new(Reason::NoServers, "the agent knows no live server"),
+            ErrorKind::Dropped => {
                 let cause = "the agent hangs up on an ID that it has yet to delete from the catalog, for which \
                              it needs a leader, its node's name and a working token of its own";
                 Condition::new(Reason::ConsulError, format!("{self}; {cause}")).about(self.purpose.what)
@@ -137,7 +137,7 @@ pub fn forbidden(Purpose { what, needs }: Purpose, evidence: &str) -> Condition 
     .about(needs)
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ConsulError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "cannot {}: {}", self.purpose.what, self.detail)
     }
@@ -155,22 +155,22 @@ mod tests {
     #[test]
     fn a_conflict_between_two_other_members_is_not_ours() {
         let text = "Failed to join 127.0.0.1: Member 'b' has conflicting node ID 'x' with member 'a'";
-        let fault = Fault::new(FaultKind::Failed, READ_MEMBERS, text);
-        assert!(fault.is_conflict_over("x") && !fault.is_conflict_over("y"));
+        let error = ConsulError::new(ErrorKind::Failed, READ_MEMBERS, text);
+        assert!(error.is_conflict_over("x") && !error.is_conflict_over("y"));
     }
 
     #[test]
     fn the_text_decides_where_the_status_does_not() {
-        assert_eq!(FaultKind::of_reply(500, "rpc error making call: No cluster leader"), FaultKind::NoLeader);
+        assert_eq!(ErrorKind::of_reply(500, "rpc error making call: No cluster leader"), ErrorKind::NoLeader);
         assert_eq!(
-            FaultKind::of_reply(409, r#"{"Errors":[{"What":"Permission denied"}]}"#),
-            FaultKind::Forbidden
+            ErrorKind::of_reply(409, r#"{"Errors":[{"What":"Permission denied"}]}"#),
+            ErrorKind::Forbidden
         );
         assert_eq!(
-            FaultKind::of_reply(409, r#"{"Errors":[{"What":"index is stale"}]}"#),
-            FaultKind::Conflict
+            ErrorKind::of_reply(409, r#"{"Errors":[{"What":"index is stale"}]}"#),
+            ErrorKind::Conflict
         );
-        assert_eq!(FaultKind::of_reply(503, "rate limit exceeded"), FaultKind::Overloaded);
-        assert_eq!(FaultKind::of_reply(400, "Invalid Service Meta"), FaultKind::Refused);
+        assert_eq!(ErrorKind::of_reply(503, "rate limit exceeded"), ErrorKind::Overloaded);
+        assert_eq!(ErrorKind::of_reply(400, "Invalid Service Meta"), ErrorKind::Refused);
     }
 }

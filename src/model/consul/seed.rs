@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::marks::{SEED_MARK, own_check};
 
-const MOST_META: usize = 64;
+const MAX_META: usize = 64;
 /// The fields that no agent validates as it loads a file, when an error would stop it. `Ports` is not one.
 #[rustfmt::skip]
 const SAFE_FIELDS: &[&str] = &[
@@ -36,7 +36,7 @@ impl Seed {
         }
         let meta = body.entry("Meta").or_insert_with(|| json!({})).as_object_mut()?;
         meta.insert(SEED_MARK.into(), "true".into());
-        if meta.len() > MOST_META || !body.get("TaggedAddresses").is_none_or(loads) {
+        if meta.len() > MAX_META || !body.get("TaggedAddresses").is_none_or(loads) {
             return None;
         }
         body.get_mut("Connect")

@@ -80,7 +80,7 @@ pub struct Check {
 
 /// Services and checks by ID.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Holdings {
+pub struct Registrations {
     pub services: BTreeMap<String, Service>,
     pub checks: BTreeMap<String, Check>,
     /// Consul said that ACLs hid some of them.
@@ -148,7 +148,7 @@ pub struct Seeds {
     pub replaced: BTreeSet<String>,
 }
 
-impl Holdings {
+impl Registrations {
     /// A seed has both the mark and the check, since anyone can give a service the one or a check the other.
     pub fn set_seeds_apart(mut self) -> Self {
         let mut seeds = Seeds::default();

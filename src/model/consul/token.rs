@@ -5,9 +5,9 @@ use std::fmt;
 use uuid::Uuid;
 
 #[derive(Clone, PartialEq)]
-pub struct Secret(String);
+pub struct Token(String);
 
-impl Secret {
+impl Token {
     /// `None` unless it can go into an HTTP header.
     pub fn new(text: &str) -> Option<Self> {
         (!text.is_empty() && text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\t')))
@@ -24,7 +24,7 @@ impl Secret {
     }
 }
 
-impl fmt::Debug for Secret {
+impl fmt::Debug for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("<token>")
     }

@@ -12,14 +12,14 @@ pub struct Access {
 
 /// A call to the API server that failed.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trouble {
+pub struct KubeError {
     pub access: Access,
     /// The HTTP status, if the server answered with one.
     pub code: Option<u16>,
     pub detail: String,
 }
 
-impl Trouble {
+impl KubeError {
     pub fn new(access: Access, detail: impl Into<String>) -> Self {
         Self { access, code: None, detail: detail.into() }
     }

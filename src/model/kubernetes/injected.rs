@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
-use crate::util::text::{json_fault, quoted};
+use crate::util::text::{json_error, quoted};
 
 /// Of consul-k8s's labels and annotations.
 pub const MESH_PREFIX: &str = "consul.hashicorp.com/";
@@ -140,7 +140,7 @@ fn moved_probes(containers: &[Container], original: &str) -> Result<Vec<MovedPro
         containers: Option<Vec<Container>>,
     }
     let original: Original =
-        serde_json::from_str(original).map_err(|error| format!("has {}", json_fault(&error)))?;
+        serde_json::from_str(original).map_err(|error| format!("has {}", json_error(&error)))?;
     let originals = original.spec.containers.unwrap_or_default();
     let number = |port: &IntOrString| match port {
         IntOrString::Int(number) => Some(*number),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::error::Trouble;
+use super::error::KubeError;
 use super::pod::{Pod, PodName};
 use super::watched::Change;
 
@@ -25,7 +25,7 @@ pub struct Pods {
     pub by_uid: Option<Arc<BTreeMap<String, Arc<Pod>>>>,
     /// Whether changes are arriving. If not, the list is as it last was.
     pub watching: bool,
-    pub trouble: Option<Trouble>,
+    pub error: Option<KubeError>,
     pub own: OwnPod,
     pub own_uid: Option<String>,
 }
@@ -61,8 +61,8 @@ impl Pods {
                     Some(Arc::new(pods.into_iter().map(|pod| (pod.uid.clone(), Arc::new(pod))).collect()));
             }
             Change::Watching if self.watching => return false,
-            Change::Watching => (self.watching, self.trouble) = (true, None),
-            Change::Failed(trouble) => (self.watching, self.trouble) = (false, Some(trouble)),
+            Change::Watching => (self.watching, self.error) = (true, None),
+            Change::Failed(error) => (self.watching, self.error) = (false, Some(error)),
             Change::Applied(pod) => {
                 let Some(pods) = &mut self.by_uid else { return false };
                 if pods.get(&pod.uid).is_some_and(|known| **known == pod) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::error::Trouble;
+use super::error::KubeError;
 use super::service::{Namespace, Service};
 
 pub enum Change<T> {
@@ -13,7 +13,7 @@ pub enum Change<T> {
     Watching,
     Applied(T),
     Deleted(T),
-    Failed(Trouble),
+    Failed(KubeError),
 }
 
 pub trait Named {
@@ -34,26 +34,26 @@ impl Named for Namespace {
 
 /// The objects of one watch.
 #[derive(Debug)]
-pub struct Followed<T> {
+pub struct Watched<T> {
     /// `None` until a full list has been read.
     pub by_name: Option<Arc<BTreeMap<String, T>>>,
     pub watching: bool,
-    pub trouble: Option<Trouble>,
+    pub error: Option<KubeError>,
 }
 
-impl<T> Default for Followed<T> {
+impl<T> Default for Watched<T> {
     fn default() -> Self {
-        Self { by_name: None, watching: false, trouble: None }
+        Self { by_name: None, watching: false, error: None }
     }
 }
 
-impl<T> Clone for Followed<T> {
+impl<T> Clone for Watched<T> {
     fn clone(&self) -> Self {
-        Self { by_name: self.by_name.clone(), watching: self.watching, trouble: self.trouble.clone() }
+        Self { by_name: self.by_name.clone(), watching: self.watching, error: self.error.clone() }
     }
 }
 
-impl<T: Named + Clone + PartialEq> Followed<T> {
+impl<T: Named + Clone + PartialEq> Watched<T> {
     /// Only while changes are arriving.
     pub fn current(&self) -> Option<&BTreeMap<String, T>> {
         self.by_name.as_deref().filter(|_| self.watching)
@@ -66,8 +66,8 @@ impl<T: Named + Clone + PartialEq> Followed<T> {
                 self.by_name = Some(Arc::new(all.into_iter().map(|one| (one.name().into(), one)).collect()));
                 self.watching = false;
             }
-            (Change::Watching, _) if !self.watching => (self.watching, self.trouble) = (true, None),
-            (Change::Failed(trouble), _) => (self.watching, self.trouble) = (false, Some(trouble)),
+            (Change::Watching, _) if !self.watching => (self.watching, self.error) = (true, None),
+            (Change::Failed(error), _) => (self.watching, self.error) = (false, Some(error)),
             (Change::Applied(one), Some(all)) if all.get(one.name()) != Some(&one) => {
                 Arc::make_mut(all).insert(one.name().into(), one);
             }

@@ -2,13 +2,13 @@
 
 use super::Planner;
 use crate::model::consul::{
-    Agent, Check, Entry, Fault, FaultKind, Gossip, Health, Holdings, Member, Members, Node, READ_CATALOG,
-    SERF_HEALTH,
+    Agent, CatalogNode, Check, ConsulError, ErrorKind, Gossip, Health, Member, Members, Node, READ_CATALOG,
+    Registrations, SERF_HEALTH,
 };
 use crate::model::kubernetes::{Pod, PodName, Pods};
-use crate::model::{Action, Memory, Reason, Step};
+use crate::model::{Action, PersistedState, Reason, Step};
 use crate::plan::policy::Policy;
-use crate::plan::repair::Survey;
+use crate::plan::repair::ClusterRead;
 use crate::plan::retries::Retries;
 use crate::util::clock::{Moment, millis, secs};
 
@@ -19,17 +19,17 @@ struct Case {
     planner: Planner,
     now: Moment,
     agent: Agent,
-    held: Holdings,
+    on_agent: Registrations,
     pods: Pods,
-    entry: Result<Entry, Fault>,
+    entry: Result<CatalogNode, ConsulError>,
     members: Members,
     gossip: Gossip,
     /// What becomes of a registration.
-    refusal: Option<FaultKind>,
+    refusal: Option<ErrorKind>,
 }
 
-fn fault(kind: FaultKind) -> Fault {
-    Fault::new(kind, READ_CATALOG, "injected")
+fn error(kind: ErrorKind) -> ConsulError {
+    ConsulError::new(kind, READ_CATALOG, "injected")
 }
 
 fn member(name: &str, id: &str) -> Member {
@@ -61,16 +61,16 @@ impl Case {
             ..Pod::default()
         };
         let node = Node { id: "ours".into(), name: "node".into(), address: "here".into(), ..Node::default() };
-        let mut entry = Entry { node: Some(node), ..Entry::default() };
+        let mut entry = CatalogNode { node: Some(node), ..CatalogNode::default() };
         entry
-            .holdings
+            .registrations
             .checks
             .insert(SERF_HEALTH.into(), Check { status: Health::Passing, ..Check::default() });
         Self {
-            planner: Planner::new(policy, Memory::default(), now, fastrand::Rng::with_seed(0)),
+            planner: Planner::new(policy, PersistedState::default(), now, fastrand::Rng::with_seed(0)),
             now,
             agent,
-            held: Holdings::default(),
+            on_agent: Registrations::default(),
             pods: Pods::listing([pod]),
             entry: Ok(entry),
             members: Members { all: vec![member("node", "ours"), member("server", "s")], filtered: false },
@@ -85,34 +85,34 @@ impl Case {
         earlier.run_for(5);
         self.entry = earlier.entry;
         self.entry().node.as_mut().unwrap().id = "old".into();
-        self.entry().holdings.services.insert("dead".into(), Default::default());
+        self.entry().registrations.services.insert("dead".into(), Default::default());
         self
     }
 
-    fn entry(&mut self) -> &mut Entry {
+    fn entry(&mut self) -> &mut CatalogNode {
         self.entry.as_mut().unwrap()
     }
 
     /// One pass. Registrations take effect, and repairs are only returned.
     fn pass(&mut self) -> Vec<Action> {
-        let Self { planner, now, agent, held, pods, entry, .. } = self;
+        let Self { planner, now, agent, on_agent, pods, entry, .. } = self;
         planner.saw_agent(agent, pods, *now);
-        for step in planner.plan_services(pods, held, *now) {
-            planner.record(&step, self.refusal.map(fault).as_ref(), *now);
+        for step in planner.plan_services(pods, on_agent, *now) {
+            planner.record(&step, self.refusal.map(error).as_ref(), *now);
             if self.refusal.is_none() {
-                held.simulate(&step.action);
+                on_agent.simulate(&step.action);
                 entry
                     .iter_mut()
                     .filter(|entry| entry.shows(agent))
-                    .for_each(|entry| entry.holdings.simulate(&step.action));
+                    .for_each(|entry| entry.registrations.simulate(&step.action));
             }
         }
-        let (needs_members, needs_probe) = planner.doubts(agent, entry, *now);
+        let (needs_members, needs_probe) = planner.extra_reads_needed(agent, entry, *now);
         let (members, gossip) =
             (needs_members.then(|| Ok(self.members.clone())), needs_probe.then_some(Ok(self.gossip)));
-        let survey = Survey { began: *now, entry: entry.clone(), members, gossip };
-        let steps = planner.plan_repairs(agent, pods, held, survey, *now);
-        steps.iter().for_each(|step| planner.charge(step, *now));
+        let read = ClusterRead { began: *now, entry: entry.clone(), members, gossip };
+        let steps = planner.plan_repairs(agent, pods, on_agent, read, *now);
+        steps.iter().for_each(|step| planner.count_attempt(step, *now));
         steps.into_iter().map(|step| step.action).collect()
     }
 
@@ -137,7 +137,7 @@ impl Case {
     }
 
     fn was_ready(&self) -> bool {
-        self.planner.memory().proven
+        self.planner.persisted().was_ready
     }
 }
 
@@ -152,15 +152,15 @@ fn a_takeover_waits_for_the_vote_even_at_our_own_address() {
 #[test]
 fn each_guard_alone_stops_a_takeover() {
     type Doubt = fn(&mut Case);
-    let doubts: [(Doubt, &str); 6] = [
+    let extra_reads_needed: [(Doubt, &str); 6] = [
         (|case| case.gossip = Gossip::ShutDown, "also claims"),
         (|case| case.members.all.push(member("NODE", "other")), "also claims"),
         (|case| case.members.all.push(member("other", "old")), "also claims"),
         (|case| case.members.filtered = true, "cannot see enough"),
-        (|case| case.entry().holdings.filtered = true, "cannot see enough"),
+        (|case| case.entry().registrations.filtered = true, "cannot see enough"),
         (|case| case.pods.watching = false, "not all known"),
     ];
-    for (doubt, why) in doubts {
+    for (doubt, why) in extra_reads_needed {
         let mut case = Case::new().reserved();
         doubt(&mut case);
         assert_eq!(case.repairs_within(50), [""; 0], "{why}");
@@ -172,7 +172,7 @@ fn each_guard_alone_stops_a_takeover() {
 fn unknown_sources_stop_no_takeover_that_could_lose_nothing() {
     let mut case = Case::new().reserved();
     case.pods.watching = false;
-    case.entry().holdings.remove("dead");
+    case.entry().registrations.remove("dead");
     assert_eq!(case.repairs_within(5), ["takeover"]);
 }
 
@@ -186,7 +186,7 @@ fn takeovers_are_limited() {
 #[test]
 fn a_refused_service_delays_a_takeover_and_keeps_its_entry() {
     let mut case = Case::new().reserved();
-    case.refusal = Some(FaultKind::Refused);
+    case.refusal = Some(ErrorKind::Refused);
     assert_eq!(case.repairs_within(60), [""; 0]);
     assert!(case.says(Reason::NameReserved).contains(WEB));
     assert_eq!(case.repairs_within(10), ["takeover", "remove-from-catalog dead"]);
@@ -196,7 +196,7 @@ fn a_refused_service_delays_a_takeover_and_keeps_its_entry() {
 fn an_agent_that_hangs_up_is_made_to_sync_and_only_what_serves_is_kept() {
     let kept = |change: fn(&mut Case)| {
         let mut case = Case::new().reserved();
-        case.refusal = Some(FaultKind::Dropped);
+        case.refusal = Some(ErrorKind::Dropped);
         change(&mut case);
         match &case.run_for(5)[..] {
             [Action::TakeOver(_), Action::SyncAgent { keep }] => keep.clone(),
@@ -205,11 +205,12 @@ fn an_agent_that_hangs_up_is_made_to_sync_and_only_what_serves_is_kept() {
     };
     assert_eq!(kept(|_| ()), [WEB]);
     assert!(
-        kept(|case| case.entry().holdings.services.get_mut(WEB).unwrap().address = "elsewhere".into())
+        kept(|case| case.entry().registrations.services.get_mut(WEB).unwrap().address = "elsewhere".into())
             .is_empty()
     );
     assert!(
-        kept(|case| drop(case.entry().holdings.checks.insert("drain".into(), Check::default()))).is_empty()
+        kept(|case| drop(case.entry().registrations.checks.insert("drain".into(), Check::default())))
+            .is_empty()
     );
     assert!(
         kept(
@@ -222,7 +223,7 @@ fn an_agent_that_hangs_up_is_made_to_sync_and_only_what_serves_is_kept() {
 #[test]
 fn a_dead_gossip_layer_is_restarted_once_even_if_no_server_answers() {
     let mut case = Case::new();
-    (case.gossip, case.entry) = (Gossip::ShutDown, Err(fault(FaultKind::NoServers)));
+    (case.gossip, case.entry) = (Gossip::ShutDown, Err(error(ErrorKind::NoServers)));
     assert_eq!(case.repairs_within(55), [""; 0]);
     assert_eq!(case.repairs_within(10), ["restart-agent"]);
     assert_eq!(case.repairs_within(590), [""; 0]);
@@ -243,9 +244,9 @@ fn a_second_claimant_counts_after_a_minute_and_only_the_newcomer_yields() {
             "{said}"
         );
         assert_eq!(case.was_ready(), is_owner);
-        case.held = Holdings::default();
+        case.on_agent = Registrations::default();
         case.pass();
-        assert_eq!(case.held.services.contains_key(WEB), is_owner, "a newcomer writes nothing");
+        assert_eq!(case.on_agent.services.contains_key(WEB), is_owner, "a newcomer writes nothing");
     }
 }
 
@@ -258,16 +259,16 @@ fn first_ready_needs_the_vote_the_entry_and_the_services() {
     };
     assert_eq!(ready_after(|_| ()), Some(4));
     assert_eq!(
-        ready_after(|case| case.refusal = Some(FaultKind::Refused)),
+        ready_after(|case| case.refusal = Some(ErrorKind::Refused)),
         Some(4),
         "one bad pod holds nothing"
     );
-    assert_eq!(ready_after(|case| case.refusal = Some(FaultKind::Dropped)), Some(60));
-    assert_eq!(ready_after(|case| case.refusal = Some(FaultKind::Deferred)), Some(60));
+    assert_eq!(ready_after(|case| case.refusal = Some(ErrorKind::Dropped)), Some(60));
+    assert_eq!(ready_after(|case| case.refusal = Some(ErrorKind::Deferred)), Some(60));
     assert_eq!(ready_after(|case| case.pods.watching = false), Some(60));
-    assert_eq!(ready_after(|case| case.refusal = Some(FaultKind::Forbidden)), None, "it stops a bad rollout");
-    assert_eq!(ready_after(|case| case.entry = Err(fault(FaultKind::NoLeader))), None);
-    assert_eq!(ready_after(|case| case.entry().holdings.checks.clear()), None);
+    assert_eq!(ready_after(|case| case.refusal = Some(ErrorKind::Forbidden)), None, "it stops a bad rollout");
+    assert_eq!(ready_after(|case| case.entry = Err(error(ErrorKind::NoLeader))), None);
+    assert_eq!(ready_after(|case| case.entry().registrations.checks.clear()), None);
     assert_eq!(ready_after(|case| case.gossip = Gossip::ShutDown), None);
 }
 
@@ -275,15 +276,15 @@ fn first_ready_needs_the_vote_the_entry_and_the_services() {
 fn a_failure_holds_back_the_other_writes_only_if_they_would_meet_it_too() {
     let step = |id: &str| Step::new(Action::DropSeed { id: id.into() }, "");
     for (kind, admitted) in [
-        (FaultKind::Refused, 1),
-        (FaultKind::Failed, 1),
-        (FaultKind::Dropped, 1),
-        (FaultKind::Deferred, 1),
-        (FaultKind::Unreachable, 0),
-        (FaultKind::Overloaded, 0),
+        (ErrorKind::Refused, 1),
+        (ErrorKind::Failed, 1),
+        (ErrorKind::Dropped, 1),
+        (ErrorKind::Deferred, 1),
+        (ErrorKind::Unreachable, 0),
+        (ErrorKind::Overloaded, 0),
     ] {
         let mut retries = Retries::default();
-        retries.record(&step("a").action, Some(&fault(kind)), secs(0), &mut fastrand::Rng::new());
+        retries.record(&step("a").action, Some(&error(kind)), secs(0), &mut fastrand::Rng::new());
         assert_eq!(retries.admit(vec![step("a"), step("b")], secs(0)).len(), admitted, "{kind:?}");
         assert_eq!(retries.admit(vec![step("a"), step("b")], secs(1)).len(), 2, "{kind:?}");
     }

@@ -7,10 +7,10 @@ use super::context::{Context, Findings};
 use super::drift::{self, Drift};
 use super::duplicates::describe;
 use crate::model::consul::{
-    Agent, Claim, Entry, Health, Holdings, Node, Purpose, READ_CATALOG, SerfHealth, forbidden,
+    Agent, CatalogNode, Claim, Health, Node, Purpose, READ_CATALOG, Registrations, SerfHealth, forbidden,
 };
 use crate::model::{Action, Condition, Reason, Step, Wanted};
-use crate::plan::policy::Remedy;
+use crate::plan::policy::RepairKind;
 use crate::util::clock::{Moment, millis};
 use crate::util::text::some_of;
 
@@ -28,10 +28,10 @@ pub struct Sources<'a> {
 }
 
 /// One reading of the catalog, and what else was known then.
-pub struct Evidence<'a> {
+pub struct Observation<'a> {
     pub agent: &'a Agent,
-    pub held: &'a Holdings,
-    pub entry: &'a Entry,
+    pub on_agent: &'a Registrations,
+    pub entry: &'a CatalogNode,
     pub sources: &'a Sources<'a>,
     /// The token is known to see this node and every member.
     pub sees_members: bool,
@@ -39,15 +39,15 @@ pub struct Evidence<'a> {
     pub gossip_runs: bool,
     /// One has succeeded after the vote on the name.
     pub gossip_is_sound: bool,
-    pub rival: Option<&'a str>,
+    pub duplicate: Option<&'a str>,
 }
 
-impl Evidence<'_> {
+impl Observation<'_> {
     /// Why the entry may not be claimed now. A wrong takeover removes a live node's services.
-    fn fence(&self) -> Result<(), String> {
-        if let Some(rival) = self.rival {
-            Err(format!("{rival} also claims the name or the ID"))
-        } else if !self.sees_members || self.entry.holdings.filtered {
+    fn takeover_guard(&self) -> Result<(), String> {
+        if let Some(duplicate) = self.duplicate {
+            Err(format!("{duplicate} also claims the name or the ID"))
+        } else if !self.sees_members || self.entry.registrations.filtered {
             Err("the token cannot see enough to rule out a live owner".into())
         } else if !(self.gossip_runs && self.gossip_is_sound) {
             // Even at our own address: the catalog has no port, and another agent may share the IP.
@@ -59,7 +59,7 @@ impl Evidence<'_> {
 
     /// The services that callers find passing in the catalog, rightly, and that the agent lacks.
     fn still_serving(&self, drift: &Drift) -> Vec<String> {
-        let catalog = &self.entry.holdings;
+        let catalog = &self.entry.registrations;
         let failing = catalog.checks.values().filter(|check| check.status != Health::Passing);
         let failing: BTreeSet<_> = failing.map(|check| check.service_id.as_str()).collect();
         let serves = |id: &&String| {
@@ -84,35 +84,36 @@ impl Evidence<'_> {
 }
 
 #[derive(Default)]
-pub struct EntryRepair {
+pub struct CatalogRepair {
     /// The last drift seen, and when.
     suspected: Option<(Drift, Moment)>,
     /// Since when only unregistered services have stood in the way of a takeover.
     waiting_since: Option<Moment>,
 }
 
-impl EntryRepair {
-    pub fn plan(&mut self, cx: &mut Context, evidence: &Evidence, drift: Drift, found: &mut Findings) {
-        let Evidence { agent, entry, .. } = evidence;
-        if entry.holdings.filtered {
+impl CatalogRepair {
+    pub fn plan(&mut self, cx: &mut Context, seen: &Observation, drift: Drift, found: &mut Findings) {
+        let Observation { agent, entry, .. } = seen;
+        if entry.registrations.filtered {
             let purpose = Purpose { needs: "service:read", ..READ_CATALOG };
             found.conditions.push(forbidden(purpose, "ACLs hide part of it, so nothing is repaired"));
         }
         let (earlier, waiting_since) = (self.suspected.take(), self.waiting_since.take());
-        let may_mend =
-            cx.policy.allows(Remedy::Catalog) && evidence.rival.is_none() && !entry.holdings.filtered;
+        let may_repair = cx.policy.allows(RepairKind::Catalog)
+            && seen.duplicate.is_none()
+            && !entry.registrations.filtered;
         match &entry.node {
             Some(node) if node.id != agent.id && !node.id.is_empty() => {
                 self.waiting_since =
-                    take_over(cx, evidence, node, &drift, waiting_since.unwrap_or(cx.now), found);
+                    take_over(cx, seen, node, &drift, waiting_since.unwrap_or(cx.now), found);
             }
-            _ if !evidence.gossip_is_sound || !evidence.sees_members => {}
-            _ if !entry.shows(agent) || entry.serf_health().is_none() => restore(cx, evidence, &drift, found),
-            _ if evidence.sources.agent_needs_sync => {
+            _ if !seen.gossip_is_sound || !seen.sees_members => {}
+            _ if !entry.shows(agent) || entry.serf_health().is_none() => restore(cx, seen, &drift, found),
+            _ if seen.sources.agent_needs_sync => {
                 let finding = "the agent takes no registration until it has synced with the catalog";
                 found.conditions.push(Condition::new(Reason::CatalogDrift, finding));
-                if may_mend {
-                    mend(evidence, &drift, Reason::CatalogDrift, found);
+                if may_repair {
+                    repair(seen, &drift, Reason::CatalogDrift, found);
                 }
             }
             _ if drift.is_empty() => {}
@@ -123,9 +124,9 @@ impl EntryRepair {
                 if cx.now >= seen_at + CONFIRM_DRIFT_AFTER {
                     found
                         .conditions
-                        .push(Condition::new(Reason::CatalogDrift, describe_drift(&confirmed, evidence)));
-                    if may_mend {
-                        mend(evidence, &confirmed, Reason::CatalogDrift, found);
+                        .push(Condition::new(Reason::CatalogDrift, describe_drift(&confirmed, seen)));
+                    if may_repair {
+                        repair(seen, &confirmed, Reason::CatalogDrift, found);
                     }
                 }
                 found.look_again(Some(seen_at + CONFIRM_DRIFT_AFTER), cx.now);
@@ -138,7 +139,7 @@ impl EntryRepair {
 /// Returns `since` while it waits for nothing but registrations.
 fn take_over(
     cx: &mut Context,
-    evidence: &Evidence,
+    seen: &Observation,
     holder: &Node,
     drift: &Drift,
     since: Moment,
@@ -147,17 +148,17 @@ fn take_over(
     let finding = format!(
         "the catalog has {} and the agent has ID {}",
         describe(&holder.name, &holder.id, &holder.address),
-        evidence.agent.id
+        seen.agent.id
     );
     // Once the agent can sync, it deletes whatever it does not hold, and that may still be serving.
-    let Sources { complete, wanted, agent_needs_sync, .. } = evidence.sources;
+    let Sources { complete, wanted, agent_needs_sync, .. } = seen.sources;
     let unregistered = some_of(drift.stale.iter().filter(|id| wanted.contains_key(id.as_str())));
     // One service that the agent will never take must not keep all others from being mended.
     let gives_up_at = since + cx.policy.ready_timeout;
     let can_be_registered = !agent_needs_sync && !cx.policy.observe && cx.now < gives_up_at;
     let mut waiting_since = None;
-    let permitted = evidence.fence().and_then(|()| {
-        if !cx.policy.allows(Remedy::Takeover) {
+    let permitted = seen.takeover_guard().and_then(|()| {
+        if !cx.policy.allows(RepairKind::Takeover) {
             Err("--no-repair turns it off".into())
         } else if !complete && !drift.stale.is_empty() {
             Err("this node's services are not all known, and it would lose those that the agent lacks".into())
@@ -165,7 +166,7 @@ fn take_over(
             waiting_since = Some(since);
             found.look_again(Some(gives_up_at), cx.now);
             Err(format!("the agent has yet to take {unregistered}, for which it waits up to --ready-timeout"))
-        } else if !cx.memory.may_take_over(cx.now) {
+        } else if !cx.persisted.may_take_over(cx.now) {
             Err("there have been too many takeovers in the last minutes".into())
         } else {
             Ok(())
@@ -175,12 +176,12 @@ fn take_over(
         Err(why) => format!("{finding}; no takeover yet, because {why}"),
         Ok(()) => {
             let step = Step::repair(
-                Action::TakeOver(evidence.claim()),
+                Action::TakeOver(seen.claim()),
                 Reason::NameReserved,
                 format!("{finding}; gossip confirms our name"),
             );
             found.steps.push(step);
-            mend(evidence, drift, Reason::NameReserved, found);
+            repair(seen, drift, Reason::NameReserved, found);
             finding
         }
     };
@@ -188,22 +189,22 @@ fn take_over(
     waiting_since
 }
 
-fn restore(cx: &mut Context, evidence: &Evidence, drift: &Drift, found: &mut Findings) {
-    let finding = match &evidence.entry.node {
+fn restore(cx: &mut Context, seen: &Observation, drift: &Drift, found: &mut Findings) {
+    let finding = match &seen.entry.node {
         None => "the catalog lacks this node".into(),
-        Some(_) if evidence.entry.shows(evidence.agent) => "the catalog lacks this node's serfHealth".into(),
+        Some(_) if seen.entry.shows(seen.agent) => "the catalog lacks this node's serfHealth".into(),
         Some(node) => format!("the catalog has {}", describe(&node.name, &node.id, &node.address)),
     };
-    let message = match evidence.fence() {
+    let message = match seen.takeover_guard() {
         Err(why) => format!("{finding}; it is not mended, because {why}"),
         Ok(()) => {
-            if cx.policy.allows(Remedy::Catalog) {
+            if cx.policy.allows(RepairKind::Catalog) {
                 found.steps.push(Step::repair(
-                    Action::RestoreNode(evidence.claim()),
+                    Action::RestoreNode(seen.claim()),
                     Reason::CatalogDrift,
                     &finding,
                 ));
-                mend(evidence, drift, Reason::CatalogDrift, found);
+                repair(seen, drift, Reason::CatalogDrift, found);
             }
             finding
         }
@@ -212,15 +213,15 @@ fn restore(cx: &mut Context, evidence: &Evidence, drift: &Drift, found: &mut Fin
 }
 
 /// The node's own checks sort first, so a node in maintenance is never back without it.
-fn mend(evidence: &Evidence, drift: &Drift, reason: Reason, found: &mut Findings) {
-    let Sources { complete, wanted, agent_needs_sync, .. } = evidence.sources;
+fn repair(seen: &Observation, drift: &Drift, reason: Reason, found: &mut Findings) {
+    let Sources { complete, wanted, agent_needs_sync, .. } = seen.sources;
     if *agent_needs_sync && *complete {
         // The agent's own sync removes and copies all that we would.
-        let action = Action::SyncAgent { keep: evidence.still_serving(drift) };
+        let action = Action::SyncAgent { keep: seen.still_serving(drift) };
         return found.steps.push(Step::repair(action, reason, "it hangs up on registrations until then"));
     }
     let dead = drift.stale.iter().filter(|id| *complete && !wanted.contains_key(id.as_str()));
-    for (id, service) in dead.filter_map(|id| evidence.entry.holdings.services.get_key_value(id)) {
+    for (id, service) in dead.filter_map(|id| seen.entry.registrations.services.get_key_value(id)) {
         let action = Action::RemoveFromCatalog {
             id: id.clone(),
             name: service.name.clone(),
@@ -229,7 +230,7 @@ fn mend(evidence: &Evidence, drift: &Drift, reason: Reason, found: &mut Findings
         found.steps.push(Step::repair(action, reason, "the agent does not hold it"));
     }
     for id in &drift.missing {
-        let checks_only = id.is_empty() || drift::has_service(evidence.held, &evidence.entry.holdings, id);
+        let checks_only = id.is_empty() || drift::has_service(seen.on_agent, &seen.entry.registrations, id);
         let why = match checks_only {
             true => "the catalog's checks differ from the agent's",
             false => "the catalog lacks it, or has it wrong",
@@ -240,7 +241,7 @@ fn mend(evidence: &Evidence, drift: &Drift, reason: Reason, found: &mut Findings
     }
 }
 
-fn describe_drift(drift: &Drift, evidence: &Evidence) -> String {
+fn describe_drift(drift: &Drift, seen: &Observation) -> String {
     let mut parts = Vec::new();
     if !drift.missing.is_empty() {
         let names = drift.missing.iter().map(|id| if id.is_empty() { "the node's checks" } else { id });
@@ -248,7 +249,7 @@ fn describe_drift(drift: &Drift, evidence: &Evidence) -> String {
     }
     if !drift.stale.is_empty() {
         let held_back =
-            if evidence.sources.complete { "" } else { " (kept until this node's services are all known)" };
+            if seen.sources.complete { "" } else { " (kept until this node's services are all known)" };
         parts.push(format!("only the catalog has: {}{held_back}", some_of(&drift.stale)));
     }
     parts.join("; ")

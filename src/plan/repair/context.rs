@@ -1,6 +1,6 @@
 //! What the repairs share during one decision.
 
-use crate::model::{Condition, Memory, Step};
+use crate::model::{Condition, PersistedState, Step};
 use crate::plan::policy::Policy;
 use crate::util::clock::Moment;
 
@@ -8,7 +8,7 @@ use crate::util::clock::Moment;
 pub struct Context<'a> {
     pub now: Moment,
     pub policy: &'a Policy,
-    pub memory: &'a Memory,
+    pub persisted: &'a PersistedState,
     pub rng: &'a mut fastrand::Rng,
 }
 

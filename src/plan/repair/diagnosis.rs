@@ -2,7 +2,7 @@
 
 use super::drift::Drift;
 use super::duplicates::{self, describe};
-use crate::model::consul::{Agent, Entry, Fault, Gossip, Health, Holdings, Member};
+use crate::model::consul::{Agent, CatalogNode, ConsulError, Gossip, Health, Member, Registrations};
 use crate::model::{Condition, Reason};
 use crate::util::text::some_of;
 
@@ -17,9 +17,9 @@ pub fn gossip_down() -> Condition {
 pub fn diagnose(
     agent: &Agent,
     members: &[Member],
-    gossip: &Result<Gossip, Fault>,
-    held: &Holdings,
-    entry: &Entry,
+    gossip: &Result<Gossip, ConsulError>,
+    on_agent: &Registrations,
+    entry: &CatalogNode,
 ) -> Vec<Condition> {
     if agent.leaving {
         return vec![Condition::new(Reason::Leaving, "the agent is leaving the cluster")];
@@ -30,11 +30,14 @@ pub fn diagnose(
     let mut report = |reason, message: String| found.push(Condition::new(reason, message));
 
     let id_holder = entry.id_holder.as_ref().map(|node| describe(&node.name, &node.id, &node.address));
-    let met = gossip.as_ref().err().filter(|fault| fault.is_conflict_over(&agent.id));
-    if let Some(rival) =
+    let met = gossip.as_ref().err().filter(|error| error.is_conflict_over(&agent.id));
+    if let Some(duplicate) =
         duplicates::among(members, agent, entry).or(id_holder).or(met.map(|f| f.detail.clone()))
     {
-        report(Reason::DuplicateNode, format!("another agent claims the name or the ID of {us}: {rival}"));
+        report(
+            Reason::DuplicateNode,
+            format!("another agent claims the name or the ID of {us}: {duplicate}"),
+        );
     }
     match &entry.node {
         None => report(Reason::CatalogDrift, format!("the catalog lacks {us}")),
@@ -53,7 +56,7 @@ pub fn diagnose(
                 }
                 Some(_) => {}
             }
-            let Drift { missing, stale } = Drift::between(held, &entry.holdings);
+            let Drift { missing, stale } = Drift::between(on_agent, &entry.registrations);
             for (what, ids) in [("the catalog lacks or has wrong", missing), ("only the catalog has", stale)]
             {
                 if !ids.is_empty() {
@@ -87,10 +90,12 @@ mod tests {
             ("new", Health::Passing, Gossip::Running, &twin, &[DuplicateNode]),
         ];
         for (id, status, gossip, members, expected) in cases {
-            let mut entry =
-                Entry { node: Some(Node { id: id.into(), ..Node::default() }), ..Entry::default() };
-            entry.holdings.checks.insert(SERF_HEALTH.into(), Check { status, ..Check::default() });
-            let found = diagnose(&agent, members, &Ok(gossip), &Holdings::default(), &entry);
+            let mut entry = CatalogNode {
+                node: Some(Node { id: id.into(), ..Node::default() }),
+                ..CatalogNode::default()
+            };
+            entry.registrations.checks.insert(SERF_HEALTH.into(), Check { status, ..Check::default() });
+            let found = diagnose(&agent, members, &Ok(gossip), &Registrations::default(), &entry);
             assert_eq!(found.iter().map(|condition| condition.reason).collect::<Vec<_>>(), expected);
         }
     }

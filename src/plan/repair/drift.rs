@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::consul::{Holdings, Service};
+use crate::model::consul::{Registrations, Service};
 
 /// The leader registers this on servers, and no agent holds it.
 const SERVERS_OWN: &str = "consul";
 
 /// Whether the catalog has the agent's service, its checks aside.
-pub fn has_service(agent: &Holdings, catalog: &Holdings, id: &str) -> bool {
+pub fn has_service(agent: &Registrations, catalog: &Registrations, id: &str) -> bool {
     // Not tags, which EnableTagOverride lets differ. The catalog gives a multi-port service no port.
     let same = |(ours, its): (&Service, &Service)| {
         (&ours.name, &ours.address, &ours.meta) == (&its.name, &its.address, &its.meta)
@@ -26,12 +26,12 @@ pub struct Drift {
 }
 
 impl Drift {
-    pub fn between(agent: &Holdings, catalog: &Holdings) -> Self {
+    pub fn between(agent: &Registrations, catalog: &Registrations) -> Self {
         let services = agent.services.iter().filter(|(id, _)| !has_service(agent, catalog, id));
         let checks =
             agent.checks.values().filter(|a| catalog.checks.get(&a.id).is_none_or(|b| b.status != a.status));
         // The catalog ignores case in IDs, so a removal there would also hit the agent's spelling.
-        let held: BTreeSet<_> =
+        let on_agent: BTreeSet<_> =
             agent.services.keys().chain(&agent.seeds.services).map(|id| id.to_lowercase()).collect();
         Self {
             missing: services
@@ -42,7 +42,7 @@ impl Drift {
             stale: catalog
                 .services
                 .keys()
-                .filter(|id| *id != SERVERS_OWN && !held.contains(&id.to_lowercase()))
+                .filter(|id| *id != SERVERS_OWN && !on_agent.contains(&id.to_lowercase()))
                 .cloned()
                 .collect(),
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::consul::{Agent, Entry, Member, host_and_port};
+use crate::model::consul::{Agent, CatalogNode, Member, host_and_port};
 use crate::util::clock::{Moment, secs};
 use crate::util::text::excerpt;
 
@@ -16,7 +16,7 @@ pub fn describe(name: &str, id: &str, address: &str) -> String {
 }
 
 /// A live member under another name or spelling that holds our name, our ID, or the ID in our entry.
-pub fn among(members: &[Member], agent: &Agent, entry: &Entry) -> Option<String> {
+pub fn among(members: &[Member], agent: &Agent, entry: &CatalogNode) -> Option<String> {
     let entry_id = entry.node.as_ref().map(|node| &node.id).filter(|id| !id.is_empty());
     members
         .iter()
@@ -27,7 +27,7 @@ pub fn among(members: &[Member], agent: &Agent, entry: &Entry) -> Option<String>
 
 /// How a rival shows itself.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sign {
+pub enum Evidence {
     /// In gossip, for as long as it lives.
     Member,
     /// Now and then, as the node that has our ID. Writing our entry would delete its own.
@@ -37,30 +37,33 @@ pub enum Sign {
 }
 
 struct Sightings {
-    rival: String,
+    duplicate: String,
     first: Moment,
     last: Moment,
-    sign: Sign,
+    evidence: Evidence,
 }
 
 #[derive(Default)]
-pub struct Rival(Option<Sightings>);
+pub struct DuplicateAgent(Option<Sightings>);
 
-impl Rival {
-    pub fn seen(&mut self, rival: String, sign: Sign, now: Moment) {
+impl DuplicateAgent {
+    pub fn seen(&mut self, duplicate: String, evidence: Evidence, now: Moment) {
         let first =
             self.0.as_ref().filter(|seen| now < seen.last + FORGOTTEN_AFTER).map_or(now, |seen| seen.first);
-        self.0 = Some(Sightings { rival, first, last: now, sign });
+        self.0 = Some(Sightings { duplicate, first, last: now, evidence });
     }
 
     /// That ends a suspicion only if the sign would have lasted, or has been absent for long.
     pub fn not_seen(&mut self, now: Moment) {
-        self.0.take_if(|seen| seen.sign == Sign::Member || now >= seen.last + FORGOTTEN_AFTER);
+        self.0.take_if(|seen| seen.evidence == Evidence::Member || now >= seen.last + FORGOTTEN_AFTER);
     }
 
     /// A claimant that a repair of our entry could harm.
     pub fn in_the_way(&self) -> Option<&str> {
-        self.0.as_ref().filter(|seen| seen.sign != Sign::Overwrites).map(|seen| seen.rival.as_str())
+        self.0
+            .as_ref()
+            .filter(|seen| seen.evidence != Evidence::Overwrites)
+            .map(|seen| seen.duplicate.as_str())
     }
 
     pub fn is_suspected(&self) -> bool {
@@ -71,7 +74,7 @@ impl Rival {
         self.0
             .as_ref()
             .filter(|seen| seen.last >= seen.first + CONFIRMED_AFTER)
-            .map(|seen| seen.rival.as_str())
+            .map(|seen| seen.duplicate.as_str())
     }
 
     /// When another look could confirm or end the suspicion.

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::context::{Context, Findings};
-use super::duplicates::{Rival, Sign};
+use super::duplicates::{DuplicateAgent, Evidence};
 use crate::model::consul::{
-    Agent, Entry, Fault, FaultKind, Gossip, Health, Member, Members, READ_MEMBERS, forbidden, host_and_port,
+    Agent, CatalogNode, ConsulError, ErrorKind, Gossip, Health, Member, Members, READ_MEMBERS, forbidden,
+    host_and_port,
 };
 use crate::model::{Action, Condition, Reason, Step};
-use crate::plan::policy::Remedy;
+use crate::plan::policy::RepairKind;
 use crate::util::clock::{Moment, backoff, jitter, millis, secs};
 use crate::util::text::some_of;
 
@@ -36,16 +37,16 @@ pub struct Membership {
     /// What the last probe found. None is made before the vote has ended.
     gossip: Option<Gossip>,
     shut_down_since: Option<Moment>,
-    probe_fault: Option<Fault>,
+    probe_error: Option<ConsulError>,
     /// Live servers, and members that might be rivals. `None` if the list cannot be trusted.
     members: Option<Vec<Member>>,
-    member_trouble: Option<Condition>,
+    member_error: Option<Condition>,
     next_members: Moment,
-    unwelcome_since: Option<Moment>,
+    marked_failed_since: Option<Moment>,
     serverless_since: Option<Moment>,
     joins: u32,
     next_join: Moment,
-    join_fault: Option<Fault>,
+    join_error: Option<ConsulError>,
 }
 
 impl Membership {
@@ -70,23 +71,23 @@ impl Membership {
     }
 
     pub fn cannot_probe(&self) -> bool {
-        self.probe_fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Forbidden)
+        self.probe_error.as_ref().is_some_and(|error| error.kind == ErrorKind::Forbidden)
     }
 
     /// Each probe is announced to every member, so none is made that could not change a decision.
-    pub fn needs_probe(&self, agent: &Agent, entry: &Result<Entry, Fault>, now: Moment) -> bool {
+    pub fn needs_probe(&self, agent: &Agent, entry: &Result<CatalogNode, ConsulError>, now: Moment) -> bool {
         let Some(vote_ends) = self.vote_ends else { return false };
         now >= vote_ends && (!self.is_sound() || entry.as_ref().is_ok_and(|entry| !entry.is_sound(agent)))
     }
 
     /// Returns whether the probe found gossip running.
-    pub fn probed(&mut self, result: Option<Result<Gossip, Fault>>, now: Moment) -> bool {
+    pub fn probed(&mut self, result: Option<Result<Gossip, ConsulError>>, now: Moment) -> bool {
         if let Some(Ok(gossip)) = result {
             self.gossip = Some(gossip);
             self.shut_down_since = self.is_shut_down().then(|| self.shut_down_since.unwrap_or(now));
         }
         let running = result == Some(Ok(Gossip::Running));
-        self.probe_fault = result.and_then(Result::err);
+        self.probe_error = result.and_then(Result::err);
         running
     }
 
@@ -101,13 +102,13 @@ impl Membership {
 
     pub fn saw_members(
         &mut self,
-        read: Result<Members, Fault>,
+        read: Result<Members, ConsulError>,
         agent: &Agent,
         entry_id: Option<&str>,
         now: Moment,
     ) {
         self.next_members = now + MEMBERS_EVERY;
-        let members = read.map_err(|fault| fault.condition()).and_then(|Members { mut all, filtered }| {
+        let members = read.map_err(|error| error.condition()).and_then(|Members { mut all, filtered }| {
             if filtered || all.len() < agent.members || !all.iter().any(|member| member.name == agent.name) {
                 return Err(forbidden(
                     READ_MEMBERS,
@@ -121,7 +122,7 @@ impl Membership {
             all.shrink_to_fit();
             Ok(all)
         });
-        self.member_trouble = members.as_ref().err().cloned();
+        self.member_error = members.as_ref().err().cloned();
         self.members = members.ok();
     }
 
@@ -142,18 +143,18 @@ impl Membership {
             Condition::new(Reason::VersionSkew, format!("the servers run different versions: {each}"))
         });
         skew.into_iter()
-            .chain(self.member_trouble.clone())
-            .chain(self.probe_fault.as_ref().map(Fault::condition))
+            .chain(self.member_error.clone())
+            .chain(self.probe_error.as_ref().map(ConsulError::condition))
     }
 
-    pub fn joined(&mut self, fault: Option<&Fault>, rival: &mut Rival, now: Moment) {
-        self.join_fault = fault.cloned();
+    pub fn joined(&mut self, error: Option<&ConsulError>, duplicate: &mut DuplicateAgent, now: Moment) {
+        self.join_error = error.cloned();
         // The only sign that a newcomer gets. Each try makes the leader rename the owner, so make few.
-        if let Some(fault) = fault.filter(|fault| fault.is_conflict_over(&self.agent_id)) {
-            let said = fault.detail.find("Member ").and_then(|start| fault.detail.get(start..));
-            rival.seen(
-                format!("the one that a join met ({})", said.unwrap_or(&fault.detail)),
-                Sign::HoldsOurId,
+        if let Some(error) = error.filter(|error| error.is_conflict_over(&self.agent_id)) {
+            let said = error.detail.find("Member ").and_then(|start| error.detail.get(start..));
+            duplicate.seen(
+                format!("the one that a join met ({})", said.unwrap_or(&error.detail)),
+                Evidence::HoldsOurId,
                 now,
             );
             self.next_join = now + secs(60);
@@ -164,15 +165,15 @@ impl Membership {
     pub fn plan(&mut self, cx: &mut Context, serf_health: Option<Option<Health>>, found: &mut Findings) {
         let now = cx.now;
         if let Some(serf_health) = serf_health {
-            let unwelcome = match self.is_shut_down() {
+            let marked_failed = match self.is_shut_down() {
                 true => serf_health != Some(Health::Passing),
                 false => serf_health == Some(Health::Critical),
             };
-            self.unwelcome_since = unwelcome.then(|| self.unwelcome_since.unwrap_or(now));
+            self.marked_failed_since = marked_failed.then(|| self.marked_failed_since.unwrap_or(now));
         }
         let serverless = self.members.is_some() && !self.knows_a_server();
         self.serverless_since = serverless.then(|| self.serverless_since.unwrap_or(now));
-        if self.gossip.is_none() && self.probe_fault.is_none() {
+        if self.gossip.is_none() && self.probe_error.is_none() {
             // The vote may have ended while this survey was being read.
             found.look_again(self.vote_ends.map(|end| end.max(now + millis(1))), now);
         }
@@ -194,7 +195,7 @@ impl Membership {
                     found,
                 );
             }
-        } else if let Some(since) = self.unwelcome_since {
+        } else if let Some(since) = self.marked_failed_since {
             if now >= since + secs(1) {
                 let addresses: Vec<_> =
                     self.servers().map(|(s, _)| host_and_port(&s.address, s.port)).collect();
@@ -203,21 +204,21 @@ impl Membership {
                 self.plan_join(cx, Reason::AwaitingRejoin, finding, &addresses, pause, found);
             }
         } else {
-            (self.joins, self.join_fault) = (0, None);
+            (self.joins, self.join_error) = (0, None);
         }
     }
 
     fn plan_restart(&self, cx: &mut Context, catalog_is_current: bool, found: &mut Findings) {
         // With no gossip the agent never learns of servers that have moved, so the catalog may stay out of reach.
         let due = match catalog_is_current {
-            true => self.unwelcome_since.map(|since| since + RESTART_AFTER),
+            true => self.marked_failed_since.map(|since| since + RESTART_AFTER),
             false => self.shut_down_since.map(|since| since + FAILS_WITHIN + RESTART_AFTER),
         };
         let next = match due {
-            _ if !cx.policy.allows(Remedy::RestartAgent) => "--no-repair leaves its restart to you",
+            _ if !cx.policy.allows(RepairKind::RestartAgent) => "--no-repair leaves its restart to you",
             None => "a restart would not help until the old address has failed",
             Some(due) if cx.now < due => "it is restarted once gossip will accept the new address",
-            Some(_) if !cx.memory.may_restart(cx.now) => {
+            Some(_) if !cx.persisted.may_restart(cx.now) => {
                 "it was restarted a short while ago, so the next restart waits"
             }
             Some(_) => {
@@ -242,12 +243,12 @@ impl Membership {
         found: &mut Findings,
     ) {
         let mut message = finding.to_owned();
-        if let Some(fault) = &self.join_fault {
-            message += &format!("; joining {} failed: {}", some_of(addresses), fault.detail);
-            found.conditions.extend((fault.kind == FaultKind::Forbidden).then(|| fault.condition()));
+        if let Some(error) = &self.join_error {
+            message += &format!("; joining {} failed: {}", some_of(addresses), error.detail);
+            found.conditions.extend((error.kind == ErrorKind::Forbidden).then(|| error.condition()));
         }
         found.conditions.push(Condition::new(reason, message));
-        if cx.policy.allows(Remedy::Rejoin) {
+        if cx.policy.allows(RepairKind::Rejoin) {
             if let Some(address) = cx.rng.choice(addresses).filter(|_| cx.now >= self.next_join) {
                 found.steps.push(Step::repair(Action::Join { address: address.clone() }, reason, finding));
                 (self.joins, self.next_join) = (self.joins.saturating_add(1), cx.now + pause);

@@ -56,7 +56,9 @@ pub fn plan(inputs: &Inputs, plan: &mut SourcePlan) {
         }
     }
 
-    for (id, service) in inputs.held.services.iter().filter(|(id, s)| owns(id, s) && !wanted.contains(*id)) {
+    for (id, service) in
+        inputs.on_agent.services.iter().filter(|(id, s)| owns(id, s) && !wanted.contains(*id))
+    {
         let pod = inputs.pods.get(service.meta("pod-uid"));
         let why = match pod {
             None => "its pod is gone",
@@ -77,7 +79,7 @@ pub fn plan(inputs: &Inputs, plan: &mut SourcePlan) {
             let of = pod.is_none().then(|| GonePod::new(namespace, name, uid));
             plan.steps.push(Step::new(Action::Deregister { id: id.clone(), of }, why));
         } else if inputs.is_current
-            && inputs.held.checks.get(&check_id(id)).is_some_and(|check| check.status != Health::Critical)
+            && inputs.on_agent.checks.get(&check_id(id)).is_some_and(|check| check.status != Health::Critical)
         {
             // A token that sees too little removes nothing, but a dead address must not stay green.
             let action = Action::SetHealth { id: check_id(id), status: Health::Critical, output: why.into() };
@@ -114,8 +116,8 @@ fn health(pod: &Pod) -> Health {
 /// One step at most for each entry, ordered so that no address is green before its pod is Ready.
 fn converge(pod: &Pod, registration: Registration, inputs: &Inputs, plan: &mut SourcePlan) {
     let id = registration.id.as_str();
-    let status = inputs.held.checks.get(&check_id(id)).map(|check| check.status);
-    let why = match inputs.held.services.get(id) {
+    let status = inputs.on_agent.checks.get(&check_id(id)).map(|check| check.status);
+    let why = match inputs.on_agent.services.get(id) {
         Some(service) if !owns(id, service) => {
             let message = format!("pod {}: another writer has registered the ID {id}", pod.name);
             return plan.conditions.push(Condition::new(Reason::ServiceRefused, message).about(id));
@@ -132,8 +134,8 @@ fn converge(pod: &Pod, registration: Registration, inputs: &Inputs, plan: &mut S
         Some(why) => plan.steps.push(Step::new(Action::Register(registration.into()), why)),
         None => {
             mirror_health(pod, id, health(pod), inputs, plan);
-            if let Some(settled) = plan.settled.as_mut().filter(|_| status == Some(health(pod))) {
-                settled.push(registration);
+            if let Some(unchanged) = plan.unchanged.as_mut().filter(|_| status == Some(health(pod))) {
+                unchanged.push(registration);
             }
         }
     }
@@ -141,7 +143,7 @@ fn converge(pod: &Pod, registration: Registration, inputs: &Inputs, plan: &mut S
 
 fn mirror_health(pod: &Pod, service_id: &str, status: Health, inputs: &Inputs, plan: &mut SourcePlan) {
     let id = check_id(service_id);
-    match inputs.held.checks.get(&id) {
+    match inputs.on_agent.checks.get(&id) {
         Some(check) if check.status != status => {
             let state = match status {
                 Health::Passing => "Ready",

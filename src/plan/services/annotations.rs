@@ -10,13 +10,13 @@ const PREFIX: &str = "consul-tender/";
 pub const SERVICE: &str = "consul-tender/service";
 const PORT: &str = "consul-tender/port";
 
-const LONGEST_VALUE: usize = 4096;
-const MOST_SERVICES: usize = 16;
-const LONGEST_NAME: usize = 128;
-const MOST_TAGS: usize = 64;
+const MAX_VALUE: usize = 4096;
+const MAX_SERVICES: usize = 16;
+const MAX_NAME: usize = 128;
+const MAX_TAGS: usize = 64;
 // Consul's limits on meta.
-const MOST_META: usize = 64;
-const LONGEST_META_VALUE: usize = 512;
+const MAX_META: usize = 64;
+const MAX_META_VALUE: usize = 512;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Request {
@@ -48,7 +48,7 @@ pub fn read(pod: &Pod) -> Result<Request, Unusable> {
         let value = value.trim();
         annotated = true;
         match setting {
-            _ if value.len() > LONGEST_VALUE => Err(format!("is longer than {LONGEST_VALUE} bytes")),
+            _ if value.len() > MAX_VALUE => Err(format!("is longer than {MAX_VALUE} bytes")),
             "service" => service_names(value).map(|parsed| names = Some(parsed)),
             "port" => {
                 items(value).map(|item| port(item, pod)).collect::<Result<_, _>>().map(|all| ports = all)
@@ -86,17 +86,17 @@ pub fn read(pod: &Pod) -> Result<Request, Unusable> {
 
 fn service_names(value: &str) -> Result<Vec<String>, String> {
     let names: Vec<_> = items(value).map(str::to_owned).collect();
-    if names.is_empty() || names.len() > MOST_SERVICES {
-        return Err(format!("must have 1 to {MOST_SERVICES} names, and has {}", names.len()));
+    if names.is_empty() || names.len() > MAX_SERVICES {
+        return Err(format!("must have 1 to {MAX_SERVICES} names, and has {}", names.len()));
     }
     let mut seen = BTreeSet::new();
     for name in &names {
-        let usable = name.len() <= LONGEST_NAME
+        let usable = name.len() <= MAX_NAME
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         if !usable {
             return Err(format!(
-                "{} is not up to {LONGEST_NAME} letters, digits, '-', '_' and '.'",
+                "{} is not up to {MAX_NAME} letters, digits, '-', '_' and '.'",
                 quoted(name)
             ));
         }
@@ -131,7 +131,7 @@ fn tags(value: &str) -> Result<Vec<String>, String> {
         return Err("has a control character".into());
     }
     let tags: Vec<_> = items(&value.replace("\\,", "\0")).map(|tag| tag.replace('\0', ",")).collect();
-    if tags.len() > MOST_TAGS { Err(format!("has more than {MOST_TAGS} tags")) } else { Ok(tags) }
+    if tags.len() > MAX_TAGS { Err(format!("has more than {MAX_TAGS} tags")) } else { Ok(tags) }
 }
 
 fn weight(value: &str) -> Result<Option<u16>, String> {
@@ -145,7 +145,7 @@ fn weight(value: &str) -> Result<Option<u16>, String> {
 }
 
 fn add_meta(meta: &mut Meta, name: &str, value: &str) -> Result<(), String> {
-    let room = MOST_META - OWN_META.len();
+    let room = MAX_META - OWN_META.len();
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
         Err("Consul takes only letters, digits, '-' and '_' in a meta key".into())
     } else if name.starts_with("consul-") {
@@ -154,8 +154,8 @@ fn add_meta(meta: &mut Meta, name: &str, value: &str) -> Result<(), String> {
         Err("that meta key is set by consul-tender".into())
     } else if name == "k8s-namespace" {
         Err("that meta key would keep consul-k8s from starting the pod's proxy".into())
-    } else if value.len() > LONGEST_META_VALUE {
-        Err(format!("Consul takes at most {LONGEST_META_VALUE} bytes in a meta value"))
+    } else if value.len() > MAX_META_VALUE {
+        Err(format!("Consul takes at most {MAX_META_VALUE} bytes in a meta value"))
     } else if meta.len() == room {
         Err(format!("is more than the {room} meta keys that a service has room for"))
     } else {

@@ -9,26 +9,26 @@ use crate::util::text::excerpt;
 
 /// What the journal has to say to a pass.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Recall {
+pub struct JournalView {
     /// Everything that it could be owed is known.
     pub complete: bool,
     pub lacks_permission: bool,
     /// A parent comes before its sidecar proxy.
-    pub owed: Vec<Owed>,
-    pub drains: Vec<Drain>,
+    pub to_restore: Vec<ToRestore>,
+    pub maintenance: Vec<SavedMaintenance>,
     pub kept: Vec<Kept>,
     /// By ID, with the cause.
     pub withheld: Vec<(String, String)>,
     pub ghosts: Vec<Ghost>,
 }
 
-impl Recall {
+impl JournalView {
     pub const SOURCE: &str = "journal";
 }
 
 /// A service that this agent has never held, and that may come back.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Owed {
+pub struct ToRestore {
     pub wanted: Wanted,
     pub definition: Arc<Definition>,
     pub checks: Vec<String>,
@@ -37,7 +37,7 @@ pub struct Owed {
 
 /// A maintenance mode that this agent has never held. The empty service is the node.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Drain {
+pub struct SavedMaintenance {
     pub service: String,
     pub reason: String,
 }
@@ -60,48 +60,49 @@ pub struct Ghost {
 }
 
 /// Runs after the other sources, whose services may have been in maintenance too.
-pub fn plan(recall: &Recall, prune_ghosts: bool, inputs: &Inputs, plan: &mut SourcePlan) {
-    let held = inputs.held;
-    for (id, why) in recall.withheld.iter().filter(|(id, _)| !held.services.contains_key(id)) {
+pub fn plan(view: &JournalView, prune_ghosts: bool, inputs: &Inputs, plan: &mut SourcePlan) {
+    let on_agent = inputs.on_agent;
+    for (id, why) in view.withheld.iter().filter(|(id, _)| !on_agent.services.contains_key(id)) {
         plan.conditions.push(withheld(id, why));
     }
-    for Owed { wanted, definition, checks, is_proxy } in &recall.owed {
+    for ToRestore { wanted, definition, checks, is_proxy } in &view.to_restore {
         // A registration that the agent broke off leaves the service in its memory, without checks or a file.
-        let on_agent = held.services.get(&wanted.id);
+        let present = on_agent.services.get(&wanted.id);
         let is_unfinished = |service: &Service| {
             (&service.name, &service.address) == (&wanted.name, &wanted.address)
-                && !checks.iter().all(|id| held.checks.contains_key(id))
+                && !checks.iter().all(|id| on_agent.checks.contains_key(id))
         };
-        if !on_agent.is_none_or(is_unfinished) || plan.wanted.iter().any(|other| other.id == wanted.id) {
+        if !present.is_none_or(is_unfinished) || plan.wanted.iter().any(|other| other.id == wanted.id) {
             continue;
         }
         // Registering would take the check away from the service that has it.
-        if checks.iter().any(|id| held.checks.get(id).is_some_and(|check| check.service_id != wanted.id)) {
+        if checks.iter().any(|id| on_agent.checks.get(id).is_some_and(|check| check.service_id != wanted.id))
+        {
             plan.conditions.push(withheld(&wanted.id, "the ID of one of its checks is in use"));
             continue;
         }
         plan.wanted.push(wanted.clone());
         plan.proxies.extend(is_proxy.then(|| wanted.id.clone()));
-        let replaces = on_agent.map(|service| service.address.clone());
+        let replaces = present.map(|service| service.address.clone());
         let action = Action::Restore { definition: definition.clone(), replaces };
         plan.steps.push(Step::new(action, "the journal has it, and the agent is new"));
     }
-    for Drain { service, reason } in &recall.drains {
-        let is_there = service.is_empty() || held.services.contains_key(service);
+    for SavedMaintenance { service, reason } in &view.maintenance {
+        let is_there = service.is_empty() || on_agent.services.contains_key(service);
         let registration = plan.steps.iter().position(|step| step.action.registers(service));
         if let Some(position) = registration.map(|position| position + 1).or(is_there.then_some(0))
-            && !held.checks.contains_key(&maintenance_check(service))
+            && !on_agent.checks.contains_key(&maintenance_check(service))
         {
             let action = Action::EnterMaintenance { id: service.clone(), reason: reason.clone() };
             plan.steps
                 .insert(position, Step::new(action, "it was in maintenance before the agent was replaced"));
         }
     }
-    for Kept { id, pod, restored } in &recall.kept {
-        plan.wanted.extend(held.services.get(id).map(|service| Wanted {
+    for Kept { id, pod, restored } in &view.kept {
+        plan.wanted.extend(on_agent.services.get(id).map(|service| Wanted {
             id: id.clone(),
             name: service.name.clone(),
-            source: Recall::SOURCE,
+            source: JournalView::SOURCE,
             pod: pod.clone(),
             address: service.address.clone(),
             port: service.port,
@@ -110,7 +111,8 @@ pub fn plan(recall: &Recall, prune_ghosts: bool, inputs: &Inputs, plan: &mut Sou
             vouched_for: false,
         }));
     }
-    for Ghost { id, why, pod } in recall.ghosts.iter().filter(|ghost| held.services.contains_key(&ghost.id)) {
+    for Ghost { id, why, pod } in view.ghosts.iter().filter(|ghost| on_agent.services.contains_key(&ghost.id))
+    {
         let message = format!("{} is registered, but {why}", excerpt(id, 200));
         plan.conditions.push(Condition::new(Reason::Ghost, message).about(id));
         if prune_ghosts && inputs.may_delete {

@@ -64,7 +64,7 @@ impl Mesh {
         }
         let mut earlier = std::mem::take(&mut self.agreements);
         let Self { settings, view, agreements } = self;
-        let checked = inputs.held.checks.values().map(|check| check.service_id.as_str()).collect();
+        let checked = inputs.on_agent.checks.values().map(|check| check.service_id.as_str()).collect();
         let mut round = Round { settings, view, inputs, plan, claimed: BTreeSet::new(), checked };
         for member in round.members() {
             let steps = round.converge(&member);
@@ -72,7 +72,11 @@ impl Mesh {
             let agreed =
                 earlier.remove(&member.id).filter(|agreed| (&agreed.uid, agreed.health) == (&uid, health));
             if steps.is_empty()
-                && inputs.held.services.get(&member.id).is_some_and(|held| held.address == member.ip)
+                && inputs
+                    .on_agent
+                    .services
+                    .get(&member.id)
+                    .is_some_and(|on_agent| on_agent.address == member.ip)
             {
                 agreements.insert(member.id, Agreement { uid, health, broken_at: None });
                 continue;
@@ -117,8 +121,8 @@ impl<'a> Round<'a, '_> {
             let mut own: Vec<_> = services.filter_map(|service| Member::of(pod, injected, service)).collect();
             // Two Services can lead to one ID. The one that the controller wrote last decides its health.
             let wrote = |member: &Member| {
-                let held = self.inputs.held.services.get(&member.id);
-                held.is_some_and(|held| held.meta("k8s-service-name") == member.service.name)
+                let on_agent = self.inputs.on_agent.services.get(&member.id);
+                on_agent.is_some_and(|on_agent| on_agent.meta("k8s-service-name") == member.service.name)
             };
             own.sort_by(|a, b| (&a.id, !wrote(a)).cmp(&(&b.id, !wrote(b))));
             own.dedup_by(|a, b| a.id == b.id);
@@ -129,28 +133,28 @@ impl<'a> Round<'a, '_> {
 
     fn converge(&mut self, member: &Member) -> Vec<Step> {
         let ids = [member.id.clone(), member.proxy_id()];
-        let held = ids.each_ref().map(|id| self.inputs.held.services.get(id));
-        let mut present = held.map(|held| held.filter(|held| held.address == member.ip));
+        let on_agent = ids.each_ref().map(|id| self.inputs.on_agent.services.get(id));
+        let mut present = on_agent.map(|on_agent| on_agent.filter(|on_agent| on_agent.address == member.ip));
         // A registration that the agent broke off leaves the proxy with no checks, and so passing.
         present[1] = present[1].filter(|_| self.checked.contains(ids[1].as_str()));
         let mut steps = Vec::new();
         if present[0].is_some() {
             self.claimed.insert(member.id.clone());
             let is_theirs =
-                member.health_is_unknown() && self.inputs.held.checks.contains_key(&member.check().id);
+                member.health_is_unknown() && self.inputs.on_agent.checks.contains_key(&member.check().id);
             steps.extend(self.keep_true(member.check()).filter(|_| !is_theirs));
         }
         if member.is_legacy() {
             return steps;
         }
-        for (id, held) in ids.iter().zip(present).filter_map(|(id, held)| Some((id, held?))) {
-            self.want(member, id, &held.name, held.port);
+        for (id, on_agent) in ids.iter().zip(present).filter_map(|(id, on_agent)| Some((id, on_agent?))) {
+            self.want(member, id, &on_agent.name, on_agent.port);
         }
         if present.iter().all(Option::is_some) {
             return steps;
         }
         // A StatefulSet's pod has the ID of the one that it replaces.
-        for (id, other) in ids.iter().zip(held).filter_map(|(id, held)| Some((id, held?))) {
+        for (id, other) in ids.iter().zip(on_agent).filter_map(|(id, on_agent)| Some((id, on_agent?))) {
             let instance = instance(id, other);
             if other.address == member.ip || instance.as_ref().is_some_and(|i| self.view.dead.contains_key(i))
             {
@@ -162,8 +166,8 @@ impl<'a> Round<'a, '_> {
             }
             return steps;
         }
-        let missing = self.registrations(member).into_iter().flatten().zip(&ids).zip(held).zip(present);
-        for (((body, id), held), _) in missing.filter(|(_, present)| present.is_none()) {
+        let missing = self.registrations(member).into_iter().flatten().zip(&ids).zip(on_agent).zip(present);
+        for (((body, id), on_agent), _) in missing.filter(|(_, present)| present.is_none()) {
             if self.claimed.contains(id) {
                 break;
             }
@@ -171,12 +175,12 @@ impl<'a> Round<'a, '_> {
             self.want(member, id, text("Name"), body.get("Port").and_then(Value::as_i64).unwrap_or(0));
             let action = Action::FillIn {
                 definition: Arc::new(Definition::new(id, &body)),
-                replaces: held.map(|held| held.address.clone()),
+                replaces: on_agent.map(|on_agent| on_agent.address.clone()),
                 check: (*id == member.id).then(|| member.check()),
             };
-            let why = match held {
+            let why = match on_agent {
                 None => "the agent lacks it",
-                Some(held) if held.address == member.ip => "its checks are missing",
+                Some(on_agent) if on_agent.address == member.ip => "its checks are missing",
                 Some(_) => "a dead pod has its ID",
             };
             self.plan.proxies.extend((*id != member.id).then(|| id.clone()));
@@ -190,7 +194,7 @@ impl<'a> Round<'a, '_> {
             self.inputs.allow.check(&member.pod.name.namespace, member.name).map_err(Obstacle::Invalid);
         let built = allowed.and_then(|()| registration::build(member, self.settings, self.view));
         // Once asked, the question stays for as long as anything might depend on the answer.
-        self.plan.questions.gateway_mode |= self.view.has_gateway_mode.is_some();
+        self.plan.lookups.gateway_mode |= self.view.has_gateway_mode.is_some();
         match built {
             Ok(bodies) => return Some(bodies),
             Err(Obstacle::Invalid(cause)) => {
@@ -201,7 +205,7 @@ impl<'a> Round<'a, '_> {
             }
             Err(unknown) => {
                 self.plan.complete = false;
-                self.plan.questions.gateway_mode |= unknown == Obstacle::GatewayModeUnknown;
+                self.plan.lookups.gateway_mode |= unknown == Obstacle::GatewayModeUnknown;
             }
         }
         None
@@ -223,13 +227,13 @@ impl<'a> Round<'a, '_> {
     }
 
     fn keep_true(&self, check: TtlCheck) -> Option<Step> {
-        let Some(held) = self.inputs.held.checks.get(&check.id) else {
+        let Some(on_agent) = self.inputs.on_agent.checks.get(&check.id) else {
             return Some(Step::new(Action::AddCheck(check), "its service lacks it"));
         };
         let TtlCheck { id, status, output, .. } = check;
         let why =
             if status == Health::Passing { "its pod is Ready" } else { "its pod is not Ready, or gone" };
-        (held.status != status).then(|| Step::new(Action::SetHealth { id, status, output }, why))
+        (on_agent.status != status).then(|| Step::new(Action::SetHealth { id, status, output }, why))
     }
 
     fn pod_of(&self, instance: &Instance) -> Option<&'a Pod> {
@@ -243,15 +247,15 @@ impl<'a> Round<'a, '_> {
         let live: BTreeMap<_, _> = (self.inputs.pods.values().filter(|pod| !pod.finished))
             .filter_map(|pod| Some(((pod.name.name.as_str(), pod.ip.as_deref()?), pod)))
             .collect();
-        for (id, held) in &self.inputs.held.services {
+        for (id, on_agent) in &self.inputs.on_agent.services {
             // By name and address alone, since a pod's annotations can change the namespace in its meta.
-            let pod = live.get(&(held.meta("pod-name"), held.address.as_str()));
-            let is_ours = held.meta("managed-by") == STAND_IN;
+            let pod = live.get(&(on_agent.meta("pod-name"), on_agent.address.as_str()));
+            let is_ours = on_agent.meta("managed-by") == STAND_IN;
             if pod.is_some_and(|pod| pod.serves() && !is_ours || self.claimed.contains(id)) {
                 continue;
             }
             let Some(instance) =
-                instance(id, held).filter(|i| is_ours || self.settings.covers(&i.pod.namespace))
+                instance(id, on_agent).filter(|i| is_ours || self.settings.covers(&i.pod.namespace))
             else {
                 continue;
             };
@@ -260,7 +264,7 @@ impl<'a> Round<'a, '_> {
                 injected(pod, self.settings).is_some() && self.services_in(&pod.name.namespace).is_some()
             });
             // A proxy follows its service, through the alias check.
-            if is_down && held.kind.is_empty() {
+            if is_down && on_agent.kind.is_empty() {
                 self.plan.steps.extend(self.keep_true(kubernetes_check(&instance.pod, id, Health::Critical)));
             }
             if let Some(pod) = pod {
@@ -279,15 +283,16 @@ impl<'a> Round<'a, '_> {
                 }
                 _ => {}
             }
-            self.plan.questions.suspects.insert(instance);
+            self.plan.lookups.pods_to_check.insert(instance);
         }
     }
 }
 
 /// `None` unless the entry is plainly a mesh pod's.
-fn instance(id: &str, held: &AgentService) -> Option<Instance> {
-    let name = |key| parse::name(held.meta(key)).ok();
+fn instance(id: &str, on_agent: &AgentService) -> Option<Instance> {
+    let name = |key| parse::name(on_agent.meta(key)).ok();
     let pod = PodName { namespace: name("k8s-namespace")?, name: name("pod-name")? };
-    ([CONTROLLER, STAND_IN].contains(&held.meta("managed-by")) && id == format!("{}-{}", pod.name, held.name))
-        .then(|| Instance { pod, ip: held.address.clone() })
+    ([CONTROLLER, STAND_IN].contains(&on_agent.meta("managed-by"))
+        && id == format!("{}-{}", pod.name, on_agent.name))
+    .then(|| Instance { pod, ip: on_agent.address.clone() })
 }

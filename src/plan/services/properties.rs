@@ -6,8 +6,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::{Optional, annotated, plan};
-use crate::model::consul::{Check, Health, Holdings, Service};
+use super::{OptionalSources, annotated, plan};
+use crate::model::consul::{Check, Health, Registrations, Service};
 use crate::model::kubernetes::{OwnPod, Pod, PodName, Pods};
 use crate::model::{Action, Allow};
 use crate::util::clock::Moment;
@@ -43,71 +43,76 @@ fn pods() -> impl Strategy<Value = Pods> {
 }
 
 /// Plans and applies until nothing is left, checking each state on the way. Returns the rounds taken.
-fn settle(pods: &Pods, held: &mut Holdings, mut check: impl FnMut(&Holdings, &Action)) -> usize {
+fn settle(
+    pods: &Pods,
+    on_agent: &mut Registrations,
+    mut check: impl FnMut(&Registrations, &Action),
+) -> usize {
     for round in 0..5 {
-        let steps = plan(pods, held, &Allow::default(), &mut Optional::default(), Moment::ZERO).steps;
+        let steps =
+            plan(pods, on_agent, &Allow::default(), &mut OptionalSources::default(), Moment::ZERO).steps;
         if steps.is_empty() {
             return round;
         }
         for step in steps {
-            held.simulate(&step.action);
-            check(held, &step.action);
+            on_agent.simulate(&step.action);
+            check(on_agent, &step.action);
         }
     }
     usize::MAX
 }
 
 /// An agent that served other pods, with another writer's service.
-fn agent_after(earlier: &Pods) -> Holdings {
-    let mut held = Holdings::default();
-    held.services.insert("foreign".into(), Service { name: "web".into(), ..Service::default() });
-    held.checks.insert("foreign".into(), Check { service_id: "foreign".into(), ..Check::default() });
-    settle(earlier, &mut held, |_, _| ());
-    held
+fn agent_after(earlier: &Pods) -> Registrations {
+    let mut on_agent = Registrations::default();
+    on_agent.services.insert("foreign".into(), Service { name: "web".into(), ..Service::default() });
+    on_agent.checks.insert("foreign".into(), Check { service_id: "foreign".into(), ..Check::default() });
+    settle(earlier, &mut on_agent, |_, _| ());
+    on_agent
 }
 
 proptest! {
     #[test]
     fn applying_a_plan_leaves_nothing_to_plan(pods in pods()) {
-        prop_assert!(settle(&pods, &mut Holdings::default(), |_, _| ()) <= 1);
+        prop_assert!(settle(&pods, &mut Registrations::default(), |_, _| ()) <= 1);
     }
 
     /// A changed entry takes two rounds, because its health and its address must change in order.
     #[test]
     fn any_agent_converges_on_the_pods(earlier in pods(), pods in pods()) {
-        let mut held = agent_after(&earlier);
-        prop_assert!(settle(&pods, &mut held, |_, _| ()) <= 2);
-        for wanted in plan(&pods, &held, &Allow::default(), &mut Optional::default(), Moment::ZERO).wanted {
-            prop_assert_eq!(&held.services[&wanted.id].address, &wanted.address);
-            prop_assert_eq!(held.checks[&format!("service:{}", wanted.id)].status, wanted.health);
+        let mut on_agent = agent_after(&earlier);
+        prop_assert!(settle(&pods, &mut on_agent, |_, _| ()) <= 2);
+        for wanted in plan(&pods, &on_agent, &Allow::default(), &mut OptionalSources::default(), Moment::ZERO).wanted {
+            prop_assert_eq!(&on_agent.services[&wanted.id].address, &wanted.address);
+            prop_assert_eq!(on_agent.checks[&format!("service:{}", wanted.id)].status, wanted.health);
         }
-        for (_, service) in held.services.iter().filter(|(id, service)| annotated::owns(id, service)) {
+        for (_, service) in on_agent.services.iter().filter(|(id, service)| annotated::owns(id, service)) {
             prop_assert!(pods.by_uid.as_ref().unwrap().get(service.meta("pod-uid")).is_some_and(|pod| !pod.finished));
         }
-        prop_assert!(held.services.contains_key("foreign") && held.checks.contains_key("foreign"));
+        prop_assert!(on_agent.services.contains_key("foreign") && on_agent.checks.contains_key("foreign"));
     }
 
     #[test]
     fn no_write_leaves_its_entry_green_for_a_pod_that_does_not_serve(earlier in pods(), pods in pods()) {
-        settle(&pods, &mut agent_after(&earlier), |held, action| {
+        settle(&pods, &mut agent_after(&earlier), |on_agent, action| {
             let id = action.target().trim_start_matches("service:");
-            if held.checks.get(&format!("service:{id}")).is_some_and(|check| check.status == Health::Passing) {
-                let pod = &pods.by_uid.as_ref().unwrap()[held.services[id].meta("pod-uid")];
-                assert!(pod.serves() && pod.ip.as_ref() == Some(&held.services[id].address));
+            if on_agent.checks.get(&format!("service:{id}")).is_some_and(|check| check.status == Health::Passing) {
+                let pod = &pods.by_uid.as_ref().unwrap()[on_agent.services[id].meta("pod-uid")];
+                assert!(pod.serves() && pod.ip.as_ref() == Some(&on_agent.services[id].address));
             }
         });
     }
 
     #[test]
     fn an_incomplete_view_deletes_nothing(earlier in pods(), mut pods in pods(), defect in 0..4) {
-        let mut held = agent_after(&earlier);
+        let mut on_agent = agent_after(&earlier);
         match defect {
             0 => pods.by_uid = None,
             1 => pods.watching = false,
             2 => pods.own = OwnPod::Missing(PodName::default()),
-            _ => held.filtered = true,
+            _ => on_agent.filtered = true,
         }
-        let plan = plan(&pods, &held, &Allow::default(), &mut Optional::default(), Moment::ZERO);
+        let plan = plan(&pods, &on_agent, &Allow::default(), &mut OptionalSources::default(), Moment::ZERO);
         prop_assert!(!plan.complete);
         prop_assert!(plan.steps.iter().all(|step| step.action.name() != "deregister"));
     }

@@ -89,10 +89,10 @@ pub fn retire(seeds: &Seeds, is_refused: impl Fn(&Action) -> bool, plan: &mut So
 mod tests {
     use super::*;
     use crate::model::Allow;
-    use crate::model::consul::{Check, Holdings, SEED_MARK, Service};
+    use crate::model::consul::{Check, Registrations, SEED_MARK, Service};
     use crate::model::kubernetes::{Pod, PodName};
-    use crate::plan::services::journaled::{Drain, Recall};
-    use crate::plan::services::{self, Optional};
+    use crate::plan::services::journaled::{JournalView, SavedMaintenance};
+    use crate::plan::services::{self, OptionalSources};
     use crate::util::clock::secs;
 
     fn pod(name: &str, ready: bool, terminating: bool) -> Pod {
@@ -109,10 +109,15 @@ mod tests {
     }
 
     fn seeds(pods: &Pods, drained: &[&str]) -> Vec<String> {
-        let drains = drained.iter().map(|id| Drain { service: id.to_string(), reason: String::new() });
-        let journal = Some(Recall { complete: true, drains: drains.collect(), ..Recall::default() });
-        let optional = &mut Optional { journal, ..Optional::default() };
-        let plan = services::plan(pods, &Holdings::default(), &Allow::default(), optional, secs(0));
+        let maintenance =
+            drained.iter().map(|id| SavedMaintenance { service: id.to_string(), reason: String::new() });
+        let journal = Some(JournalView {
+            complete: true,
+            maintenance: maintenance.collect(),
+            ..JournalView::default()
+        });
+        let optional = &mut OptionalSources { journal, ..OptionalSources::default() };
+        let plan = services::plan(pods, &Registrations::default(), &Allow::default(), optional, secs(0));
         choose(&plan, pods).map(|seed| seed.id).collect()
     }
 
@@ -129,8 +134,13 @@ mod tests {
     #[test]
     fn the_seed_of_an_unready_pod_is_replaced_first() {
         let pods = Pods::listing([pod("a", true, false), pod("b", false, false)]);
-        let mut plan =
-            services::plan(&pods, &Holdings::default(), &Allow::default(), &mut Optional::default(), secs(0));
+        let mut plan = services::plan(
+            &pods,
+            &Registrations::default(),
+            &Allow::default(),
+            &mut OptionalSources::default(),
+            secs(0),
+        );
         let seeds = Seeds { services: ["n_a_web".into(), "n_b_web".into()].into(), ..Seeds::default() };
         retire(&seeds, |_| false, &mut plan);
         assert!(plan.steps.iter().map(|step| step.action.target()).eq(["n_b_web", "n_a_web"]));
@@ -143,7 +153,7 @@ mod tests {
             let (id, service_id) = (own_check(service), service.into());
             (id.clone(), Check { id, service_id, status: Health::Passing, is_seed: true, ..Check::default() })
         };
-        let held = Holdings {
+        let on_agent = Registrations {
             services: [
                 ("n_a_web", seed.clone()),
                 ("dead", seed.clone()),
@@ -153,13 +163,14 @@ mod tests {
             .map(|(id, service)| (id.into(), service))
             .into(),
             checks: ["n_a_web", "dead", "theirs"].map(check).into(),
-            ..Holdings::default()
+            ..Registrations::default()
         }
         .set_seeds_apart();
         let steps = |watching, refused| {
             let pods = Pods { watching, ..Pods::listing([pod("a", true, false)]) };
-            let mut plan = services::plan(&pods, &held, &Allow::default(), &mut Optional::default(), secs(0));
-            retire(&held.seeds, |_| refused, &mut plan);
+            let mut plan =
+                services::plan(&pods, &on_agent, &Allow::default(), &mut OptionalSources::default(), secs(0));
+            retire(&on_agent.seeds, |_| refused, &mut plan);
             plan.steps
                 .iter()
                 .map(|s| format!("{} {}", s.action.name(), s.action.target()))

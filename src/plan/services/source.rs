@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::mesh::view::Questions;
-use crate::model::consul::{Holdings, Registration};
+use super::mesh::view::PendingLookups;
+use crate::model::consul::{Registration, Registrations};
 use crate::model::kubernetes::Pod;
 use crate::model::{Allow, Condition, Step, Wanted};
 use crate::util::clock::Moment;
@@ -13,7 +13,7 @@ use crate::util::clock::Moment;
 pub struct Inputs<'a> {
     /// By UID; a full list, though perhaps not a current one.
     pub pods: &'a BTreeMap<String, Arc<Pod>>,
-    pub held: &'a Holdings,
+    pub on_agent: &'a Registrations,
     pub allow: &'a Allow,
     /// Whether pods and agent are seen in full and as they are now, so that absence proves something.
     pub may_delete: bool,
@@ -29,7 +29,7 @@ pub struct SourcePlan {
     /// TTL checks that are right as they are, and must not lapse.
     pub keep_alive: Vec<String>,
     /// Registrations that the agent holds as we wrote them, with our token.
-    pub settled: Option<Vec<Registration>>,
+    pub unchanged: Option<Vec<Registration>>,
     pub conditions: Vec<Condition>,
     /// Every enabled source has been read in full.
     pub complete: bool,
@@ -37,7 +37,7 @@ pub struct SourcePlan {
     pub lacks_permission: bool,
     /// The proxies among the steps. Registering one needs a server, so they go last and hold up nothing else.
     pub proxies: BTreeSet<String>,
-    pub questions: Questions,
+    pub lookups: PendingLookups,
     /// When a wait of its own ends.
     pub next_look: Option<Moment>,
 }

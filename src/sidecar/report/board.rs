@@ -8,13 +8,13 @@ use tracing::{debug, info, warn};
 
 use super::metrics::Metrics;
 use super::outbox::Outbox;
-use crate::model::consul::Fault;
+use crate::model::consul::ConsulError;
 use crate::model::{
     Action, ActionStatus, Condition, ConditionStatus, NodeStatus, Reason, ServiceStatus, State, Status, Step,
 };
 use crate::sidecar::config::{Config, ReadinessMode};
 use crate::util::clock::{self, Moment, secs};
-use crate::util::text::{excerpt, inert};
+use crate::util::text::{escape_control, excerpt};
 
 const REMIND_EVERY: Duration = secs(300);
 /// Far longer than the deadlines of one pass add up to.
@@ -24,7 +24,7 @@ const SHOWN_PER_REASON: usize = 50;
 
 pub enum Outcome<'a> {
     Done,
-    Failed(&'a Fault),
+    Failed(&'a ConsulError),
     /// `--observe` held it back.
     Observed,
 }
@@ -67,12 +67,12 @@ impl Board {
     }
 
     /// Replaces the conditions, and logs each when it starts, now and then, and when it ends.
-    pub fn set_conditions(&mut self, mut conditions: Vec<Condition>, proven: bool) {
+    pub fn set_conditions(&mut self, mut conditions: Vec<Condition>, was_ready: bool) {
         let now = clock::now();
         self.updated_at = now;
         conditions.sort_by(|a, b| (a.reason, &a.subject).cmp(&(b.reason, &b.subject)));
         conditions.dedup_by(|a, b| (a.reason, &a.subject) == (b.reason, &b.subject));
-        let state = State::of(&conditions, proven);
+        let state = State::of(&conditions, was_ready);
         self.events.note_conditions(&conditions, now);
 
         let mut ended = std::mem::take(&mut self.lasting);
@@ -121,7 +121,7 @@ impl Board {
         let (action, reason) = (step.action.name(), step.reason.map(Reason::name));
         let (result, error) = match outcome {
             Outcome::Done => ("ok", None),
-            Outcome::Failed(fault) => ("failed", Some(fault.detail.clone())),
+            Outcome::Failed(error) => ("failed", Some(error.detail.clone())),
             Outcome::Observed => ("observed", None),
         };
         let labels = [("action", action), ("reason", reason.unwrap_or("")), ("result", result)];
@@ -132,14 +132,14 @@ impl Board {
         if matches!(outcome, Outcome::Done) {
             self.events.note_step(step);
         }
-        let (target, evidence) = (excerpt(step.action.target(), 512), inert(&step.evidence));
+        let (target, evidence) = (excerpt(step.action.target(), 512), escape_control(&step.evidence));
         let what = format!("{action} {target}");
         let what = what.trim_end();
         match outcome {
             Outcome::Done => info!(reason, "{what}: {evidence}"),
             Outcome::Observed => info!(reason, "would {what}: {evidence}"),
             // If it lasts it becomes a condition, which is logged without a line for each retry.
-            Outcome::Failed(fault) => debug!(reason, "{what} failed: {}", fault.detail),
+            Outcome::Failed(error) => debug!(reason, "{what} failed: {}", error.detail),
         }
         let (action, reason, result) = (action.into(), reason.map(str::to_owned), result.into());
         self.keep(ActionStatus { at: Timestamp::now(), action, target, reason, evidence, result, error });
@@ -161,7 +161,7 @@ impl Board {
 }
 
 fn announce(condition: &Condition, earlier: Option<Lasting>, now: Moment) -> Lasting {
-    let (reason, message) = (condition.reason.name(), inert(&condition.message));
+    let (reason, message) = (condition.reason.name(), escape_control(&condition.message));
     let routine = matches!(condition.reason, Reason::Starting | Reason::Leaving);
     match earlier {
         Some(earlier) if now >= earlier.logged_at + REMIND_EVERY => {

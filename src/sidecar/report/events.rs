@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::board::Board;
 use super::outbox::{About, Notice};
 use crate::kubernetes::{Event, Kubernetes};
-use crate::model::kubernetes::{PodName, Pods, Trouble};
+use crate::model::kubernetes::{KubeError, PodName, Pods};
 use crate::util::clock::{self, Backoff, secs};
 
 pub struct Reporter {
@@ -40,7 +40,7 @@ impl Reporter {
             };
             let written = self.write(&notice).await;
             // A refusal would only be repeated, so that Event is dropped. The next one tries again.
-            if written.as_ref().is_err_and(|trouble| !matches!(trouble.code, Some(400 | 402..=428))) {
+            if written.as_ref().is_err_and(|error| !matches!(error.code, Some(400 | 402..=428))) {
                 sleep(backoff.next_pause()).await;
                 continue;
             }
@@ -50,7 +50,7 @@ impl Reporter {
     }
 
     /// Returns the Event's name, or `None` if there is no pod to put it on.
-    async fn write(&self, notice: &Notice) -> Result<Option<String>, Trouble> {
+    async fn write(&self, notice: &Notice) -> Result<Option<String>, KubeError> {
         let Some((pod, uid)) = self.pod(&notice.key.about) else { return Ok(None) };
         let event = Event {
             pod: &pod,
@@ -78,11 +78,11 @@ impl Reporter {
     }
 
     /// Not a condition, since it must not touch the state.
-    fn account_for(&self, trouble: Option<&Trouble>) {
+    fn account_for(&self, error: Option<&KubeError>) {
         let mut board = self.board.borrow_mut();
-        let result = if trouble.is_some() { "failed" } else { "ok" };
+        let result = if error.is_some() { "failed" } else { "ok" };
         board.metrics.events.get_or_create(&[("result", result)]).inc();
-        let error = trouble.map(|trouble| trouble.condition().message);
+        let error = error.map(|error| error.condition().message);
         match (&board.status.events_error, &error) {
             (None, Some(error)) => warn!("Events are not written, which harms nothing else: {error}"),
             (Some(_), None) => info!("Events are written again"),

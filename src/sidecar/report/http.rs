@@ -19,8 +19,8 @@ use super::board::Board;
 use crate::util::clock::{millis, secs};
 use crate::util::setting::BadSetting;
 
-const MOST_CONNECTIONS: usize = 32;
-const LARGEST_REQUEST: usize = 8 << 10;
+const MAX_CONNECTIONS: usize = 32;
+const MAX_REQUEST: usize = 8 << 10;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
@@ -46,7 +46,7 @@ pub async fn serve(listener: TcpListener, board: Rc<RefCell<Board>>) -> Infallib
         };
         open.retain(|connection| !connection.is_finished());
         // The oldest gives way, so that idle clients cannot lock the kubelet out.
-        if open.len() == MOST_CONNECTIONS {
+        if open.len() == MAX_CONNECTIONS {
             open.pop_front().inspect(JoinHandle::abort);
         }
         open.push_back(spawn_local(converse(stream, board.clone())));
@@ -65,7 +65,7 @@ async fn converse(stream: TcpStream, board: Rc<RefCell<Board>>) {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(secs(2))
-        .max_buf_size(LARGEST_REQUEST)
+        .max_buf_size(MAX_REQUEST)
         .keep_alive(false)
         .half_close(true)
         .serve_connection(TokioIo::new(stream), service);

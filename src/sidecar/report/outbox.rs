@@ -18,8 +18,8 @@ const FORGOTTEN_AFTER: Duration = secs(3600);
 /// All Events together: so many at once, and then one in each interval.
 const BURST: u32 = 25;
 const INTERVAL: Duration = secs(30);
-const MOST_PODS: usize = 250;
-const LONGEST_MESSAGE: usize = 700;
+const MAX_PODS: usize = 250;
+const MAX_MESSAGE: usize = 700;
 
 /// How long a condition must last to be news. Every pod starts and leaves, and its agent is down at first.
 fn patience(reason: Reason) -> Duration {
@@ -106,10 +106,10 @@ impl Outbox {
                 series.news > 0 || series.written_at.is_some_and(|at| now < at + FORGOTTEN_AFTER);
             series.lasts || key.about == About::OwnPod && remembered
         });
-        for (key, (first, more)) in current.into_iter().take(Reason::ALL.len() + MOST_PODS) {
+        for (key, (first, more)) in current.into_iter().take(Reason::ALL.len() + MAX_PODS) {
             let more = if more > 0 { format!(" (and {more} more)") } else { String::new() };
             let message =
-                format!("{}{more}. Next: {}", excerpt(&first.message, LONGEST_MESSAGE), key.reason.hint());
+                format!("{}{more}. Next: {}", excerpt(&first.message, MAX_MESSAGE), key.reason.hint());
             let series = self.series.entry(key).or_default();
             if !series.lasts || series.news == 0 && series.message != message {
                 series.news = series.news.saturating_add(1);
@@ -127,7 +127,7 @@ impl Outbox {
         let series =
             self.series.entry(Key { about: About::OwnPod, reason, repair: Some(action) }).or_default();
         let what = format!("{}: {action} {}", reason.name(), step.action.target());
-        series.message = excerpt(&format!("{}: {}", what.trim_end(), step.evidence), LONGEST_MESSAGE);
+        series.message = excerpt(&format!("{}: {}", what.trim_end(), step.evidence), MAX_MESSAGE);
         series.news = series.news.saturating_add(1);
         self.changed.notify_one();
     }
@@ -236,8 +236,8 @@ mod tests {
     fn many_bad_pods_are_rationed_and_do_not_hold_back_a_fault_of_the_node() {
         let written = written(100, |outbox, second| {
             let bad = |n| Condition::new(Reason::InvalidPod, "bad").about(format!("shop/web-{n} web"));
-            let fault = (second >= 10).then(|| Condition::new(Reason::NameReserved, "taken"));
-            outbox.note_conditions(&(0..100).map(bad).chain(fault).collect::<Vec<_>>(), secs(second));
+            let error = (second >= 10).then(|| Condition::new(Reason::NameReserved, "taken"));
+            outbox.note_conditions(&(0..100).map(bad).chain(error).collect::<Vec<_>>(), secs(second));
         });
         assert_eq!(written.len(), 25 + 3);
         assert_eq!(written[0].1.message, "bad (and 99 more). Next: Correct the pod's annotations.");

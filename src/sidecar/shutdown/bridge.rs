@@ -15,9 +15,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use crate::consul::{Consul, NodeServices, Span};
+use crate::consul::{BridgedService, Consul, NodeServices};
 use crate::kubernetes::{self, Kubernetes};
-use crate::model::consul::{Agent, BRIDGE_MARK, Fault, FaultKind, Node};
+use crate::model::consul::{Agent, BRIDGE_MARK, ConsulError, ErrorKind, Node};
 use crate::model::kubernetes::Pods;
 use crate::plan::{Checks, Planner, bridge};
 use crate::sidecar::config::Config;
@@ -33,7 +33,7 @@ pub struct Bridge {
     /// With the mark in its meta.
     agent: Agent,
     /// Each with its pod's name.
-    spans: Vec<(String, Span)>,
+    bridged: Vec<(String, BridgedService)>,
     /// Services that have stopped passing since, or that Consul has refused.
     withdrawn: RefCell<BTreeSet<String>>,
     pods: watch::Receiver<Pods>,
@@ -52,7 +52,7 @@ impl Bridge {
         let (own, mut agent) =
             config.own_pod().zip(planner.agent().cloned()).ok_or("the agent was never seen")?;
         let (known, expires) = (pods.borrow().clone(), Instant::now() + config.leave_after() + LIFETIME);
-        let (pod_deleted, node, held) = tokio::join!(
+        let (pod_deleted, node, on_agent) = tokio::join!(
             kubernetes::is_being_deleted(api, &own, &known),
             api.node(&config.node_name),
             read_agent(consul),
@@ -60,26 +60,32 @@ impl Bridge {
         if pod_deleted != Some(true) {
             return Err("this pod is not known to be deleted".into());
         }
-        bridge::node_stays(&node.map_err(|trouble| trouble.condition().message)?)?;
+        bridge::node_stays(&node.map_err(|error| error.condition().message)?)?;
         if !known.is_complete() {
             return Err("this node's pods are not known".into());
         }
         // Writing our ID would make Consul delete another node that has it.
-        if planner.has_rival() {
+        if planner.has_duplicate() {
             return Err("another agent claims this node's name or ID".into());
         }
-        let (mut services, mut checks) = held.map_err(|fault| fault.condition().message)?;
+        let (mut services, mut checks) = on_agent.map_err(|error| error.condition().message)?;
         agent.meta.insert(BRIDGE_MARK.into(), "true".into());
         // Only the sources' services, since nothing would bring any other to the next agent.
-        let spans = planner.wanted().iter().filter_map(|wanted| {
+        let bridged = planner.wanted().iter().filter_map(|wanted| {
             let (id, service) = services.remove_entry(&wanted.id)?;
-            Some((wanted.pod.clone()?, Span::new(id, service, checks.take_if_passing(&wanted.id)?)))
+            Some((wanted.pod.clone()?, BridgedService::new(id, service, checks.take_if_passing(&wanted.id)?)))
         });
-        let spans: Vec<_> = spans.collect();
-        if spans.is_empty() {
+        let bridged: Vec<_> = bridged.collect();
+        if bridged.is_empty() {
             return Err("no service of a pod is passing".into());
         }
-        Ok(Self { agent, spans, withdrawn: RefCell::default(), pods: pods.clone(), expires: expires.into() })
+        Ok(Self {
+            agent,
+            bridged,
+            withdrawn: RefCell::default(),
+            pods: pods.clone(),
+            expires: expires.into(),
+        })
     }
 
     /// A preStop hook may yet turn maintenance on, and an application deregister.
@@ -87,7 +93,7 @@ impl Bridge {
         while self.may_write() {
             sleep(REVIEW_EVERY).await;
             if let Ok((services, mut checks)) = read_agent(consul).await {
-                let ids = self.spans.iter().map(|(_, span)| &span.id);
+                let ids = self.bridged.iter().map(|(_, one)| &one.id);
                 let lapsed =
                     ids.filter(|id| !services.contains_key(*id) || checks.take_if_passing(id).is_none());
                 self.withdrawn.borrow_mut().extend(lapsed.cloned());
@@ -100,55 +106,62 @@ impl Bridge {
         Instant::now() < *self.expires.borrow()
     }
 
-    fn serving(&self) -> Vec<&Span> {
+    fn serving(&self) -> Vec<&BridgedService> {
         let (pods, withdrawn) = (BTreeSet::from_iter(self.pods.borrow().serving()), self.withdrawn.borrow());
-        let serves = |(pod, span): &&(String, Span)| pods.contains(pod) && !withdrawn.contains(&span.id);
-        self.spans.iter().filter(serves).map(|(_, span)| span).collect()
+        let serves =
+            |(pod, one): &&(String, BridgedService)| pods.contains(pod) && !withdrawn.contains(&one.id);
+        self.bridged.iter().filter(serves).map(|(_, one)| one).collect()
     }
 
     /// In place of `found`, which is absent or this agent's own entry.
-    pub async fn write(&self, consul: &Consul, found: Option<&Node>) -> Result<(), Fault> {
-        self.write_spans(consul, found, &self.serving()).await
+    pub async fn write(&self, consul: &Consul, found: Option<&Node>) -> Result<(), ConsulError> {
+        self.write_services(consul, found, &self.serving()).await
     }
 
     /// Makes a standing bridge whole, and rids it of what the agent's last sync has added or is no longer true.
-    pub async fn mend(&self, consul: &Consul, node: &Node) -> Result<(), Fault> {
+    pub async fn repair(&self, consul: &Consul, node: &Node) -> Result<(), ConsulError> {
         let NodeServices { node: found, services: mut surplus, .. }: NodeServices =
             consul.catalog_services(&node.name).await?;
         if found.as_ref() != Some(node) {
             return Ok(());
         }
         let mut missing = self.serving();
-        missing.retain(|span| surplus.remove(&span.id).is_none());
+        missing.retain(|one| surplus.remove(&one.id).is_none());
         for (id, service) in surplus {
             match consul.remove_from_catalog(&self.agent, &id, &service.name, service.modify_index).await {
-                Err(fault) if fault.kind.is_general() => return Err(fault),
+                Err(error) if error.kind.is_general() => return Err(error),
                 _ => {}
             }
         }
-        if missing.is_empty() { Ok(()) } else { self.write_spans(consul, Some(node), &missing).await }
+        if missing.is_empty() { Ok(()) } else { self.write_services(consul, Some(node), &missing).await }
     }
 
-    async fn write_spans(&self, consul: &Consul, found: Option<&Node>, spans: &[&Span]) -> Result<(), Fault> {
+    async fn write_services(
+        &self,
+        consul: &Consul,
+        found: Option<&Node>,
+        bridged: &[&BridgedService],
+    ) -> Result<(), ConsulError> {
         let began = Instant::now();
-        let refused = consul.write_bridge(&self.agent, found, spans).await.inspect_err(|fault| {
-            if fault.kind == FaultKind::Forbidden {
-                warn!("no bridge: {}", fault.condition().message);
+        let refused = consul.write_bridge(&self.agent, found, bridged).await.inspect_err(|error| {
+            if error.kind == ErrorKind::Forbidden {
+                warn!("no bridge: {}", error.condition().message);
                 self.expires.replace(began);
             }
         })?;
-        info!("bridged {} services in {} ms", spans.len() - refused.len(), began.elapsed().as_millis());
-        if let Some((id, fault)) = refused.first() {
-            warn!("Consul refused {} more, such as {}: {}", refused.len(), quoted(id), fault.detail);
+        info!("bridged {} services in {} ms", bridged.len() - refused.len(), began.elapsed().as_millis());
+        if let Some((id, error)) = refused.first() {
+            warn!("Consul refused {} more, such as {}: {}", refused.len(), quoted(id), error.detail);
         }
         // Any other failure may pass, so the next review tries those again.
-        let is_final =
-            |(_, fault): &(String, Fault)| matches!(fault.kind, FaultKind::Forbidden | FaultKind::Refused);
+        let is_final = |(_, error): &(String, ConsulError)| {
+            matches!(error.kind, ErrorKind::Forbidden | ErrorKind::Refused)
+        };
         self.withdrawn.borrow_mut().extend(refused.into_iter().filter(is_final).map(|(id, _)| id));
         Ok(())
     }
 }
 
-async fn read_agent(consul: &Consul) -> Result<(BTreeMap<String, Box<RawValue>>, Checks), Fault> {
+async fn read_agent(consul: &Consul) -> Result<(BTreeMap<String, Box<RawValue>>, Checks), ConsulError> {
     Ok((consul.agent_services().await?, Checks::of(consul.agent_checks().await?.into_values())))
 }

@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::bridge::{Bridge, REVIEW_EVERY};
 use crate::consul::Consul;
-use crate::model::consul::{Agent, BRIDGE_MARK, Fault, FaultKind, Node};
+use crate::model::consul::{Agent, BRIDGE_MARK, ConsulError, ErrorKind, Node};
 use crate::plan::leave;
 use crate::util::clock::{millis, secs};
 
@@ -26,7 +26,7 @@ pub enum Verdict {
     Unconfirmed(String),
 }
 
-pub struct Vigil<'a> {
+pub struct LeaveConfirmation<'a> {
     agent: &'a Agent,
     /// Filled if and when there is to be one.
     bridge: &'a OnceCell<Bridge>,
@@ -37,7 +37,7 @@ pub struct Vigil<'a> {
     was_gone: bool,
 }
 
-impl<'a> Vigil<'a> {
+impl<'a> LeaveConfirmation<'a> {
     pub fn new(agent: &'a Agent, bridge: &'a OnceCell<Bridge>) -> Self {
         let verdict = Verdict::Unconfirmed("the catalog did not answer".into());
         Self {
@@ -69,10 +69,10 @@ impl<'a> Vigil<'a> {
             index = changed.as_ref().map_or(0, |index| *index);
             let found = consul.catalog_node(&self.agent.name).await;
             match found {
-                Err(fault) if fault.kind == FaultKind::Unreachable => return,
+                Err(error) if error.kind == ErrorKind::Unreachable => return,
                 // An agent that has left loses its servers just before it exits.
                 Err(_) if !matches!(self.verdict, Verdict::Unconfirmed(_)) => {}
-                Err(fault) => self.verdict = unconfirmed(fault),
+                Err(error) => self.verdict = unconfirmed(error),
                 Ok(found) => self.act_on(consul, found).await,
             }
             if until_bridged && self.verdict == Verdict::Bridged {
@@ -108,10 +108,10 @@ impl<'a> Vigil<'a> {
         if self.bridge.get().is_some() && node.meta.contains_key(BRIDGE_MARK) {
             let is_due = self.verdict != Verdict::Bridged || self.bridged_at.elapsed() >= REVIEW_EVERY;
             match self.writable_bridge() {
-                Some(bridge) if is_due => match bridge.mend(consul, &node).await {
+                Some(bridge) if is_due => match bridge.repair(consul, &node).await {
                     // An agent that has left loses its servers just before it exits.
                     Err(_) if self.verdict == Verdict::Bridged => {}
-                    mended => self.note_bridge(mended),
+                    repaired => self.note_bridge(repaired),
                 },
                 _ => self.verdict = Verdict::Bridged,
             }
@@ -138,14 +138,14 @@ impl<'a> Vigil<'a> {
         }
     }
 
-    fn note_bridge(&mut self, written: Result<(), Fault>) {
+    fn note_bridge(&mut self, written: Result<(), ConsulError>) {
         self.verdict = written.map_or_else(unconfirmed, |()| Verdict::Bridged);
         self.bridged_at = Instant::now();
     }
 }
 
-fn unconfirmed(fault: Fault) -> Verdict {
-    Verdict::Unconfirmed(fault.condition().message)
+fn unconfirmed(error: ConsulError) -> Verdict {
+    Verdict::Unconfirmed(error.condition().message)
 }
 
 /// Whether the member list has the agent as leaving. `None` also if the token cannot see the node.

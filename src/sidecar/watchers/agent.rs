@@ -8,7 +8,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
 use crate::consul::Consul;
-use crate::model::consul::{Fault, FaultKind};
+use crate::model::consul::{ConsulError, ErrorKind};
 use crate::model::{Condition, Reason};
 use crate::util::clock::{jitter, millis, secs};
 
@@ -16,7 +16,7 @@ use crate::util::clock::{jitter, millis, secs};
 const DOWN_AFTER: Duration = secs(3);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pulse {
+pub struct AgentLiveness {
     pub answers: bool,
     /// How often its port has been found closed. Each time may have been a restart.
     pub absences: u64,
@@ -25,41 +25,45 @@ pub struct Pulse {
 }
 
 /// `suspect` brings the next ping forward.
-pub async fn feel(consul: Rc<Consul>, suspect: Rc<Notify>, out: watch::Sender<Pulse>) -> Infallible {
-    let (mut pulse, mut silent_since, mut closed) = (Pulse::default(), None, false);
+pub async fn ping_agent(
+    consul: Rc<Consul>,
+    ping_now: Rc<Notify>,
+    out: watch::Sender<AgentLiveness>,
+) -> Infallible {
+    let (mut liveness, mut silent_since, mut closed) = (AgentLiveness::default(), None, false);
     loop {
         let asked_at = Instant::now();
         let pause = match consul.ping().await {
             Ok(()) => {
-                (pulse.answers, pulse.down, silent_since, closed) = (true, None, None, false);
+                (liveness.answers, liveness.down, silent_since, closed) = (true, None, None, false);
                 secs(1)
             }
-            Err(fault) => {
+            Err(error) => {
                 // The first failure confirms nothing, however long it took: we may have been the one paused.
                 let silence = silent_since.map_or(Duration::ZERO, |since: Instant| since.elapsed());
                 silent_since.get_or_insert(asked_at);
-                if fault.kind == FaultKind::Unreachable && !std::mem::replace(&mut closed, true) {
-                    pulse.absences += 1;
+                if error.kind == ErrorKind::Unreachable && !std::mem::replace(&mut closed, true) {
+                    liveness.absences += 1;
                 }
-                pulse.down = (silence >= DOWN_AFTER).then(|| describe(&consul.address(), &fault));
+                liveness.down = (silence >= DOWN_AFTER).then(|| describe(&consul.address(), &error));
                 // One slow ping is no reason to abandon a pass.
-                pulse.answers &= !closed && pulse.down.is_none();
+                liveness.answers &= !closed && liveness.down.is_none();
                 // Every millisecond between the port opening and our noticing is an outage.
-                let longest = if fault.is_closed_port() { silence / 500 } else { silence / 4 };
+                let longest = if error.is_closed_port() { silence / 500 } else { silence / 4 };
                 longest.clamp(millis(40), secs(1))
             }
         };
-        out.send_if_modified(|published| std::mem::replace(published, pulse.clone()) != pulse);
-        let _ = timeout(jitter(pause, &mut fastrand::Rng::new()), suspect.notified()).await;
+        out.send_if_modified(|published| std::mem::replace(published, liveness.clone()) != liveness);
+        let _ = timeout(jitter(pause, &mut fastrand::Rng::new()), ping_now.notified()).await;
     }
 }
 
 /// A replaced or expired CA hits every node at once, so it must not clear Ready.
-fn describe(address: &str, fault: &Fault) -> Condition {
-    match fault.is_tls() {
+fn describe(address: &str, error: &ConsulError) -> Condition {
+    match error.is_tls() {
         true => {
-            Condition::new(Reason::TlsError, format!("no trusted connection to {address}: {}", fault.detail))
+            Condition::new(Reason::TlsError, format!("no trusted connection to {address}: {}", error.detail))
         }
-        false => Condition::new(Reason::AgentDown, format!("no answer from {address}: {}", fault.detail)),
+        false => Condition::new(Reason::AgentDown, format!("no answer from {address}: {}", error.detail)),
     }
 }

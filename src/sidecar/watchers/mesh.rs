@@ -13,9 +13,9 @@ use tokio::time::timeout;
 use crate::consul::Consul;
 use crate::kubernetes::{self, Kubernetes, Selection};
 use crate::model::Condition;
-use crate::model::consul::FaultKind;
-use crate::model::kubernetes::{Pod, Pods, Trouble};
-use crate::plan::{Instance, MeshSettings, MeshView, Questions, injected};
+use crate::model::consul::ErrorKind;
+use crate::model::kubernetes::{KubeError, Pod, Pods};
+use crate::plan::{Instance, MeshSettings, MeshView, PendingLookups, injected};
 use crate::util::clock::{self, Backoff, millis, secs};
 
 /// For a question that stays open.
@@ -24,8 +24,8 @@ const ASK_AGAIN_AFTER: Duration = secs(30);
 pub struct MeshWatch {
     api: Kubernetes,
     view: RefCell<MeshView>,
-    questions: watch::Sender<Questions>,
-    inquiry_trouble: RefCell<Option<Trouble>>,
+    lookups: watch::Sender<PendingLookups>,
+    lookup_error: RefCell<Option<KubeError>>,
     changed: Rc<Notify>,
 }
 
@@ -37,11 +37,11 @@ impl MeshWatch {
         pods: watch::Receiver<Pods>,
         changed: Rc<Notify>,
     ) -> Rc<Self> {
-        let (view, questions, inquiry_trouble) = Default::default();
-        let watch = Rc::new(Self { api, view, questions, inquiry_trouble, changed });
+        let (view, lookups, lookup_error) = Default::default();
+        let watch = Rc::new(Self { api, view, lookups, lookup_error, changed });
         spawn_local(watch.clone().follow_namespaces());
         spawn_local(watch.clone().follow_pods(settings, pods));
-        spawn_local(watch.clone().inquire_after_suspects());
+        spawn_local(watch.clone().check_pods());
         spawn_local(watch.clone().read_gateway_mode(consul));
         watch
     }
@@ -51,17 +51,17 @@ impl MeshWatch {
     }
 
     /// Replaces the open questions, and forgets the answers to the others.
-    pub fn ask(&self, questions: &Questions) {
+    pub fn ask(&self, lookups: &PendingLookups) {
         let mut view = self.view.borrow_mut();
-        view.dead.retain(|instance, _| questions.suspects.contains(instance));
-        view.has_gateway_mode = view.has_gateway_mode.filter(|_| questions.gateway_mode);
-        self.questions.send_if_modified(|open| std::mem::replace(open, questions.clone()) != *questions);
+        view.dead.retain(|instance, _| lookups.pods_to_check.contains(instance));
+        view.has_gateway_mode = view.has_gateway_mode.filter(|_| lookups.gateway_mode);
+        self.lookups.send_if_modified(|open| std::mem::replace(open, lookups.clone()) != *lookups);
     }
 
     pub fn conditions(&self) -> Vec<Condition> {
-        let (view, inquiry) = (self.view.borrow(), self.inquiry_trouble.borrow());
-        let troubles = view.services.values().map(|services| &services.trouble);
-        troubles.chain([&view.namespaces.trouble, &inquiry]).flatten().map(Trouble::condition).collect()
+        let (view, lookup) = (self.view.borrow(), self.lookup_error.borrow());
+        let troubles = view.services.values().map(|services| &services.error);
+        troubles.chain([&view.namespaces.error, &lookup]).flatten().map(KubeError::condition).collect()
     }
 
     fn update(&self, change: impl FnOnce(&mut MeshView) -> bool) {
@@ -106,39 +106,39 @@ impl MeshWatch {
     }
 
     /// A read that begins after an entry was seen cannot be older than that entry, as the watch can.
-    async fn inquire_after_suspects(self: Rc<Self>) -> Infallible {
-        let (mut questions, mut backoff) =
-            (self.questions.subscribe(), Backoff::new(millis(250), ASK_AGAIN_AFTER));
+    async fn check_pods(self: Rc<Self>) -> Infallible {
+        let (mut lookups, mut backoff) =
+            (self.lookups.subscribe(), Backoff::new(millis(250), ASK_AGAIN_AFTER));
         loop {
-            let suspects = questions.borrow_and_update().suspects.clone();
-            let trouble = self.inquire(suspects).await.err();
-            let pause = if trouble.is_some() { backoff.next_pause() } else { ASK_AGAIN_AFTER };
-            if trouble.is_none() {
+            let pods_to_check = lookups.borrow_and_update().pods_to_check.clone();
+            let error = self.check_each(pods_to_check).await.err();
+            let pause = if error.is_some() { backoff.next_pause() } else { ASK_AGAIN_AFTER };
+            if error.is_none() {
                 backoff.reset();
             }
-            self.update(|_| self.inquiry_trouble.replace(trouble.clone()) != trouble);
-            let _ = timeout(pause, questions.changed()).await;
+            self.update(|_| self.lookup_error.replace(error.clone()) != error);
+            let _ = timeout(pause, lookups.changed()).await;
         }
     }
 
-    async fn inquire(&self, suspects: BTreeSet<Instance>) -> Result<(), Trouble> {
-        for suspect in suspects {
-            let known = self.view.borrow().dead.contains_key(&suspect);
-            let is_elsewhere = |pod: Pod| pod.ip.as_ref() != Some(&suspect.ip);
-            if !known && kubernetes::live_pod(&self.api, &suspect.pod).await?.is_none_or(is_elsewhere) {
-                self.update(|view| view.dead.insert(suspect, clock::now()).is_none());
+    async fn check_each(&self, pods_to_check: BTreeSet<Instance>) -> Result<(), KubeError> {
+        for pod_to_check in pods_to_check {
+            let known = self.view.borrow().dead.contains_key(&pod_to_check);
+            let is_elsewhere = |pod: Pod| pod.ip.as_ref() != Some(&pod_to_check.ip);
+            if !known && kubernetes::live_pod(&self.api, &pod_to_check.pod).await?.is_none_or(is_elsewhere) {
+                self.update(|view| view.dead.insert(pod_to_check, clock::now()).is_none());
             }
         }
         Ok(())
     }
 
     async fn read_gateway_mode(self: Rc<Self>, consul: Rc<Consul>) -> Infallible {
-        let mut questions = self.questions.subscribe();
+        let mut lookups = self.lookups.subscribe();
         loop {
             let mut pause = ASK_AGAIN_AFTER;
-            if questions.borrow_and_update().gateway_mode {
+            if lookups.borrow_and_update().gateway_mode {
                 match consul.mesh_gateway_mode().await {
-                    Err(fault) if fault.kind == FaultKind::Unreachable => pause = secs(1),
+                    Err(error) if error.kind == ErrorKind::Unreachable => pause = secs(1),
                     // As in the controller, only a clear answer stands in a pod's way.
                     mode => {
                         let usable =
@@ -147,7 +147,7 @@ impl MeshWatch {
                     }
                 }
             }
-            let _ = timeout(pause, questions.changed()).await;
+            let _ = timeout(pause, lookups.changed()).await;
         }
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 use crate::model::consul::{
-    Agent, Check, Claim, Entry, Health, Holdings, Node, SERF_HEALTH, SerfHealth, Service,
+    Agent, CatalogNode, Check, Claim, Health, Node, Registrations, SERF_HEALTH, SerfHealth, Service,
 };
 use crate::util::clock::{Moment, millis, secs};
 
@@ -14,7 +14,7 @@ pub const NAME: &str = "node";
 
 pub struct Process {
     pub agent: Agent,
-    pub held: Holdings,
+    pub on_agent: Registrations,
     joins_at: Option<Moment>,
     /// Set when it has met its name at another address.
     loses_vote_at: Option<Moment>,
@@ -24,7 +24,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(id: &str, address: &str, held: Holdings, now: Moment, rng: &mut Rng) -> Self {
+    pub fn start(id: &str, address: &str, on_agent: Registrations, now: Moment, rng: &mut Rng) -> Self {
         let agent = Agent {
             id: id.into(),
             name: NAME.into(),
@@ -35,7 +35,7 @@ impl Process {
         let joins_at = now + millis(rng.u64(..2000));
         Self {
             agent,
-            held,
+            on_agent,
             joins_at: Some(joins_at),
             loses_vote_at: None,
             tombstones: BTreeSet::new(),
@@ -59,9 +59,9 @@ enum Belief {
 pub struct Cluster {
     pub ours: Option<Process>,
     /// Another agent with our name, which is not the sidecar's.
-    pub rival: Option<Process>,
+    pub duplicate: Option<Process>,
     pub has_leader: bool,
-    pub catalog: Entry,
+    pub catalog: CatalogNode,
     belief: Belief,
     reconciles_at: Moment,
     pub index: u64,
@@ -69,10 +69,10 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new() -> Self {
-        let (catalog, reconciles_at) = (Entry::default(), Moment::ZERO);
+        let (catalog, reconciles_at) = (CatalogNode::default(), Moment::ZERO);
         Self {
             ours: None,
-            rival: None,
+            duplicate: None,
             has_leader: true,
             catalog,
             belief: Belief::Nobody,
@@ -95,7 +95,7 @@ impl Cluster {
 
     pub fn advance(&mut self, now: Moment, rng: &mut Rng) {
         let before = self.belief.clone();
-        let mut processes = [self.rival.take(), self.ours.take()];
+        let mut processes = [self.duplicate.take(), self.ours.take()];
         for process in processes.iter_mut().flatten() {
             if process.joins_at.take_if(|at| *at <= now).is_some() {
                 self.join(process, now);
@@ -116,7 +116,7 @@ impl Cluster {
                 self.belief = Belief::Failed { address: address.clone(), since: now };
             }
         }
-        [self.rival, self.ours] = processes;
+        [self.duplicate, self.ours] = processes;
         if std::mem::discriminant(&before) != std::mem::discriminant(&self.belief)
             || now >= self.reconciles_at
         {
@@ -127,15 +127,19 @@ impl Cluster {
     /// The agent's sync, after which the services in `keep` are written back. Returns whether it worked.
     pub fn sync(&mut self, process: &mut Process, keep: &[String]) -> bool {
         if !(self.has_leader && self.admit(&process.agent)) {
-            let unknown =
-                self.catalog.holdings.services.keys().filter(|id| !process.held.services.contains_key(*id));
+            let unknown = self
+                .catalog
+                .registrations
+                .services
+                .keys()
+                .filter(|id| !process.on_agent.services.contains_key(*id));
             process.tombstones.extend(unknown.cloned());
             return false;
         }
         process.tombstones.clear();
-        self.catalog.holdings.services.retain(|id, _| keep.contains(id));
-        self.catalog.holdings.checks.retain(|id, _| id == SERF_HEALTH);
-        process.held.services.keys().for_each(|id| self.copy(&process.held, id));
+        self.catalog.registrations.services.retain(|id, _| keep.contains(id));
+        self.catalog.registrations.checks.retain(|id, _| id == SERF_HEALTH);
+        process.on_agent.services.keys().for_each(|id| self.copy(&process.on_agent, id));
         true
     }
 
@@ -196,7 +200,7 @@ impl Cluster {
         if self.serf_health() != Some(status) {
             let check =
                 Check { id: SERF_HEALTH.into(), status, modify_index: self.next_index(), ..Check::default() };
-            self.catalog.holdings.checks.insert(SERF_HEALTH.into(), check);
+            self.catalog.registrations.checks.insert(SERF_HEALTH.into(), check);
         }
     }
 
@@ -216,14 +220,18 @@ impl Cluster {
     }
 
     /// Makes the catalog's copy of one service equal to `held`'s, which may lack it.
-    pub fn copy(&mut self, held: &Holdings, id: &str) {
+    pub fn copy(&mut self, on_agent: &Registrations, id: &str) {
         let modify_index = self.next_index();
-        let catalog = &mut self.catalog.holdings;
+        let catalog = &mut self.catalog.registrations;
         catalog.remove(id);
-        if let Some(service) = held.services.get(id) {
+        if let Some(service) = on_agent.services.get(id) {
             catalog.services.insert(id.into(), Service { modify_index, ..service.clone() });
             catalog.checks.extend(
-                held.checks.iter().filter(|(_, c)| c.service_id == id).map(|(k, c)| (k.clone(), c.clone())),
+                on_agent
+                    .checks
+                    .iter()
+                    .filter(|(_, c)| c.service_id == id)
+                    .map(|(k, c)| (k.clone(), c.clone())),
             );
         }
     }
@@ -244,7 +252,7 @@ impl Cluster {
             SerfHealth::Replace(index) if unchanged && serf_index == Some(index) => {}
             _ => return false,
         }
-        self.catalog.holdings.checks.remove(SERF_HEALTH);
+        self.catalog.registrations.checks.remove(SERF_HEALTH);
         self.admit(agent);
         self.set_serf_health(Health::Passing);
         true

@@ -2,7 +2,7 @@
 
 use super::world::World;
 use crate::model::Action;
-use crate::model::consul::{Entry, Health, Holdings, Service};
+use crate::model::consul::{CatalogNode, Health, Registrations, Service};
 use crate::util::clock::{Moment, secs};
 
 fn require(holds: bool, broken: &str) -> Result<(), String> {
@@ -10,8 +10,8 @@ fn require(holds: bool, broken: &str) -> Result<(), String> {
 }
 
 pub struct Before {
-    catalog: Entry,
-    held: Holdings,
+    catalog: CatalogNode,
+    on_agent: Registrations,
     gossips: bool,
 }
 
@@ -20,7 +20,7 @@ impl Before {
         let ours = world.cluster.ours.as_ref().unwrap();
         Self {
             catalog: world.cluster.catalog.clone(),
-            held: ours.held.clone(),
+            on_agent: ours.on_agent.clone(),
             gossips: ours.gossips(world.now),
         }
     }
@@ -37,18 +37,16 @@ pub fn on_write(
     restarted_at: &mut Option<Moment>,
 ) -> Result<(), String> {
     let cluster = &world.cluster;
-    if cluster
-        .rival
-        .as_ref()
-        .is_some_and(|rival| before.catalog.shows(&rival.agent) && cluster.gossip_has(&rival.agent))
-    {
+    if cluster.duplicate.as_ref().is_some_and(|duplicate| {
+        before.catalog.shows(&duplicate.agent) && cluster.gossip_has(&duplicate.agent)
+    }) {
         require(before.catalog == cluster.catalog, "it changed another live agent's entry")?;
     }
-    let mut in_catalog = before.catalog.holdings.services.iter();
+    let mut in_catalog = before.catalog.registrations.services.iter();
     match action {
         Action::Deregister { id, .. } => require(
             before
-                .held
+                .on_agent
                 .services
                 .get(id)
                 .is_none_or(|service| !service.meta.is_empty() && !pod_lives(world, service)),
@@ -56,15 +54,15 @@ pub fn on_write(
         ),
         Action::RemoveFromCatalog { .. } => require(
             in_catalog.all(|(id, service)| {
-                cluster.catalog.holdings.services.contains_key(id)
-                    || !pod_lives(world, service) && !before.held.services.contains_key(id)
+                cluster.catalog.registrations.services.contains_key(id)
+                    || !pod_lives(world, service) && !before.on_agent.services.contains_key(id)
             }),
             "it removed a live service from the catalog",
         ),
         Action::TakeOver(_) => require(
             in_catalog.all(|(id, service)| {
                 !pod_lives(world, service)
-                    || before.held.services.contains_key(id)
+                    || before.on_agent.services.contains_key(id)
                     || !cluster.ours.as_ref().unwrap().tombstones.is_empty()
             }),
             "it let in an agent whose first sync will delete a live service that it could have taken",
@@ -92,17 +90,20 @@ pub fn converged(world: &World) -> Result<(), String> {
         ours.gossips(world.now) && catalog.is_sound(&ours.agent),
         "the catalog does not show the agent as alive",
     )?;
-    require(ours.held.services.keys().eq(catalog.holdings.services.keys()), "agent and catalog differ")?;
-    let ours = catalog.holdings.services.values().filter(|service| !service.meta.is_empty());
+    require(
+        ours.on_agent.services.keys().eq(catalog.registrations.services.keys()),
+        "agent and catalog differ",
+    )?;
+    let ours = catalog.registrations.services.values().filter(|service| !service.meta.is_empty());
     require(ours.count() == world.pods.len(), "there is not one service for each pod")?;
     world.pods.values().try_for_each(|pod| {
         let id = format!("ns_{}_web", pod.name.name);
-        let service = catalog.holdings.services.get(&id).ok_or("a pod has no service")?;
+        let service = catalog.registrations.services.get(&id).ok_or("a pod has no service")?;
         require(
             service.meta("pod-uid") == pod.uid && Some(&service.address) == pod.ip.as_ref(),
             "a service is stale",
         )?;
-        let health = catalog.holdings.checks.get(&format!("service:{id}")).map(|check| check.status);
+        let health = catalog.registrations.checks.get(&format!("service:{id}")).map(|check| check.status);
         require(
             health == Some(if pod.ready { Health::Passing } else { Health::Critical }),
             "a service's health is wrong",

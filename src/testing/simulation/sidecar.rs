@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use super::cluster::{NAME, Process};
 use super::promises;
-use super::world::{Sight, World};
-use crate::model::consul::{Agent, Entry, Fault, FaultKind, Gossip, Holdings, Member, Members, READ_CATALOG};
+use super::world::{Visibility, World};
+use crate::model::consul::{
+    Agent, CatalogNode, ConsulError, ErrorKind, Gossip, Member, Members, READ_CATALOG, Registrations,
+};
 use crate::model::kubernetes::Pods;
-use crate::model::{Action, Condition, Memory, Step};
-use crate::plan::{Planner, Policy, Survey};
+use crate::model::{Action, Condition, PersistedState, Step};
+use crate::plan::{ClusterRead, Planner, Policy};
 use crate::util::clock::{Moment, millis, secs};
 
-fn fault(kind: FaultKind) -> Fault {
-    Fault::new(kind, READ_CATALOG, "simulated")
+fn simulated(kind: ErrorKind) -> ConsulError {
+    ConsulError::new(kind, READ_CATALOG, "simulated")
 }
 
 pub struct Sidecar {
@@ -33,7 +35,7 @@ pub struct Sidecar {
 impl Sidecar {
     pub fn new(world: &mut World, trusts_gossip: bool) -> Self {
         Self {
-            planner: Self::planner(world, Memory::default()),
+            planner: Self::planner(world, PersistedState::default()),
             pods: Pods::default(),
             agent_run: 0,
             run: 0,
@@ -45,10 +47,10 @@ impl Sidecar {
         }
     }
 
-    fn planner(world: &mut World, memory: Memory) -> Planner {
+    fn planner(world: &mut World, persisted: PersistedState) -> Planner {
         Planner::new(
             Policy { ready_timeout: secs(60), ..Policy::default() },
-            memory,
+            persisted,
             world.now,
             world.rng.fork(),
         )
@@ -61,14 +63,14 @@ impl Sidecar {
     /// `Err` is a broken promise.
     pub fn step(&mut self, world: &mut World) -> Result<(), String> {
         if std::mem::replace(&mut self.client_pod, world.client_pods) != world.client_pods {
-            (self.planner, self.restarted_at) = (Self::planner(world, Memory::default()), None);
+            (self.planner, self.restarted_at) = (Self::planner(world, PersistedState::default()), None);
         }
         if world.cluster.ours.as_ref().is_some_and(|ours| ours.gossips(world.now + secs(60))) {
             self.restarted_at = None;
         }
         if std::mem::replace(&mut self.run, world.sidecar_runs) != world.sidecar_runs {
             (self.planner, self.pods) =
-                (Self::planner(world, self.planner.memory().clone()), Pods::default());
+                (Self::planner(world, self.planner.persisted().clone()), Pods::default());
         }
         if std::mem::replace(&mut self.agent_run, world.agent_runs) != world.agent_runs {
             self.planner.agent_restarted();
@@ -81,29 +83,29 @@ impl Sidecar {
         self.pass(world).unwrap_or(Ok(()))
     }
 
-    /// The order of `Tender::pass`. `None` if the agent or the sidecar died on the way.
+    /// The order of `Reconciler::pass`. `None` if the agent or the sidecar died on the way.
     fn pass(&mut self, world: &mut World) -> Option<Result<(), String>> {
         let agent = self.reach(world)?.agent.clone();
         self.planner.saw_agent(&agent, &self.pods, world.now);
-        let held = self.reach(world)?.held.clone();
-        let held = as_seen(held, world.sight);
+        let on_agent = self.reach(world)?.on_agent.clone();
+        let on_agent = as_seen(on_agent, world.visibility);
         match world.api_is_up {
             true => self.pods = Pods::listing(world.pods.values().cloned()),
             false => self.pods.watching = false,
         }
-        let steps = self.planner.plan_services(&self.pods, &held, world.now);
+        let steps = self.planner.plan_services(&self.pods, &on_agent, world.now);
         let idle = steps.is_empty();
         if let Err(broken) = self.apply(world, &agent, steps)? {
             return Some(Err(broken));
         }
-        if !self.planner.survey_is_due(if idle { world.now } else { world.now - secs(5) }) {
+        if !self.planner.read_is_due(if idle { world.now } else { world.now - secs(5) }) {
             return Some(Ok(()));
         }
-        let survey = self.survey(world, &agent)?;
-        let was_proven = self.planner.memory().proven;
-        let steps = self.planner.plan_repairs(&agent, &self.pods, &held, survey, world.now);
-        if !was_proven
-            && self.planner.memory().proven
+        let read_cluster = self.read_cluster(world, &agent)?;
+        let was_ready_before = self.planner.persisted().was_ready;
+        let steps = self.planner.plan_repairs(&agent, &self.pods, &on_agent, read_cluster, world.now);
+        if !was_ready_before
+            && self.planner.persisted().was_ready
             && !self.trusts_gossip
             && let Err(broken) = promises::on_first_ready(world)
         {
@@ -112,20 +114,20 @@ impl Sidecar {
         self.apply(world, &agent, steps)
     }
 
-    fn survey(&mut self, world: &mut World, agent: &Agent) -> Option<Survey> {
+    fn read_cluster(&mut self, world: &mut World, agent: &Agent) -> Option<ClusterRead> {
         let began = world.now;
         self.reach(world)?;
-        let sight = world.sight;
-        let entry = match sight {
-            _ if !world.cluster.has_leader => Err(fault(FaultKind::NoLeader)),
-            _ if world.one_in(20) => Err(fault(FaultKind::Failed)),
-            Sight::Blind => Ok(Entry::default()),
-            sight => {
+        let visibility = world.visibility;
+        let entry = match visibility {
+            _ if !world.cluster.has_leader => Err(simulated(ErrorKind::NoLeader)),
+            _ if world.one_in(20) => Err(simulated(ErrorKind::Failed)),
+            Visibility::Blind => Ok(CatalogNode::default()),
+            visibility => {
                 let entry = world.cluster.catalog.clone();
-                Ok(Entry { holdings: as_seen(entry.holdings, sight), ..entry })
+                Ok(CatalogNode { registrations: as_seen(entry.registrations, visibility), ..entry })
             }
         };
-        let (needs_members, needs_probe) = self.planner.doubts(agent, &entry, began);
+        let (needs_members, needs_probe) = self.planner.extra_reads_needed(agent, &entry, began);
         self.reach(world)?;
         let us = Member { name: NAME.into(), id: agent.id.clone(), alive: true, ..Member::default() };
         let server = Member {
@@ -136,7 +138,7 @@ impl Sidecar {
         };
         let all = [us, server]
             .into_iter()
-            .take(if world.sight == Sight::Blind { 0 } else { agent.members })
+            .take(if world.visibility == Visibility::Blind { 0 } else { agent.members })
             .collect();
         let now = world.now;
         let gossip = if self.reach(world)?.gossips(now) || self.trusts_gossip {
@@ -144,18 +146,18 @@ impl Sidecar {
         } else {
             Gossip::ShutDown
         };
-        let gossip = if world.one_in(20) { Err(fault(FaultKind::TimedOut)) } else { Ok(gossip) };
+        let gossip = if world.one_in(20) { Err(simulated(ErrorKind::TimedOut)) } else { Ok(gossip) };
         let members = needs_members.then_some(Ok(Members { all, filtered: false }));
-        Some(Survey { began, entry, members, gossip: needs_probe.then_some(gossip) })
+        Some(ClusterRead { began, entry, members, gossip: needs_probe.then_some(gossip) })
     }
 
     fn apply(&mut self, world: &mut World, agent: &Agent, steps: Vec<Step>) -> Option<Result<(), String>> {
         for step in steps {
-            self.planner.charge(&step, world.now);
+            self.planner.count_attempt(&step, world.now);
             self.reach(world)?;
             let before = promises::Before::take(world);
             let mut result = if world.one_in(30) {
-                Err(FaultKind::Unreachable)
+                Err(ErrorKind::Unreachable)
             } else {
                 perform(world, agent, &step.action)
             };
@@ -166,9 +168,9 @@ impl Sidecar {
                     return Some(Err(format!("{broken}: {step:?}")));
                 }
                 // The write happened, and its reply was lost.
-                result = if world.one_in(20) { Err(FaultKind::TimedOut) } else { result };
+                result = if world.one_in(20) { Err(ErrorKind::TimedOut) } else { result };
             }
-            self.planner.record(&step, result.err().map(fault).as_ref(), world.now);
+            self.planner.record(&step, result.err().map(simulated).as_ref(), world.now);
             if result.is_err_and(|kind| kind.is_general() || step.action.is_precondition()) {
                 break;
             }
@@ -185,17 +187,17 @@ impl Sidecar {
     }
 }
 
-fn as_seen(mut holdings: Holdings, sight: Sight) -> Holdings {
-    if sight != Sight::Full {
-        holdings.services.clear();
-        holdings.checks.retain(|_, check| check.service_id.is_empty());
-        holdings.filtered = sight == Sight::Filtered;
+fn as_seen(mut registrations: Registrations, visibility: Visibility) -> Registrations {
+    if visibility != Visibility::Full {
+        registrations.services.clear();
+        registrations.checks.retain(|_, check| check.service_id.is_empty());
+        registrations.filtered = visibility == Visibility::Filtered;
     }
-    holdings
+    registrations
 }
 
 /// What Consul does with an action.
-fn perform(world: &mut World, agent: &Agent, action: &Action) -> Result<(), FaultKind> {
+fn perform(world: &mut World, agent: &Agent, action: &Action) -> Result<(), ErrorKind> {
     let (cluster, now) = (&mut world.cluster, world.now);
     let mut ours = cluster.ours.take().unwrap();
     let result = match action {
@@ -207,44 +209,45 @@ fn perform(world: &mut World, agent: &Agent, action: &Action) -> Result<(), Faul
             cluster.leave(&ours, now);
             Ok(())
         }
-        _ if world.sight != Sight::Full => Err(FaultKind::Forbidden),
+        _ if world.visibility != Visibility::Full => Err(ErrorKind::Forbidden),
         Action::TakeOver(_)
         | Action::RestoreNode(_)
         | Action::CopyToCatalog { .. }
         | Action::RemoveFromCatalog { .. }
             if !cluster.has_leader =>
         {
-            Err(FaultKind::NoLeader)
+            Err(ErrorKind::NoLeader)
         }
         Action::TakeOver(claim) | Action::RestoreNode(claim) => {
-            cluster.claim(agent, *claim).then_some(()).ok_or(FaultKind::Conflict)
+            cluster.claim(agent, *claim).then_some(()).ok_or(ErrorKind::Conflict)
         }
         Action::SyncAgent { keep } => {
             cluster.sync(&mut ours, keep);
             Ok(())
         }
-        Action::Register(service) if ours.tombstones.contains(&service.id) => Err(FaultKind::Dropped),
+        Action::Register(service) if ours.tombstones.contains(&service.id) => Err(ErrorKind::Dropped),
         Action::CopyToCatalog { id, .. } => {
-            if ours.held.services.contains_key(id) && (cluster.catalog.node.is_some() || cluster.admit(agent))
+            if ours.on_agent.services.contains_key(id)
+                && (cluster.catalog.node.is_some() || cluster.admit(agent))
             {
-                cluster.copy(&ours.held, id);
+                cluster.copy(&ours.on_agent, id);
             }
             Ok(())
         }
-        Action::RemoveFromCatalog { id, .. } if ours.held.services.contains_key(id) => Ok(()),
+        Action::RemoveFromCatalog { id, .. } if ours.on_agent.services.contains_key(id) => Ok(()),
         Action::RemoveFromCatalog { id, index, .. } => {
             let unchanged = cluster
                 .catalog
-                .holdings
+                .registrations
                 .services
                 .get(id)
                 .is_some_and(|service| service.modify_index == *index);
-            unchanged.then(|| cluster.copy(&ours.held, id)).ok_or(FaultKind::Conflict)
+            unchanged.then(|| cluster.copy(&ours.on_agent, id)).ok_or(ErrorKind::Conflict)
         }
         _ => {
-            ours.held.simulate(action);
+            ours.on_agent.simulate(action);
             if cluster.has_leader && cluster.catalog.shows(agent) {
-                cluster.copy(&ours.held, action.target().trim_start_matches("service:"));
+                cluster.copy(&ours.on_agent, action.target().trim_start_matches("service:"));
             }
             Ok(())
         }

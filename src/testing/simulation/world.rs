@@ -6,13 +6,13 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::cluster::{Cluster, Process};
-use crate::model::consul::{Agent, Holdings, Service};
+use crate::model::consul::{Agent, Registrations, Service};
 use crate::model::kubernetes::{Pod, PodName};
 use crate::util::clock::{Moment, millis, secs};
 
 /// What the sidecar's token may see.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sight {
+pub enum Visibility {
     Full,
     /// No services, and Consul says so.
     Filtered,
@@ -27,10 +27,10 @@ pub struct World {
     /// By name.
     pub pods: BTreeMap<String, Pod>,
     pub api_is_up: bool,
-    pub sight: Sight,
+    pub visibility: Visibility,
     pub faults_go_on: bool,
     /// The agent that the kubelet will start, with its data directory, and when.
-    pending: Option<(Agent, Holdings, Moment)>,
+    pending: Option<(Agent, Registrations, Moment)>,
     /// Each counts how often that has been started.
     pub agent_runs: u64,
     pub sidecar_runs: u64,
@@ -47,9 +47,9 @@ impl World {
             cluster: Cluster::new(),
             pods: BTreeMap::new(),
             api_is_up: true,
-            sight: Sight::Full,
+            visibility: Visibility::Full,
             faults_go_on: true,
-            pending: Some((first, Holdings::default(), Moment::ZERO)),
+            pending: Some((first, Registrations::default(), Moment::ZERO)),
             agent_runs: 0,
             sidecar_runs: 0,
             client_pods: 0,
@@ -67,17 +67,17 @@ impl World {
         if self.faults_go_on && millis(self.rng.u64(..20_000)) < span {
             self.inject_fault();
         }
-        if let Some((agent, held, _)) = self.pending.take_if(|(.., at)| *at <= self.now) {
+        if let Some((agent, on_agent, _)) = self.pending.take_if(|(.., at)| *at <= self.now) {
             self.cluster.ours =
-                Some(Process::start(&agent.id, &agent.address, held, self.now, &mut self.rng));
+                Some(Process::start(&agent.id, &agent.address, on_agent, self.now, &mut self.rng));
             self.agent_runs += 1;
         }
         self.cluster.advance(self.now, &mut self.rng);
     }
 
     pub fn end_faults(&mut self) {
-        (self.faults_go_on, self.api_is_up, self.sight, self.cluster.rival) =
-            (false, true, Sight::Full, None);
+        (self.faults_go_on, self.api_is_up, self.visibility, self.cluster.duplicate) =
+            (false, true, Visibility::Full, None);
         self.cluster.has_leader = true;
     }
 
@@ -88,7 +88,7 @@ impl World {
 
     pub fn restart_agent(&mut self) {
         if let Some(process) = self.cluster.ours.take() {
-            self.pending = Some((process.agent, process.held, self.now + secs(1)));
+            self.pending = Some((process.agent, process.on_agent, self.now + secs(1)));
         }
     }
 
@@ -103,14 +103,16 @@ impl World {
             }
             7..=8 => self.api_is_up = !self.api_is_up || self.rng.bool(),
             9..=10 => {
-                self.sight =
-                    [Sight::Filtered, Sight::Blind].get(self.rng.usize(..6)).copied().unwrap_or(Sight::Full)
+                self.visibility = [Visibility::Filtered, Visibility::Blind]
+                    .get(self.rng.usize(..6))
+                    .copied()
+                    .unwrap_or(Visibility::Full)
             }
-            11 => self.cluster.rival = None,
+            11 => self.cluster.duplicate = None,
             12 if self.cluster.has_leader => self.vandalise(),
             13 => {
                 let id = self.unique("foreign");
-                self.cluster.ours.as_mut().map(|ours| ours.held.services.insert(id, Service::default()));
+                self.cluster.ours.as_mut().map(|ours| ours.on_agent.services.insert(id, Service::default()));
             }
             _ => self.change_a_pod(),
         }
@@ -123,30 +125,32 @@ impl World {
         }
         // While the name is free another agent may take it, and is then its rightful owner.
         let mut starts_at = self.now + millis(self.rng.u64(..20_000));
-        if self.cluster.rival.is_none() && self.cluster.name_is_free(self.now) && self.rng.u8(..3) == 0 {
-            let held =
-                Holdings { services: [("rivals".into(), Service::default())].into(), ..Holdings::default() };
+        if self.cluster.duplicate.is_none() && self.cluster.name_is_free(self.now) && self.rng.u8(..3) == 0 {
+            let on_agent = Registrations {
+                services: [("rivals".into(), Service::default())].into(),
+                ..Registrations::default()
+            };
             let (id, address) = (self.unique("rival-id"), self.unique("rival-address"));
-            self.cluster.rival = Some(Process::start(&id, &address, held, self.now, &mut self.rng));
+            self.cluster.duplicate = Some(Process::start(&id, &address, on_agent, self.now, &mut self.rng));
             starts_at += secs(5);
         }
         let id = if self.rng.bool() { old.agent.id } else { self.unique("id") };
         let address = if self.rng.bool() { old.agent.address } else { self.unique("address") };
-        self.pending = Some((Agent { id, address, ..Agent::default() }, Holdings::default(), starts_at));
+        self.pending = Some((Agent { id, address, ..Agent::default() }, Registrations::default(), starts_at));
         self.client_pods += 1;
         self.sidecar_runs += 1;
     }
 
     fn vandalise(&mut self) {
-        let services = &self.cluster.catalog.holdings.services;
+        let services = &self.cluster.catalog.registrations.services;
         let victim = self.rng.choice(services.keys()).cloned();
         match (self.rng.u8(..3), victim) {
             (0, _) => self.cluster.delete_node(),
-            (1, Some(id)) => self.cluster.copy(&Holdings::default(), &id),
+            (1, Some(id)) => self.cluster.copy(&Registrations::default(), &id),
             _ if self.cluster.catalog.node.is_some() => {
-                let stale = Holdings {
+                let stale = Registrations {
                     services: [("stale".into(), Service::default())].into(),
-                    ..Holdings::default()
+                    ..Registrations::default()
                 };
                 self.cluster.copy(&stale, "stale");
             }

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use super::settings::MeshSettings;
 use super::view::MeshView;
 use super::{DEFER_FOR, HEAD_START, Mesh};
-use crate::model::consul::{CONTROLLER, Check, Health, Holdings, STAND_IN};
-use crate::model::kubernetes::{Change, Followed, MESH_PREFIX, Named, Pod, Pods};
+use crate::model::consul::{CONTROLLER, Check, Health, Registrations, STAND_IN};
+use crate::model::kubernetes::{Change, MESH_PREFIX, Named, Pod, Pods, Watched};
 use crate::model::{Action, Allow, Rules, Step};
 use crate::plan::services::source::SourcePlan;
-use crate::plan::services::{self, Optional};
+use crate::plan::services::{self, OptionalSources};
 use crate::util::clock::{Moment, secs};
 
 const IP: &str = "192.0.2.1";
@@ -23,9 +23,9 @@ struct Case {
     pod: Value,
     services: Vec<Value>,
     namespace_label: Option<&'static str>,
-    held: Holdings,
+    on_agent: Registrations,
     allow: Allow,
-    optional: Optional,
+    optional: OptionalSources,
     now: Moment,
 }
 
@@ -38,11 +38,11 @@ fn service(name: &str) -> Value {
     json!({"metadata": {"name": name}, "spec": {"selector": {"app": "web"}, "clusterIP": "198.18.0.1", "ports": ports}})
 }
 
-fn followed<T: Named + Clone + PartialEq + serde::de::DeserializeOwned>(all: Value) -> Followed<T> {
-    let mut followed = Followed::default();
-    followed.apply(Change::Listed(serde_json::from_value(all).unwrap()));
-    followed.apply(Change::Watching);
-    followed
+fn watched<T: Named + Clone + PartialEq + serde::de::DeserializeOwned>(all: Value) -> Watched<T> {
+    let mut watched = Watched::default();
+    watched.apply(Change::Listed(serde_json::from_value(all).unwrap()));
+    watched.apply(Change::Watching);
+    watched
 }
 
 impl Case {
@@ -75,9 +75,9 @@ impl Case {
                 "status": {"podIP": IP}}),
             services: vec![service("web")],
             namespace_label: None,
-            held: Holdings::default(),
+            on_agent: Registrations::default(),
             allow: Allow::default(),
-            optional: Optional { mesh: Some(Mesh::new(settings)), ..Optional::default() },
+            optional: OptionalSources { mesh: Some(Mesh::new(settings)), ..OptionalSources::default() },
             now: secs(100),
         }
     }
@@ -90,9 +90,9 @@ impl Case {
         let pod: Pod = serde_json::from_value(self.pod.clone()).unwrap();
         assert!(!format!("{pod:?}").contains("hunter2"));
         let labelled = |value| json!({"metadata": {"name": "shop", "labels": {format!("{MESH_PREFIX}transparent-proxy"): value}}});
-        self.view().namespaces = followed(self.namespace_label.iter().map(labelled).collect());
-        self.view().services = [(pod.name.namespace.clone(), followed(json!(self.services)))].into();
-        services::plan(&Pods::listing([pod]), &self.held, &self.allow, &mut self.optional, self.now)
+        self.view().namespaces = watched(self.namespace_label.iter().map(labelled).collect());
+        self.view().services = [(pod.name.namespace.clone(), watched(json!(self.services)))].into();
+        services::plan(&Pods::listing([pod]), &self.on_agent, &self.allow, &mut self.optional, self.now)
     }
 
     fn bodies(&mut self) -> Vec<Value> {
@@ -127,13 +127,13 @@ impl Case {
         for mut body in case.bodies() {
             (body["Service"], body["Address"]) = (body["Name"].clone(), json!(address));
             body["Meta"]["managed-by"] = json!(CONTROLLER);
-            case.held
+            case.on_agent
                 .services
                 .insert(body["ID"].as_str().unwrap().into(), serde_json::from_value(body).unwrap());
         }
-        case.held.checks.insert(CHECK.into(), Check { status, ..Check::default() });
+        case.on_agent.checks.insert(CHECK.into(), Check { status, ..Check::default() });
         let listener = Check { service_id: "p-web-sidecar-proxy".into(), ..Check::default() };
-        case.held.checks.insert("listener".into(), listener);
+        case.on_agent.checks.insert("listener".into(), listener);
         case
     }
 
@@ -243,7 +243,7 @@ fn upstreams_have_two_syntaxes() {
     let list = "a.b:1, c : admin : dc2,prepared_query: q :3,d.svc:4:ignored, e.svc.far.peer:5,f.svc.dc3.dc:6";
     let mut case = Case::new("", &[("connect-service-upstreams", list)]);
     let plan = case.plan();
-    assert!(plan.steps.is_empty() && plan.questions.gateway_mode && !plan.complete);
+    assert!(plan.steps.is_empty() && plan.lookups.gateway_mode && !plan.complete);
     case.view().has_gateway_mode = Some(false);
     assert!(case.complaint().contains("mesh gateway mode"));
     case.view().has_gateway_mode = Some(true);
@@ -342,8 +342,8 @@ fn only_the_controllers_pods_qualify() {
 fn a_legacy_pod_gets_only_the_check() {
     let mut case = Case::registered(IP, Health::Critical);
     case.pod["metadata"]["labels"] = json!({"app": "web"});
-    case.held.services.remove("p-web-sidecar-proxy");
-    case.held.checks.clear();
+    case.on_agent.services.remove("p-web-sidecar-proxy");
+    case.on_agent.checks.clear();
     assert_eq!(case.actions(), [format!("add-check {CHECK}")]);
 }
 
@@ -353,10 +353,10 @@ fn our_own_news_is_written_at_once_and_the_controllers_is_given_time() {
     assert!(case.actions().is_empty());
     case.set_ready();
     assert_eq!(case.actions(), [format!("set-health {CHECK}")]);
-    case.held.checks.get_mut(CHECK).unwrap().status = Health::Passing;
+    case.on_agent.checks.get_mut(CHECK).unwrap().status = Health::Passing;
     assert!(case.actions().is_empty());
 
-    case.held = Holdings::default();
+    case.on_agent = Registrations::default();
     assert_eq!((case.actions().len(), case.plan().next_look), (0, Some(case.now + DEFER_FOR)));
     case.now += DEFER_FOR;
     assert_eq!(case.actions().len(), 2);
@@ -368,8 +368,8 @@ fn an_entry_is_dead_only_once_the_api_server_says_so() {
     case.pod["metadata"]["name"] = json!("unrelated");
     case.services.clear();
     assert!(case.actions().is_empty());
-    let (suspect, now) = (case.plan().questions.suspects.pop_first().unwrap(), case.now);
-    case.view().dead.insert(suspect, now);
+    let (pod_to_check, now) = (case.plan().lookups.pods_to_check.pop_first().unwrap(), case.now);
+    case.view().dead.insert(pod_to_check, now);
     assert_eq!(case.actions(), [format!("set-health {CHECK}")]);
     case.now += HEAD_START;
     assert_eq!(case.actions()[1..], ["deregister p-web", "deregister p-web-sidecar-proxy"]);
@@ -381,16 +381,16 @@ fn a_live_pod_that_has_left_its_service_is_the_controllers_to_remove() {
     case.services.clear();
     case.set_ready();
     let plan = case.plan();
-    assert!(plan.steps.is_empty() && plan.questions.suspects.is_empty());
+    assert!(plan.steps.is_empty() && plan.lookups.pods_to_check.is_empty());
 }
 
 #[test]
 fn our_own_entry_of_a_pod_that_has_left_its_service_is_ours_to_remove() {
     let mut case = Case::registered(IP, Health::Critical);
-    case.held
+    case.on_agent
         .services
         .values_mut()
-        .for_each(|held| drop(held.meta.insert("managed-by".into(), STAND_IN.into())));
+        .for_each(|on_agent| drop(on_agent.meta.insert("managed-by".into(), STAND_IN.into())));
     assert_eq!(case.actions(), [""; 0]);
     case.services.clear();
     assert_eq!(case.actions(), ["deregister p-web", "deregister p-web-sidecar-proxy"]);
@@ -399,7 +399,7 @@ fn our_own_entry_of_a_pod_that_has_left_its_service_is_ours_to_remove() {
 #[test]
 fn a_proxy_without_checks_is_registered_again() {
     let mut case = Case::registered(IP, Health::Critical);
-    case.held.checks.remove("listener");
+    case.on_agent.checks.remove("listener");
     assert_eq!(case.actions(), ["register p-web-sidecar-proxy"]);
 }
 
@@ -432,17 +432,17 @@ fn the_controller_decides_the_health_that_depends_on_the_version_of_kubernetes()
 #[test]
 fn no_meta_makes_it_an_annotated_pods_entry() {
     let mut case = Case::registered(IP, Health::Critical);
-    case.held
+    case.on_agent
         .services
         .values_mut()
-        .for_each(|held| drop(held.meta.insert("managed-by".into(), "consul-tender".into())));
+        .for_each(|on_agent| drop(on_agent.meta.insert("managed-by".into(), "consul-tender".into())));
     assert_eq!(case.actions(), [""; 0]);
 }
 
 #[test]
 fn an_id_that_is_another_writers_is_not_taken() {
     let mut case = Case::registered("192.0.2.2", Health::Passing);
-    case.held.services.values_mut().for_each(|service| service.meta.clear());
+    case.on_agent.services.values_mut().for_each(|service| service.meta.clear());
     assert!(case.complaint().contains("the ID p-web is another's"));
 }
 

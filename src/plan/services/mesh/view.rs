@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::kubernetes::{Followed, Namespace, PodName, Service};
+use crate::model::kubernetes::{Namespace, PodName, Service, Watched};
 use crate::util::clock::Moment;
 
 /// A pod as a mesh entry names it.
@@ -16,9 +16,9 @@ pub struct Instance {
 #[derive(Clone, Debug, Default)]
 pub struct MeshView {
     /// By namespace, for those with an injected pod on this node.
-    pub services: BTreeMap<String, Followed<Service>>,
-    pub namespaces: Followed<Namespace>,
-    /// The answers to the last [`Questions`]: since when the API server has said that there is no such pod...
+    pub services: BTreeMap<String, Watched<Service>>,
+    pub namespaces: Watched<Namespace>,
+    /// The answers to the last [`PendingLookups`]: since when the API server has said that there is no such pod...
     pub dead: BTreeMap<Instance, Moment>,
     /// ...and whether `proxy-defaults` lets upstreams reach other datacenters.
     pub has_gateway_mode: Option<bool>,
@@ -26,8 +26,8 @@ pub struct MeshView {
 
 /// What a plan would need to know to go further.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Questions {
+pub struct PendingLookups {
     /// Entries whose pod our list lacks. The list may simply be older than they are.
-    pub suspects: BTreeSet<Instance>,
+    pub pods_to_check: BTreeSet<Instance>,
     pub gateway_mode: bool,
 }

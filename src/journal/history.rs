@@ -21,62 +21,67 @@ const REMEMBERED_FOR: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Sighting {
+pub struct SeenService {
     file: String,
     modified: Timestamp,
     address: String,
     pub pod: Option<Binding>,
-    pub settled: bool,
+    #[serde(rename = "settled")]
+    pub binding_final: bool,
     /// When its file was found gone.
     removed: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ledger {
+pub struct DataDirHistory {
     folders: [Option<FolderId>; 2],
-    sightings: BTreeMap<String, Sighting>,
+    #[serde(rename = "sightings")]
+    services: BTreeMap<String, SeenService>,
 }
 
-impl Ledger {
-    pub fn sighting(&self, id: &str) -> Option<&Sighting> {
-        self.sightings.get(id)
+impl DataDirHistory {
+    pub fn seen(&self, id: &str) -> Option<&SeenService> {
+        self.services.get(id)
     }
 
     pub fn was_deregistered(&self, id: &str) -> bool {
-        self.sighting(id).is_some_and(|sighting| sighting.removed.is_some())
+        self.seen(id).is_some_and(|seen| seen.removed.is_some())
     }
 
     /// `stored` is the journal as it is saved, if that is known.
     pub fn after(&self, disk: &Contents, pods: &Pods, stored: Option<&Document>, now: Timestamp) -> Self {
         let wiped = self.folders.iter().zip(&disk.folders).any(|(was, is)| was.is_some() && was != is);
-        let mut sightings = if wiped { BTreeMap::new() } else { self.sightings.clone() };
-        sightings.retain(|id, sighting| {
-            if disk.found.contains_key(id) || disk.damaged.contains(&sighting.file) {
+        let mut services = if wiped { BTreeMap::new() } else { self.services.clone() };
+        services.retain(|id, seen| {
+            if disk.found.contains_key(id) || disk.damaged.contains(&seen.file) {
                 return true;
             }
-            now.duration_since(*sighting.removed.get_or_insert(now)) < REMEMBERED_FOR
+            now.duration_since(*seen.removed.get_or_insert(now)) < REMEMBERED_FOR
                 || stored.is_none_or(|stored| stored.entries.contains_key(id))
         });
         for (id, found) in &disk.found {
-            let (mut pod, mut settled) = match sightings.remove(id) {
-                Some(earlier) if earlier.modified == found.modified => (earlier.pod, earlier.settled),
+            let (mut pod, mut binding_final) = match services.remove(id) {
+                Some(earlier) if earlier.modified == found.modified => (earlier.pod, earlier.binding_final),
                 // Whoever registers it again may be another pod, or we ourselves, just as its pod has gone.
                 Some(earlier) if earlier.address == found.address && earlier.removed.is_none() => {
                     (earlier.pod, false)
                 }
                 _ => (None, false),
             };
-            if pod.is_none() || !settled {
+            if pod.is_none() || !binding_final {
                 pod = owner(&found.address, found.modified, pods).map(bind).or(pod);
-                settled = pod.is_some()
+                binding_final = pod.is_some()
                     && pods.is_complete()
                     && now.duration_since(found.modified) >= SETTLES_AFTER;
             }
             let (file, modified, address) = (found.file.clone(), found.modified, found.address.clone());
-            sightings.insert(id.clone(), Sighting { file, modified, address, pod, settled, removed: None });
+            services.insert(
+                id.clone(),
+                SeenService { file, modified, address, pod, binding_final, removed: None },
+            );
         }
-        Self { folders: disk.folders, sightings }
+        Self { folders: disk.folders, services }
     }
 }
 
@@ -118,14 +123,9 @@ mod tests {
             Pod { uid: "u".into(), ip: Some("192.0.2.1".into()), ..Pod::default() },
             Timestamp::constant(3, 0),
         );
-        let bound = Ledger::default().after(&disk("192.0.2.1", 1), &Pods::listing([pod]), None, now);
+        let bound = DataDirHistory::default().after(&disk("192.0.2.1", 1), &Pods::listing([pod]), None, now);
         let is_bound = |address| {
-            bound
-                .after(&disk(address, 2), &Pods::listing([]), None, now)
-                .sighting("web")
-                .unwrap()
-                .pod
-                .is_some()
+            bound.after(&disk(address, 2), &Pods::listing([]), None, now).seen("web").unwrap().pod.is_some()
         };
         assert!(is_bound("192.0.2.1") && !is_bound("192.0.2.2"));
     }

@@ -71,7 +71,7 @@ struct Group {
 }
 
 #[derive(Serialize)]
-pub struct Census {
+pub struct FleetReport {
     shared_outage: bool,
     states: BTreeMap<String, usize>,
     /// Gravest first.
@@ -79,7 +79,7 @@ pub struct Census {
     nodes: Vec<Node>,
 }
 
-impl Census {
+impl FleetReport {
     pub fn of(mut nodes: Vec<Node>) -> Self {
         nodes.sort_by(|a, b| (a.name.len(), &a.name, &a.pod).cmp(&(b.name.len(), &b.name, &b.pod)));
         let mut states = BTreeMap::from(STATES.map(|state| (state.to_owned(), 0)));
@@ -168,11 +168,11 @@ mod tests {
     use crate::model::kubernetes::PodName;
 
     /// Each of `nodes` has the state and reason that `trouble` gives for its number.
-    fn render(nodes: usize, trouble: impl Fn(usize) -> Option<(&'static str, &'static str)>) -> String {
+    fn render(nodes: usize, error: impl Fn(usize) -> Option<(&'static str, &'static str)>) -> String {
         let node = |n: usize| {
             let pod = PodName { namespace: "consul".into(), name: format!("client-{n}") };
             let client = Client { node: format!("node-{n}"), pod, ..Client::default() };
-            let (state, reason) = trouble(n).map_or(("ready", None), |(state, reason)| (state, Some(reason)));
+            let (state, reason) = error(n).map_or(("ready", None), |(state, reason)| (state, Some(reason)));
             let finding = |reason: &str| Finding {
                 reason: reason.into(),
                 message: "what\u{1b}[2J".into(),
@@ -185,7 +185,7 @@ mod tests {
                 _ => Node::answered(&client, Answer { state: state.into(), conditions, version: None }),
             }
         };
-        Census::of((1..=nodes).rev().map(node).collect())
+        FleetReport::of((1..=nodes).rev().map(node).collect())
             .render(Timestamp::from_second(860).unwrap(), Palette::Plain)
     }
 
