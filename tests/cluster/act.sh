@@ -47,7 +47,7 @@ lose_leader() {
 restore_servers() {
   scale_servers 3
   await_rollout statefulset/consul-server
-  wait_for 120 "a leader" has_leader
+  wait_for 120 "every server to reach a leader" servers_reach_leader
 }
 
 await_rollout() { kube rollout status "$1" --timeout 300s >/dev/null; } # KIND/NAME

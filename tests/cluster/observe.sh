@@ -57,8 +57,13 @@ catalog_id() { server "catalog/node/$1" | jq -er .Node.ID; }  # NODE
 agent_log() { kube logs "$(client_name "$1")" -c consul; }    # NODE
 agent_logged() { [[ $(agent_log "$1") == *"$2"* ]]; }         # NODE TEXT
 never_refused() { agent_logged "$1" "agent running" && ! agent_logged "$1" "is reserved by node"; }
-has_leader() { [[ $(server status/leader) == *:8300* ]]; }
 has_no_leader() { [[ $(server status/leader) == '""' ]]; }
+
+# A server can name the leader and still not reach it: gossip accepts a new address only 30 s after the old one failed.
+servers_reach_leader() {
+  local n
+  for n in 0 1 2; do consul_http "consul-server-$n" 'catalog/nodes?consistent' >/dev/null || return; done
+}
 
 gossip_health() { # NODE
   server "health/node/$1" | jq -r '.[] | select(.CheckID == "serfHealth").Status'

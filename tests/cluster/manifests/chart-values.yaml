@@ -12,8 +12,9 @@ server:
   resources: null
   affinity: null
   nodeSelector: "consul-tender-test/servers: here"
-  # The default before chart 1.0. Servers that leave shrink the quorum, and keep their leader.
-  extraConfig: '{"leave_on_terminate": false}'
+  # Not leaving is the default before chart 1.0. Servers that leave shrink the quorum, and keep their leader.
+  # Consul 1.14 and later cannot start with the gRPC port that chart 0.49 gives the servers, and no test uses it.
+  extraConfig: '{"leave_on_terminate": false, "ports": {"grpc": -1}}'
 connectInject:
   enabled: false # see chart-injector.yaml
 ui:

@@ -31,6 +31,6 @@ with_sidecar() {
   restore_servers
   start=$SECONDS
   wait_until_in_step
-  note "in step $((SECONDS - start)) s after the servers were Ready"
+  note "in step $((SECONDS - start)) s after the servers had a leader"
   check "the name was never reserved" never_refused "$node"
 }

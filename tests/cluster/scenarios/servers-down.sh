@@ -13,7 +13,7 @@ with_sidecar() {
   start=$SECONDS
   wait_for 180 "the clients to find the servers" on_every_node reaches_servers
   wait_until_in_step
-  note "in step $((SECONDS - start)) s after the servers were Ready"
+  note "in step $((SECONDS - start)) s after the servers had a leader"
   check "nothing restarted on the way back" undisturbed "$containers"
 }
 
