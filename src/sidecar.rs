@@ -3,9 +3,11 @@
 pub mod config;
 mod credentials;
 mod node_id;
+pub mod pass;
 mod reconciler;
 mod report;
 pub mod run;
+mod seeding;
 mod shutdown;
 mod watchers;
 mod writer;

@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod files;
+pub mod http;
 pub mod logging;
 pub mod parse;
 pub mod setting;

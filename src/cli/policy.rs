@@ -15,7 +15,7 @@ pub struct Args {
 
     /// Allow registering only names that begin so; repeatable [default: any name]
     #[arg(long, value_name = "PREFIX,...", value_parser = parse::prefixes, conflicts_with = "kubernetes")]
-    service_prefix: Vec<parse::Words<String>>,
+    service_prefix: Vec<parse::List<String>>,
 
     /// Allow changing only this Consul node, where each has a token of its own [default: any node]
     #[arg(long, value_name = "NAME", value_parser = parse::word, conflicts_with = "kubernetes")]
@@ -42,7 +42,7 @@ pub fn render(args: &Args) -> String {
 /// The heads of the HCL blocks that grant a rule.
 fn blocks(rule: &ConsulRule, args: &Args) -> Vec<String> {
     let resource = rule.resource;
-    let mut prefixes: Vec<_> = args.service_prefix.iter().flat_map(|words| &words.0).collect();
+    let mut prefixes: Vec<_> = parse::all(&args.service_prefix).collect();
     prefixes.sort();
     prefixes.dedup();
     match (rule.reach, &args.node) {

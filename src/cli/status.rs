@@ -16,6 +16,7 @@ use crate::kubernetes::Kubernetes;
 use crate::model::kubernetes::Pod;
 use crate::model::{State, Status};
 use crate::util::clock::secs;
+use crate::util::http::read_body;
 use crate::util::parse;
 use crate::util::text::{json_error, root_cause};
 
@@ -73,17 +74,12 @@ async fn fetch(address: SocketAddr) -> Result<Status, String> {
     // An image may have no trusted roots to load, and plain HTTP needs none.
     let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().timeout(DEADLINE);
     let client = client.redirect(reqwest::redirect::Policy::none()).build().map_err(broken)?;
-    let mut reply = client.get(format!("http://{address}/status")).send().await.map_err(broken)?;
+    let reply = client.get(format!("http://{address}/status")).send().await.map_err(broken)?;
     if !reply.status().is_success() {
         return Err(format!("/status gave HTTP {}", reply.status().as_u16()));
     }
-    let mut json = Vec::new();
-    while let Some(chunk) = reply.chunk().await.map_err(broken)? {
-        json.extend_from_slice(&chunk);
-        if json.len() > MAX_REPLY {
-            return Err(format!("/status is over {} MiB", MAX_REPLY >> 20));
-        }
-    }
+    let json = read_body(reply, MAX_REPLY).await.map_err(broken)?;
+    let json = json.ok_or_else(|| format!("/status is over {} MiB", MAX_REPLY >> 20))?;
     serde_json::from_slice(&json).map_err(|error| format!("/status has {}", json_error(&error)))
 }
 

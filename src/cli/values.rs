@@ -18,6 +18,8 @@ mod security;
 
 use std::io::{self, Write};
 
+use clap::{Args as _, FromArgMatches};
+
 use self::args::Args;
 use crate::sidecar::config::Config;
 
@@ -44,7 +46,7 @@ pub enum Error {
 
 /// Prints the overlay, or nothing at all if it fails. Warnings go to standard error.
 pub fn run(args: &Args) -> Result<(), Error> {
-    check_sidecar_flags(&args.sidecar_flags)?;
+    check_sidecar_flags(args)?;
     let mut merged = serde_json::json!({});
     let mut warnings = Vec::new();
     for path in &args.files {
@@ -71,15 +73,15 @@ pub fn run(args: &Args) -> Result<(), Error> {
 }
 
 /// A typing mistake is better found here than by a sidecar that exits on the first node.
-fn check_sidecar_flags(flags: &[String]) -> Result<(), Error> {
-    // What is required comes from the pod's environment, and the user's own is beside the point.
-    let run = <Config as clap::Args>::augment_args(clap::Command::new("run"))
-        .no_binary_name(true)
-        .disable_help_flag(true)
-        .args_override_self(true)
-        .mut_args(|arg| arg.required(false).env(None));
-    run.try_get_matches_from(flags).map(drop).map_err(|error| {
+fn check_sidecar_flags(args: &Args) -> Result<(), Error> {
+    // These stand for the variables that the overlay sets. The user's own are beside the point.
+    let from_overlay = "--node-name=n --pod-name=p --pod-namespace=n --host-ip=:: --data-dir=d --state-dir=s --journal-namespace=j";
+    let run = Config::augment_args(clap::Command::new("run")).no_binary_name(true).disable_help_flag(true);
+    let flags = from_overlay.split(' ').chain(args.sidecar_flags.iter().map(String::as_str));
+    let matches = run.args_override_self(true).mut_args(|arg| arg.env(None)).try_get_matches_from(flags);
+    let config = matches.and_then(|matches| Config::from_arg_matches(&matches)).map_err(|error| {
         let text = error.to_string();
         Error::SidecarFlags(text.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned())
-    })
+    })?;
+    config.validate().map_err(|bad| Error::SidecarFlags(bad.to_string()))
 }

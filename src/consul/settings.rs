@@ -6,7 +6,7 @@ use clap::ArgAction;
 use reqwest::Url;
 
 use crate::model::consul::Token;
-use crate::util::setting::BadSetting;
+use crate::util::setting::{BadSetting, variable};
 use crate::util::text::quoted;
 use crate::util::{files, parse};
 
@@ -141,11 +141,11 @@ fn agent_url(address: &str, tls: bool) -> Result<Url, String> {
 pub struct ServerApi {
     /// Host names of the Consul servers, to join again when all have changed address, and to call their API
     #[arg(long, env = "TENDER_CONSUL_SERVERS", value_name = "HOST,...", value_parser = parse::hosts)]
-    pub consul_servers: Vec<parse::Hosts>,
+    pub consul_servers: Vec<parse::List<String>>,
 
     /// Where the servers' API is, if not on those hosts, such as behind a load balancer
     #[arg(long, env = "TENDER_CONSUL_SERVERS_API", value_name = "HOST,...", value_parser = parse::hosts)]
-    consul_servers_api: Vec<parse::Hosts>,
+    consul_servers_api: Vec<parse::List<String>>,
 
     /// Verify the servers' API with the system's CAs too
     #[arg(long, env = "TENDER_CONSUL_SERVERS_SYSTEM_ROOTS", value_name = "BOOL", value_parser = parse::boolean)]
@@ -171,7 +171,7 @@ impl ServerApi {
     pub fn api_hosts(&self) -> Vec<String> {
         let given =
             if self.consul_servers_api.is_empty() { &self.consul_servers } else { &self.consul_servers_api };
-        given.iter().flat_map(|hosts| hosts.0.clone()).collect()
+        parse::all(given).cloned().collect()
     }
 }
 

@@ -13,6 +13,7 @@ use super::tls::{self, Material};
 use super::verifier::Expiry;
 use crate::model::consul::{ConsulError, ErrorKind, Purpose, Token};
 use crate::util::clock::secs;
+use crate::util::http::read_body;
 use crate::util::setting::BadSetting;
 use crate::util::text::{json_error, root_cause};
 
@@ -279,19 +280,11 @@ async fn exchange(
     };
     let too_large = || failure(ErrorKind::Refused, &format!("the reply is over {} MiB", MAX_REPLY >> 20));
 
-    let mut response = request.send().await.map_err(broken)?;
+    let response = request.send().await.map_err(broken)?;
+    let status = response.status();
     let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
     let index = header("x-consul-index").and_then(|index| index.parse().ok()).unwrap_or(0);
     let filtered = header("x-consul-results-filtered-by-acls") == Some("true");
-    if response.content_length().is_some_and(|length| length > MAX_REPLY as u64) {
-        return Err(too_large());
-    }
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(broken)? {
-        if body.len() + chunk.len() > MAX_REPLY {
-            return Err(too_large());
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok((response.status(), Reply { purpose, body, index, filtered }))
+    let body = read_body(response, MAX_REPLY).await.map_err(broken)?.ok_or_else(too_large)?;
+    Ok((status, Reply { purpose, body, index, filtered }))
 }

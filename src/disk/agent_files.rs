@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use jiff::Timestamp;
 
-use super::gate::GATE_FILE;
+use super::gate::Gate;
 use super::persisted::{Persisted, portable_check, portable_service, sidecar_checks, unknown_fields};
 use crate::model::consul::{
     Fields, Json, SEED_CHECK, SEED_MARK, is_self_registered, maintained_by, own_check, text,
@@ -20,7 +20,9 @@ use crate::model::consul::{
 use crate::util::clock::{Moment, secs};
 use crate::util::files;
 
-const FOLDERS: [&str; 2] = ["services", "checks"];
+/// The journal's record of what this directory has held.
+pub const HISTORY_FILE: &str = "consul-tender.ledger";
+pub const FOLDERS: [&str; 2] = ["services", "checks"];
 pub const MAX_FILE: u64 = 1 << 20;
 
 /// A self-registered service, or a maintenance mode.
@@ -126,8 +128,7 @@ impl DataDir {
             self.unsure_until = Some(now + secs(1));
         }
         let Some(unsure_until) = self.unsure_until else { return Ok(None) };
-        if if_present(fs::metadata(self.path.join("serf")))?.is_none() && !self.path.join(GATE_FILE).exists()
-        {
+        if if_present(fs::metadata(self.path.join("serf")))?.is_none() && Gate::read(&self.path).is_none() {
             return Err(io::Error::other("no agent has run in it; check --data-dir"));
         }
         // The agent writes a service after its checks and removes it before them. So one that is there both

@@ -1,13 +1,22 @@
-//! The agent's half of the start gate.
+//! The agent's half of the start gate: a word that its container writes to the data directory.
 
 use std::path::Path;
 
 use crate::util::files;
 
-/// Written to the data directory by the agent's container.
-pub const GATE_FILE: &str = "tender-gate";
-/// "held" or "passed", or empty if there is no gate.
-pub fn read_gate(data_dir: &Path) -> String {
-    let gate = files::read(&data_dir.join(GATE_FILE), 64).unwrap_or_default();
-    String::from_utf8_lossy(&gate).trim().into()
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gate {
+    Held,
+    Passed,
+}
+
+impl Gate {
+    /// `None` if the agent's container has no gate.
+    pub fn read(data_dir: &Path) -> Option<Self> {
+        match files::read(&data_dir.join("tender-gate"), 64).ok()?.trim_ascii() {
+            b"held" => Some(Self::Held),
+            b"passed" => Some(Self::Passed),
+            _ => None,
+        }
+    }
 }

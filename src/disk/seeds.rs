@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::gate::read_gate;
+use super::gate::Gate;
 use crate::model::consul::{SEED_CHECK, Seed};
 use crate::util::clock::secs;
 use crate::util::files;
@@ -33,7 +33,9 @@ pub async fn write_seeds(data_dir: &Path, seeds: impl Iterator<Item = Seed>) {
 }
 
 fn require_gate(data_dir: &Path) -> io::Result<()> {
-    (read_gate(data_dir) == "held").then_some(()).ok_or(io::Error::other("the start gate is not holding it"))
+    (Gate::read(data_dir) == Some(Gate::Held))
+        .then_some(())
+        .ok_or(io::Error::other("the start gate is not holding it"))
 }
 
 /// An agent that cannot use them does not start, and its user is unknown. So they are made only where they

@@ -2,11 +2,9 @@
 //!
 //! The agent may load it as a configuration directory, so no name here ends in `.json` or `.hcl`.
 
-use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use tracing::warn;
 use uuid::Uuid;
 
 use crate::model::PersistedState;
@@ -28,6 +26,10 @@ struct State {
     persisted: PersistedState,
 }
 
+pub fn gate_was_opened(state_dir: &Path) -> bool {
+    state_dir.join(GATE).exists()
+}
+
 pub struct StateDir {
     directory: Option<PathBuf>,
     state: State,
@@ -44,11 +46,7 @@ impl StateDir {
     fn open_in_boot(directory: Option<PathBuf>, boot_id: &str) -> Self {
         let mut state = State::default();
         if let Some(path) = directory.as_ref().map(|directory| directory.join(STATE)) {
-            match files::read(&path, MAX_STATE).and_then(|json| Ok(serde_json::from_slice(&json)?)) {
-                Ok(found) => state = found,
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => warn!("starting without {}: {error}", path.display()),
-            }
+            state = files::read_json(&path, MAX_STATE);
             state.pod_token.get_or_insert_with(Uuid::new_v4);
         }
         if state.boot_id != boot_id {
@@ -67,7 +65,7 @@ impl StateDir {
 
     /// Whether no run of the sidecar in this pod has got as far as opening the gate.
     pub fn gate_is_shut(&self) -> bool {
-        self.directory.as_ref().is_some_and(|directory| !directory.join(GATE).exists())
+        self.directory.as_deref().is_some_and(|directory| !gate_was_opened(directory))
     }
 
     pub fn open_gate(&self) -> Result<(), String> {

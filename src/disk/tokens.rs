@@ -4,29 +4,56 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
+use uuid::Uuid;
 
 use super::agent_files::{MAX_FILE, list};
-use super::persisted::Persisted;
-use crate::model::consul::{Token, text};
+use super::persisted::{Persisted, portable_check, portable_service, sidecar_checks};
+use crate::model::consul::{Json, Token, maintained_by, text};
 use crate::util::files;
 
-#[derive(Deserialize)]
-pub struct WithToken {
-    #[serde(default, rename = "Token")]
-    pub token: String,
-    #[serde(flatten)]
-    pub file: Persisted,
-}
-
-pub fn read_all(data_dir: &Path, folder: &str) -> impl Iterator<Item = WithToken> {
-    let files = list(data_dir, folder).into_iter().flatten();
-    files.filter_map(|file| serde_json::from_slice(&files::read(&data_dir.join(file), MAX_FILE).ok()?).ok())
+fn read_all(data_dir: &Path, folder: &str) -> impl Iterator<Item = (Option<Token>, Persisted)> {
+    #[derive(Deserialize)]
+    struct WithToken {
+        #[serde(default, rename = "Token")]
+        token: String,
+        #[serde(flatten)]
+        file: Persisted,
+    }
+    let read = |file| serde_json::from_slice(&files::read(&data_dir.join(file), MAX_FILE).ok()?).ok();
+    let files = list(data_dir, folder).into_iter().flatten().filter_map(read);
+    files.map(|WithToken { token, file }| (Token::new(&token), file))
 }
 
 /// By service ID; `None` for one that was registered with no token.
 pub fn service_tokens(data_dir: &Path) -> BTreeMap<String, Option<Token>> {
-    let services = read_all(data_dir, "services");
-    services
-        .filter_map(|read| Some((text(&read.file.service?, "ID").into(), Token::new(&read.token))))
+    read_all(data_dir, "services")
+        .filter_map(|(token, file)| Some((text(&file.service?, "ID").into(), token)))
         .collect()
+}
+
+/// The ID and definition of each service that carries the token with this fingerprint, and its checks that do.
+pub fn services_with_token(
+    data_dir: &Path,
+    fingerprint: Uuid,
+) -> impl Iterator<Item = (String, Json, Vec<Json>)> {
+    let has_token =
+        move |(token, file): (Option<Token>, _)| (token?.fingerprint() == fingerprint).then_some(file);
+    let mut checks = BTreeMap::<_, Vec<_>>::new();
+    for Persisted { check, chk_type, .. } in read_all(data_dir, "checks").filter_map(has_token) {
+        if let Some((check, kind)) =
+            check.zip(chk_type).filter(|(c, _)| maintained_by(text(c, "CheckID")).is_none())
+        {
+            checks
+                .entry(text(&check, "ServiceID").to_owned())
+                .or_default()
+                .push(portable_check(&check, kind));
+        }
+    }
+    read_all(data_dir, "services").filter_map(has_token).filter_map(move |file: Persisted| {
+        let service = file.service?;
+        let id = text(&service, "ID").to_owned();
+        let defaults = || sidecar_checks(&service).into_iter().map(|(_, check)| check).collect();
+        let checks = checks.remove(&id).or_else(|| file.locally_registered_as_sidecar.then(defaults));
+        Some((id, portable_service(service), checks.unwrap_or_default()))
+    })
 }

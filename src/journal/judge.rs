@@ -65,7 +65,7 @@ pub fn ghost_reason(found: &Found, seen: &SeenService, pods: &Pods) -> Option<St
 }
 
 pub fn live_pod<'a>(binding: &Binding, pods: &'a Pods) -> Result<&'a Pod, String> {
-    match pods.by_uid.as_ref().and_then(|pods| pods.get(&binding.uid)) {
+    match pods.list.by_key.as_ref().and_then(|pods| pods.get(&binding.uid)) {
         Some(pod) if pod.finished => Err(format!("its pod {} has finished", pod.name)),
         Some(pod) => Ok(pod),
         None => Err(format!("its pod {} is gone", excerpt(&binding.to_string(), 320))),

@@ -1,4 +1,4 @@
-//! Which token registered each service. Only the agent's own files say.
+//! Finds what we registered on another writer's behalf, to register it again under a new token.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,41 +7,16 @@ use uuid::Uuid;
 
 use super::format::Entry;
 use super::replay::Replay;
-use crate::disk::{WithToken, portable_check, portable_service, read_all, sidecar_checks};
-use crate::model::consul::{Definition, Health, Token, maintained_by, text};
+use crate::disk::services_with_token;
+use crate::model::consul::{Definition, Health};
 
 /// Every service that still carries the token with this fingerprint, with those of its checks that do.
 pub fn registered_with(data_dir: &Path, fingerprint: Uuid) -> Vec<Definition> {
-    let read = |folder| {
-        let has_token = move |read: &WithToken| {
-            Token::new(&read.token).is_some_and(|token| token.fingerprint() == fingerprint)
-        };
-        read_all(data_dir, folder).filter(has_token).map(|read| read.file)
+    let replay = |(id, service, checks)| {
+        let entry = Entry { id, service: Some(service), checks, ..Entry::default() };
+        Replay::of_any_writer(&entry).ok().map(|replay| (entry.id, replay))
     };
-    let mut checks = BTreeMap::<_, Vec<_>>::new();
-    for (check, kind) in read("checks").filter_map(|file| file.check.zip(file.chk_type)) {
-        if maintained_by(text(&check, "CheckID")).is_none() {
-            checks
-                .entry(text(&check, "ServiceID").to_owned())
-                .or_default()
-                .push(portable_check(&check, kind));
-        }
-    }
-    let replays: BTreeMap<_, _> = read("services")
-        .filter_map(|file| {
-            let service = file.service?;
-            let id = text(&service, "ID").to_owned();
-            let defaults = || sidecar_checks(&service).into_iter().map(|(_, check)| check).collect();
-            let checks = checks.remove(&id).or_else(|| file.locally_registered_as_sidecar.then(defaults));
-            let entry = Entry {
-                id,
-                checks: checks.unwrap_or_default(),
-                service: Some(portable_service(service)),
-                ..Entry::default()
-            };
-            Replay::of_any_writer(&entry).ok().map(|replay| (entry.id, replay))
-        })
-        .collect();
+    let replays: BTreeMap<_, _> = services_with_token(data_dir, fingerprint).filter_map(replay).collect();
     let define = |(id, replay): (&String, &Replay)| {
         let parent =
             replay.parent().filter(|parent| replays.get(*parent).is_some_and(Replay::takes_a_sidecar));

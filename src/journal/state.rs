@@ -1,17 +1,15 @@
 //! The journal's local side: reads the data directory, keeps the ledger, and says when a save is due.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tracing::warn;
 
 use super::format::Document;
 use super::history::DataDirHistory;
 use super::review::{Facts, Review};
-use crate::disk::{Contents, DataDir};
+use crate::disk::{Contents, DataDir, HISTORY_FILE};
 use crate::kubernetes::{Secret, SecretHead};
 use crate::model::consul::{Health, Registrations};
 use crate::model::kubernetes::{KubeError, OwnPod, Pods};
@@ -20,8 +18,7 @@ use crate::plan::JournalView;
 use crate::util::clock::{self, Backoff, Moment, millis, secs};
 use crate::util::files;
 
-const LEDGER: &str = "consul-tender.ledger";
-const MAX_LEDGER: u64 = 16 << 20;
+const MAX_HISTORY: u64 = 16 << 20;
 /// A flapping check must not become a stream of writes to the API server.
 const HEALTH_SAVED_EVERY: Duration = secs(10);
 
@@ -59,14 +56,8 @@ pub struct State {
 
 impl State {
     pub fn new(secret: String, data_dir: &Path, allow: Allow) -> Self {
-        let history_file = data_dir.join(LEDGER);
-        let read = files::read(&history_file, MAX_LEDGER).and_then(|json| Ok(serde_json::from_slice(&json)?));
-        let history = read.unwrap_or_else(|error| {
-            if error.kind() != io::ErrorKind::NotFound {
-                warn!("starting without {}: {error}", history_file.display());
-            }
-            DataDirHistory::default()
-        });
+        let history_file = data_dir.join(HISTORY_FILE);
+        let history = files::read_json(&history_file, MAX_HISTORY);
         Self {
             secret,
             allow,
@@ -214,7 +205,9 @@ impl State {
             conditions.push(Condition::new(Reason::JournalError, error).about("data directory"));
         }
         conditions.extend(
-            self.history_error.iter().map(|error| Condition::new(Reason::StorageError, error).about(LEDGER)),
+            self.history_error
+                .iter()
+                .map(|error| Condition::new(Reason::StorageError, error).about(HISTORY_FILE)),
         );
         conditions.extend(self.review.iter().flat_map(|review| review.conditions.iter().cloned()));
         conditions

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
-use serde::Deserialize;
+use kube::core::PartialObjectMeta;
 use serde_json::json;
 
 use super::client::Kubernetes;
@@ -22,16 +22,6 @@ pub struct Event<'a> {
     pub count: u32,
 }
 
-#[derive(Deserialize)]
-struct Written {
-    metadata: Name,
-}
-
-#[derive(Deserialize)]
-struct Name {
-    name: String,
-}
-
 impl Kubernetes {
     /// Brings the `earlier` Event up to date if it is still there, and else makes one. Returns its name.
     pub async fn write_event(&self, event: &Event<'_>, earlier: Option<&str>) -> Result<String, KubeError> {
@@ -40,11 +30,12 @@ impl Kubernetes {
         let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
         let pod =
             json!({"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid});
+        let name_of = |written: PartialObjectMeta| written.metadata.name.unwrap_or_default();
         if let Some(earlier) = earlier {
             let news =
                 json!({"message": message, "count": count, "lastTimestamp": now, "involvedObject": pod});
             let request = events.patch(earlier, &PatchParams::default(), &Patch::Merge(news));
-            match self.send_event(PATCH, request).await {
+            match self.call(PATCH, request).await.map(name_of) {
                 Err(error) if error.code == Some(404) => {}
                 written => return written,
             }
@@ -55,15 +46,6 @@ impl Kubernetes {
             "type": if *warning { "Warning" } else { "Normal" },
             "reason": reason, "message": message, "count": count, "firstTimestamp": now, "lastTimestamp": now,
             "source": {"component": "consul-tender", "host": node}});
-        self.send_event(CREATE, events.create(&PostParams::default(), body.to_string().into())).await
-    }
-
-    async fn send_event(
-        &self,
-        access: Access,
-        request: Result<hyper::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<String, KubeError> {
-        let request = request.map_err(|error| KubeError::new(access, error.to_string()))?;
-        Ok(self.call::<Written>(access, request).await?.metadata.name)
+        self.call(CREATE, events.create(&PostParams::default(), body.to_string().into())).await.map(name_of)
     }
 }

@@ -9,6 +9,6 @@ const GET: Access = Access { verb: "get", resource: "nodes" };
 impl Kubernetes {
     pub async fn node(&self, name: &str) -> Result<Node, KubeError> {
         let request = kube::core::Request::new("/api/v1/nodes").get(name, &GetParams::default());
-        self.call(GET, request.map_err(|error| KubeError::new(GET, error.to_string()))?).await
+        self.call(GET, request).await
     }
 }

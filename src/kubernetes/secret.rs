@@ -110,6 +110,6 @@ impl Kubernetes {
         } else {
             secrets.replace(&name.name, &params, body)
         };
-        self.call(access, request.map_err(|error| KubeError::new(access, error.to_string()))?).await
+        self.call(access, request).await
     }
 }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::client::{Kubernetes, MAX_REPLY, decode};
+use super::client::{DEADLINE, Kubernetes, MAX_REPLY, decode, within};
 use crate::model::kubernetes::{Access, Change, KubeError, MESH_PREFIX, Namespace};
 use crate::util::clock::{Backoff, millis, secs};
 use crate::util::text::root_cause;
@@ -182,8 +182,8 @@ impl Kubernetes {
         }
         let access = selection.access("list");
         let params = selection.list_params().at(floor).matching(VersionMatch::NotOlderThan);
-        let request = selection.request().list(&params).map_err(|e| KubeError::new(access, e.to_string()))?;
-        match self.call_up_to::<Page<T>>(MAX_CACHED_LIST, access, request).await {
+        let request = selection.request().list(&params);
+        match self.call_within::<Page<T>>(DEADLINE, MAX_CACHED_LIST, access, request).await {
             Err(error) if error.code == Some(413) => self.list(selection).await,
             page => {
                 page.and_then(|page| Ok((page.items.unwrap_or_default(), page.metadata.version(access)?)))
@@ -201,8 +201,7 @@ impl Kubernetes {
         let mut params = selection.list_params().limit(usual);
         let mut objects = Vec::new();
         loop {
-            let request =
-                selection.request().list(&params).map_err(|e| KubeError::new(access, e.to_string()))?;
+            let request = selection.request().list(&params);
             let page: Page<T> = match self.call(access, request).await {
                 Err(error) if error.code == Some(413) && params.limit == Some(usual) => {
                     params.limit = Some(small);
@@ -231,9 +230,8 @@ impl Kubernetes {
             timeout: Some(fastrand::u32(200..290)),
             ..WatchParams::default()
         };
-        let request =
-            selection.request().watch(&params, version).map_err(|e| KubeError::new(access, e.to_string()))?;
-        let mut body = self.open(access, request).await?;
+        let request = selection.request().watch(&params, version);
+        let mut body = within(DEADLINE, access, self.open(access, request)).await?;
         on(Change::Watching);
         loop {
             let mut line = Vec::new();

@@ -15,5 +15,5 @@ pub use self::pod::{Pod, PodName};
 pub use self::pods::{OwnPod, Pods, is_or_replaces_a_deleted};
 pub use self::service::{Namespace, Service, ServicePort};
 #[cfg(test)]
-pub use self::watched::Named;
+pub use self::watched::Keyed;
 pub use self::watched::{Change, Watched};

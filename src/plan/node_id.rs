@@ -8,7 +8,7 @@ use uuid::Uuid;
 use crate::model::{IdFile, Owner};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Agent {
+pub enum AgentStage {
     /// The gate says that it is waiting, and this is the sidecar's first start in the pod.
     Held,
     /// It does not answer, and there is no word from a gate.
@@ -25,7 +25,7 @@ pub struct Facts {
     pub file: IdFile,
     /// From our record, if that is about the ID in the file.
     pub made_for: Option<Owner>,
-    pub agent: Agent,
+    pub agent: AgentStage,
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,7 +43,9 @@ pub enum Decision {
 pub fn decide(facts: &Facts) -> Decision {
     let id = match (facts.file, facts.agent) {
         (IdFile::Valid(id), _) => id,
-        (_, Agent::Started(Some(id))) => return Decision::Write { id, why: "it is the running agent's" },
+        (_, AgentStage::Started(Some(id))) => {
+            return Decision::Write { id, why: "it is the running agent's" };
+        }
         (IdFile::Missing, _) => return Decision::Write { id: facts.candidate, why: "there was none" },
         (IdFile::Damaged, _) => return Decision::Write { id: facts.candidate, why: "the file was damaged" },
     };
@@ -54,12 +56,12 @@ pub fn decide(facts: &Facts) -> Decision {
         (NodeIdMode::Clear, Some(owner)) if owner.is_other_pod_than(&facts.us) => {
             "the old one was an earlier pod's"
         }
-        (NodeIdMode::Clear, None) if facts.agent == Agent::Held => "the old one was an earlier pod's",
+        (NodeIdMode::Clear, None) if facts.agent == AgentStage::Held => "the old one was an earlier pod's",
         _ => return Decision::Adopt(id),
     };
     match facts.agent {
-        Agent::Started(_) => Decision::Postpone(id),
-        Agent::Held | Agent::Absent => Decision::Write { id: facts.candidate, why: objection },
+        AgentStage::Started(_) => Decision::Postpone(id),
+        AgentStage::Held | AgentStage::Absent => Decision::Write { id: facts.candidate, why: objection },
     }
 }
 
@@ -92,7 +94,7 @@ mod tests {
         Owner { node_name: node.into(), pod_name: Some(pod.into()), pod_token: None }
     }
 
-    fn written(mode: NodeIdMode, file: IdFile, made_for: Option<Owner>, agent: Agent) -> Option<Uuid> {
+    fn written(mode: NodeIdMode, file: IdFile, made_for: Option<Owner>, agent: AgentStage) -> Option<Uuid> {
         match decide(&Facts { mode, us: owner("n", "p"), candidate: NEW, file, made_for, agent }) {
             Decision::Write { id, .. } => Some(id),
             Decision::Adopt(_) | Decision::Postpone(_) => None,
@@ -117,27 +119,27 @@ mod tests {
     #[test]
     fn reuse_replaces_only_another_nodes_id() {
         let file = IdFile::Valid(OLD);
-        assert_eq!(written(Reuse, file, None, Agent::Held), None);
-        assert_eq!(written(Reuse, file, Some(owner("n", "earlier")), Agent::Held), None);
-        assert_eq!(written(Reuse, file, Some(owner("other", "p")), Agent::Held), Some(NEW));
+        assert_eq!(written(Reuse, file, None, AgentStage::Held), None);
+        assert_eq!(written(Reuse, file, Some(owner("n", "earlier")), AgentStage::Held), None);
+        assert_eq!(written(Reuse, file, Some(owner("other", "p")), AgentStage::Held), Some(NEW));
     }
 
     #[test]
     fn clear_needs_proof_of_an_earlier_pod() {
         let file = IdFile::Valid(OLD);
-        assert_eq!(written(Clear, file, Some(owner("n", "earlier")), Agent::Absent), Some(NEW));
-        assert_eq!(written(Clear, file, None, Agent::Held), Some(NEW));
-        assert_eq!(written(Clear, file, None, Agent::Absent), None);
-        assert_eq!(written(Clear, file, Some(owner("n", "p")), Agent::Held), None);
+        assert_eq!(written(Clear, file, Some(owner("n", "earlier")), AgentStage::Absent), Some(NEW));
+        assert_eq!(written(Clear, file, None, AgentStage::Held), Some(NEW));
+        assert_eq!(written(Clear, file, None, AgentStage::Absent), None);
+        assert_eq!(written(Clear, file, Some(owner("n", "p")), AgentStage::Held), None);
     }
 
     #[test]
     fn a_running_agent_keeps_its_id() {
         for mode in [Reuse, Clear] {
             let stranger = Some(owner("other", "earlier"));
-            assert_eq!(written(mode, IdFile::Valid(OLD), stranger, Agent::Started(None)), None);
+            assert_eq!(written(mode, IdFile::Valid(OLD), stranger, AgentStage::Started(None)), None);
             for file in [IdFile::Missing, IdFile::Damaged] {
-                assert_eq!(written(mode, file, None, Agent::Started(Some(RUNNING))), Some(RUNNING));
+                assert_eq!(written(mode, file, None, AgentStage::Started(Some(RUNNING))), Some(RUNNING));
             }
         }
     }

@@ -1,15 +1,16 @@
-//! Every decision of the running sidecar: values in, steps and conditions out. No I/O, no clock.
+//! Joins the decisions of the running sidecar, and remembers what they need from one pass to the next.
 //!
-//! A pass calls [`Planner::plan_services`], then [`Planner::plan_repairs`] when a survey is due, and tells
-//! [`Planner::record`] how each step went.
+//! A pass calls [`Planner::plan_services`], then [`Planner::plan_repairs`] when a read of the cluster is due, and
+//! tells [`Planner::record`] how each step went.
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::policy::Policy;
+use super::readiness::FirstReady;
 use super::renewal::Renewal;
 use super::repair::catalog::Sources;
 use super::repair::context::Context;
@@ -19,11 +20,15 @@ use super::services::mesh::Mesh;
 use super::services::mesh::view::PendingLookups;
 use super::services::source::SourcePlan;
 use super::services::{self, OptionalSources, seeds};
-use crate::model::consul::{Agent, CatalogNode, ConsulError, ErrorKind, Health, Members, Registrations};
+use crate::model::consul::{Agent, CatalogNode, ConsulError, ErrorKind, Members, Registrations};
 use crate::model::kubernetes::{OwnPod, Pods};
 use crate::model::{Action, Condition, PersistedState, Reason, Step, Wanted};
-use crate::util::clock::{Moment, secs};
+use crate::util::clock::{Moment, jitter, millis, secs};
 
+/// Events only make the next pass sooner.
+const PASS_EVERY: Duration = secs(10);
+/// A pass costs us and the agent in proportion to its services, so beyond 400 they are further apart.
+const REST_PER_SERVICE: Duration = millis(25);
 /// A third of the checks' TTL.
 const KEEP_ALIVE_EVERY: Duration = secs(4 * 3600);
 
@@ -31,17 +36,12 @@ pub struct Planner {
     policy: Policy,
     persisted: PersistedState,
     rng: fastrand::Rng,
-    sources_deadline: Moment,
+    first_ready: FirstReady,
     agent: Option<Agent>,
     /// Brought up to date before each plan.
     pub optional: OptionalSources,
     /// The last plan of the sources, without its steps.
     sources: SourcePlan,
-    /// Nothing is left to do for them but what Consul refuses.
-    applied: bool,
-    refused: BTreeSet<String>,
-    /// Consul forbids every annotated pod's registration, so the fault is the token's and not one pod's.
-    all_forbidden: bool,
     retries: Retries,
     pub renewal: Renewal,
     kept_alive: BTreeMap<String, Moment>,
@@ -51,16 +51,17 @@ pub struct Planner {
 impl Planner {
     pub fn new(policy: Policy, persisted: PersistedState, now: Moment, rng: fastrand::Rng) -> Self {
         Self {
-            sources_deadline: now + policy.ready_timeout,
+            first_ready: FirstReady {
+                deadline: now + policy.ready_timeout,
+                observe: policy.observe,
+                ..FirstReady::default()
+            },
             policy,
             persisted,
             rng,
             agent: None,
             optional: OptionalSources::default(),
             sources: SourcePlan::default(),
-            applied: false,
-            refused: BTreeSet::new(),
-            all_forbidden: false,
             retries: Retries::default(),
             renewal: Renewal::default(),
             kept_alive: BTreeMap::new(),
@@ -97,28 +98,23 @@ impl Planner {
         self.optional.list_unchanged = !self.policy.observe && self.renewal.is_pending(&self.persisted);
         self.sources = services::plan(pods, on_agent, &self.policy.allow, &mut self.optional, now);
         seeds::retire(&on_agent.seeds, |action| self.retries.is_refused(action), &mut self.sources);
-        let mut steps = std::mem::take(&mut self.sources.steps);
-        let is_refused = |step: &&Step| self.retries.is_refused(&step.action);
-        let refused: Vec<_> =
-            steps.iter().filter(is_refused).map(|step| step.action.target().into()).collect();
-        let mut is_done = self.sources.complete && refused.len() == steps.len();
-        self.refused = refused.into_iter().collect();
-        if let Some(unchanged) = self.sources.unchanged.take() {
-            for step in self.renewal.plan(unchanged, is_done, &mut self.persisted) {
-                match is_refused(&&step) {
-                    true => drop(self.refused.insert(step.action.target().into())),
-                    false => is_done = false,
-                }
-                steps.push(step);
-            }
+        let (mut steps, unchanged) = (std::mem::take(&mut self.sources.steps), self.sources.unchanged.take());
+        let is_done = |steps: &[Step]| {
+            self.sources.complete && steps.iter().all(|step| self.retries.is_refused(&step.action))
+        };
+        if let Some(unchanged) = unchanged {
+            steps.extend(self.renewal.plan(unchanged, is_done(&steps), &mut self.persisted));
         }
-        let applied = is_done || self.sources.complete && self.policy.observe;
-        if applied != std::mem::replace(&mut self.applied, applied) || self.repair.has_unseen_drift(on_agent)
+        let applied = is_done(&steps) || self.sources.complete && self.policy.observe;
+        if applied != std::mem::replace(&mut self.first_ready.applied, applied)
+            || self.repair.has_unseen_drift(on_agent)
         {
             self.repair.read_soon();
         }
-        let admitted = self.retries.admit(if self.repair.is_refused { Vec::new() } else { steps }, now);
-        self.all_forbidden = self.retries.forbids_registering()
+        let refused = steps.iter().map(|step| &step.action).filter(|action| self.retries.is_refused(action));
+        self.first_ready.refused = refused.map(|action| action.target().into()).collect();
+        let admitted = self.retries.admit(if self.repair.must_yield { Vec::new() } else { steps }, now);
+        self.first_ready.all_forbidden = self.retries.forbids_registering()
             && !self.sources.wanted.iter().any(|w| on_agent.services.contains_key(&w.id));
         admitted
     }
@@ -126,7 +122,7 @@ impl Planner {
     /// Checks to renew when there is nothing else to do. The first renewal also makes the agent save a
     /// check's status, without which it would come back critical after a crash.
     pub fn plan_upkeep(&mut self, now: Moment) -> Vec<Step> {
-        if self.policy.observe || self.repair.is_refused {
+        if self.policy.observe || self.repair.must_yield || self.read_is_due(now) {
             return Vec::new();
         }
         self.kept_alive.retain(|_, until| now < *until);
@@ -194,16 +190,18 @@ impl Planner {
         steps
     }
 
-    /// Call before a step is taken, and store [`Self::memory`].
+    /// Call before a step is taken, and then save [`Self::persisted`].
     pub fn count_attempt(&mut self, step: &Step, now: Moment) {
         self.persisted.count_attempt(&step.action, now);
     }
 
-    pub fn record(&mut self, step: &Step, error: Option<&ConsulError>, now: Moment) {
+    /// Returns whether the steps after this one may still be taken.
+    pub fn record(&mut self, step: &Step, error: Option<&ConsulError>, now: Moment) -> bool {
+        let goes_on = error.is_none_or(|error| !error.kind.is_general() && !step.action.is_precondition());
         if let Action::KeepAlive { id } = &step.action {
             self.kept_alive
                 .insert(id.clone(), now + if error.is_none() { KEEP_ALIVE_EVERY } else { secs(60) });
-            return;
+            return goes_on;
         }
         if error.is_some_and(|error| matches!(error.kind, ErrorKind::Forbidden | ErrorKind::Conflict)) {
             self.persisted.uncount_attempt(&step.action);
@@ -212,79 +210,36 @@ impl Planner {
             Some(_) => self.repair.record(&step.action, error, now, &mut self.rng),
             None => self.retries.record(&step.action, error, now, &mut self.rng),
         }
-        if error.is_some_and(|error| error.kind == ErrorKind::Dropped) {
+        match (error, &step.action) {
+            (None, Action::SyncAgent { .. }) => self.retries = Retries::default(),
+            (None, Action::Register(_) | Action::Renew(_)) => self.renewal.registered(step.action.target()),
+            _ => {}
+        }
+        if error.is_none_or(|error| error.kind == ErrorKind::Dropped) {
             self.repair.read_soon();
         }
-        if error.is_none() {
-            if matches!(step.action, Action::SyncAgent { .. }) {
-                self.retries = Retries::default();
-            }
-            if matches!(step.action, Action::Register(_) | Action::Renew(_)) {
-                self.renewal.registered(step.action.target());
-            }
-            self.repair.read_soon();
-        }
+        goes_on
     }
 
-    /// When a pass is next needed, if nothing happens before.
-    pub fn next_pass(&self, now: Moment) -> Option<Moment> {
-        [
-            self.repair.read_due(),
-            self.retries.next_due(),
-            self.sources.next_look,
-            Some(self.sources_deadline).filter(|at| *at > now),
-        ]
-        .into_iter()
-        .flatten()
-        .min()
+    /// How long until the next pass, if nothing happens before.
+    pub fn rest(&mut self, on_agent: &Registrations, now: Moment) -> Duration {
+        let rest = REST_PER_SERVICE.saturating_mul(on_agent.services.len().try_into().unwrap_or(u32::MAX));
+        let longest = jitter(rest.clamp(PASS_EVERY, secs(60)), &mut self.rng);
+        let deadline = Some(self.first_ready.deadline).filter(|at| *at > now);
+        let due = [self.repair.read_due(), self.retries.next_due(), self.sources.next_look, deadline];
+        due.into_iter()
+            .flatten()
+            .min()
+            .map_or(longest, |at| at.saturating_sub(now).clamp(millis(10), longest))
     }
 
-    /// The mesh's controller serves only Ready clients. So there, when our own token or trust keeps us from
-    /// getting any proof, the pod turns Ready without it in the end.
-    pub fn saw_conditions(&mut self, conditions: &[Condition], now: Moment) {
-        let is_ours =
-            |c: &Condition| matches!(c.reason, Reason::Forbidden | Reason::LoginFailed | Reason::TlsError);
-        self.persisted.was_ready |= self.optional.mesh.is_some()
-            && !self.policy.observe
-            && now >= self.sources_deadline
-            && conditions.iter().any(is_ours);
-    }
-
-    /// What first Ready is still waiting for.
     fn awaited_proof(&self, now: Moment) -> Option<&'static str> {
-        let Some(agent) = &self.agent else { return Some("the agent") };
-        let Some(entry) = self.repair.entry.as_ref().filter(|entry| entry.shows(agent)) else {
-            return Some("the catalog to show this agent's ID and address");
-        };
-        let out_of_time = now >= self.sources_deadline;
-        let membership = &self.repair.membership;
-        let in_catalog = |w: &Wanted| {
-            !w.awaited
-                || self.refused.contains(&w.id)
-                || entry.registrations.services.contains_key(&w.id) && !self.repair.missing.contains(&w.id)
-        };
-        if entry.serf_health().is_none_or(|check| check.status == Health::Critical) {
-            Some("the servers to see the agent in gossip")
-        } else if self.repair.is_contested() {
-            Some("another claimant of this node's name or ID to go")
-        } else if !(membership.is_sound() || membership.cannot_probe() && out_of_time) {
-            Some("gossip to confirm the node's name")
-        } else if (self.sources.lacks_permission || self.all_forbidden) && self.optional.mesh.is_none() {
-            // With a mesh this would do harm: its controller restores a node only once that is Ready.
-            Some("a missing permission")
-        } else if out_of_time || self.policy.observe {
-            None
-        } else if !self.sources.complete {
-            Some(self.optional.awaited().unwrap_or("the list of this node's pods"))
-        } else if !self.applied || !self.sources.wanted.iter().all(in_catalog) {
-            Some("this node's services to reach the catalog")
-        } else {
-            None
-        }
+        self.first_ready.awaited(self.agent.as_ref(), &self.repair, &self.sources, &self.optional, now)
     }
 
-    pub fn conditions(&self, pods: &Pods, now: Moment) -> Vec<Condition> {
-        let mut conditions = services::troubles(pods);
+    /// Adds the planner's own to the `conditions` that the watchers have found.
+    pub fn conditions(&mut self, mut conditions: Vec<Condition>, pods: &Pods, now: Moment) -> Vec<Condition> {
+        conditions.splice(..0, services::conditions(pods));
         if pods.own == OwnPod::Deleted {
             conditions.push(Condition::new(Reason::Leaving, "this pod is being deleted"));
         } else if self.agent.as_ref().is_some_and(|agent| agent.leaving) {
@@ -292,10 +247,12 @@ impl Planner {
         }
         conditions.extend(self.repair.conditions().chain(self.retries.conditions()));
         conditions.extend(self.sources.conditions.iter().cloned());
+        self.persisted.was_ready |= self.first_ready.gives_up(&conditions, &self.optional, now);
         let awaited = match self.persisted.was_ready {
             false if self.policy.observe => self.awaited_proof(now),
             false => self.awaited_proof(now).or(Some("the next look at the catalog")),
-            true => (pods.by_uid.is_none() && pods.error.is_none()).then_some("the list of this node's pods"),
+            true => (pods.list.by_key.is_none() && pods.list.error.is_none())
+                .then_some("the list of this node's pods"),
         };
         conditions
             .extend(awaited.map(|what| Condition::new(Reason::Starting, format!("waiting for {what}"))));

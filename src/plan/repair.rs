@@ -5,7 +5,8 @@ pub mod context;
 pub mod diagnosis;
 mod drift;
 mod duplicates;
-mod gossip;
+pub mod gossip;
+mod mismatch;
 
 use self::catalog::{CatalogRepair, Observation, Sources};
 use self::context::{Context, Findings};
@@ -40,7 +41,7 @@ pub struct Repair {
     /// The catalog has shown this run of the agent, so another address there is news.
     was_shown: bool,
     /// Of two claimants, we are the one that must yield.
-    pub is_refused: bool,
+    pub must_yield: bool,
     conditions: Vec<Condition>,
     troubled_since: Option<Moment>,
     last_read: Moment,
@@ -196,22 +197,22 @@ impl Repair {
 
     fn judge_duplicate(&mut self, cx: &Context, agent: &Agent, found: &mut Findings) {
         found.look_again(self.duplicate.next_look(cx.now), cx.now);
-        self.is_refused = false;
+        self.must_yield = false;
         let Some(duplicate) = self.duplicate.confirmed() else { return };
         // The owner is the one that gossip kept, and that was Ready first.
-        self.is_refused = self.membership.is_shut_down() || !cx.persisted.was_ready;
+        self.must_yield = self.membership.is_shut_down() || !cx.persisted.was_ready;
         let us = duplicates::describe(&agent.name, &agent.id, &agent.address);
         let role =
-            if self.is_refused { "is the newcomer, and writes nothing" } else { "was first, and carries on" };
+            if self.must_yield { "is the newcomer, and writes nothing" } else { "was first, and carries on" };
         let message =
             format!("two live agents claim one node: this one, {us}, and {duplicate}; this one {role}");
-        if self.is_refused {
+        if self.must_yield {
             found.conditions.retain(|condition| !condition.clears_ready);
             // A join is the only way to learn that a rival with our ID has gone.
             found.steps.retain(|step| matches!(step.action, Action::Join { .. }));
         }
         found.conditions.push(Condition {
-            clears_ready: self.is_refused,
+            clears_ready: self.must_yield,
             ..Condition::new(Reason::DuplicateNode, message)
         });
     }

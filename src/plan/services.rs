@@ -40,8 +40,8 @@ impl OptionalSources {
 }
 
 /// What is wrong with the sources themselves. It needs no agent, so it is known while that is down.
-pub fn troubles(pods: &Pods) -> Vec<Condition> {
-    let mut conditions: Vec<_> = pods.error.iter().map(|error| error.condition()).collect();
+pub fn conditions(pods: &Pods) -> Vec<Condition> {
+    let mut conditions: Vec<_> = pods.list.error.iter().map(|error| error.condition()).collect();
     if let OwnPod::Missing(own) = &pods.own {
         let message = format!("the pods of --node-name do not include our own, {own}; that list is not used");
         conditions.push(Condition::new(Reason::WrongNode, message));
@@ -58,13 +58,13 @@ pub fn plan(
 ) -> SourcePlan {
     let mut plan = SourcePlan {
         complete: pods.is_complete() && !on_agent.filtered,
-        lacks_permission: pods.error.as_ref().is_some_and(|error| error.is_forbidden()),
+        lacks_permission: pods.list.error.as_ref().is_some_and(|error| error.is_forbidden()),
         ..SourcePlan::default()
     };
     if on_agent.filtered {
         plan.conditions.push(forbidden(READ_SERVICES, "ACLs hide some of them, so nothing is removed"));
     }
-    if let Some(by_uid) = pods.by_uid.as_ref().filter(|_| pods.is_this_nodes()) {
+    if let Some(by_uid) = pods.list.by_key.as_ref().filter(|_| pods.is_this_nodes()) {
         let inputs = Inputs {
             pods: by_uid,
             on_agent,

@@ -116,8 +116,8 @@ pub struct Config {
     ready_timeout: Duration,
 
     /// Report but never make these repairs: takeover, restart-agent, rejoin, catalog
-    #[arg(long, env = "TENDER_NO_REPAIR", value_name = "REPAIR,...", value_parser = parse::words::<RepairKind>)]
-    no_repair: Vec<parse::Words<RepairKind>>,
+    #[arg(long, env = "TENDER_NO_REPAIR", value_name = "REPAIR,...", value_parser = parse::list(parse::keyword::<RepairKind>))]
+    no_repair: Vec<parse::List<RepairKind>>,
 
     #[command(flatten)]
     pub features: Features,
@@ -171,6 +171,10 @@ impl Config {
         if let Some((_, cause)) = for_bridge.iter().find(|(holds, _)| self.features.bridges() && !holds) {
             return Err(BadSetting::new("--bridge", cause));
         }
+        Ok(())
+    }
+
+    pub fn create_directories(&self) -> Result<(), BadSetting> {
         for (setting, directory) in [("--data-dir", &self.data_dir), ("--state-dir", &self.state_dir)] {
             if let Some(directory) = directory {
                 std::fs::create_dir_all(directory).map_err(|error| {
@@ -213,14 +217,10 @@ impl Config {
     pub fn policy(&self) -> Policy {
         Policy {
             allow: Allow::new(&self.allow),
-            servers: self
-                .server_api
-                .consul_servers
-                .iter()
-                .flat_map(|hosts| &hosts.0)
+            servers: parse::all(&self.server_api.consul_servers)
                 .map(|host| format!("{host}:{}", self.consul_servers_gossip_port))
                 .collect(),
-            disabled: self.no_repair.iter().flat_map(|words| words.0.clone()).collect(),
+            disabled: parse::all(&self.no_repair).cloned().collect(),
             ready_timeout: self.ready_timeout,
             observe: self.features.observe,
         }

@@ -11,25 +11,22 @@ use tracing::{info, warn};
 
 use super::config::Config;
 use super::credentials::Credentials;
-use super::node_id::Identity;
 use super::reconciler::Reconciler;
 use super::report::board::Board;
 use super::report::events::Reporter;
 use super::report::http;
 use super::shutdown::Shutdown;
-use super::watchers::start_watchers;
+use super::watchers::Watchers;
 use crate::consul::Consul;
-use crate::disk::StateDir;
 use crate::kubernetes::Kubernetes;
 use crate::model::consul::Tls;
 use crate::model::{Condition, Reason};
-use crate::plan::{Mesh, Planner};
 use crate::util::setting::BadSetting;
 use crate::util::{clock, logging};
 
 pub async fn run(config: Config) -> Result<(), BadSetting> {
     let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(|error| BadSetting::new("signals", error))?;
-    config.validate()?;
+    config.validate().and_then(|()| config.create_directories())?;
     let listener = http::bind(config.listen).await?;
     let consul = Rc::new(Consul::from_environment()?);
     let api = Kubernetes::from_environment().await?;
@@ -50,28 +47,22 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
     }
 
     let board = Rc::new(RefCell::new(Board::new(&config)));
-    let watchers = start_watchers(&config, &consul, &api, &credentials);
+    let watchers = Watchers::start(&config, &consul, &api, &credentials);
     let (pods, journal) = (watchers.pods.clone(), watchers.journal.clone());
-    let state = StateDir::open(config.state_dir.clone());
-    let identity = Identity::new(&config, &state);
-    let mut planner =
-        Planner::new(config.policy(), state.persisted().clone(), clock::now(), fastrand::Rng::new());
-    planner.optional.prune_ghosts = config.prune_ghosts;
-    planner.optional.mesh = config.features.mesh.then(|| Mesh::new(config.mesh.clone()));
-    let mut reconciler = Reconciler::new(consul.clone(), board.clone(), watchers, planner, state, identity);
-    reconciler.seeds = config.features.bridges();
+    let mut reconciler = Reconciler::new(&config, &consul, &board, watchers);
     spawn_local(http::serve(listener, board.clone()));
     let (node, own_pod) = (config.node_name.clone(), config.own_pod());
     spawn_local(Reporter { api: api.clone(), board: board.clone(), pods: pods.clone(), node, own_pod }.run());
 
-    // The tender is never polled again, so no pass can write once the leave has begun.
+    // After a signal the reconciler is never polled again, so it starts no write during the leave.
     tokio::select! {
         biased;
         _ = signals.next() => {}
         never = reconciler.run() => match never {},
         never = credentials.keep() => match never {},
     }
-    reconciler.stop_watching();
+    // Its replies are large, and would compete with the leave.
+    reconciler.watchers.watch_catalog(None);
     let stopping = Condition::new(Reason::Leaving, "the sidecar was told to stop");
     board.borrow_mut().set_conditions(vec![stopping], true);
     let shutdown = Shutdown {

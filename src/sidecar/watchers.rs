@@ -4,9 +4,9 @@ mod agent;
 mod catalog;
 mod mesh;
 
-use std::cell::RefCell;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
@@ -21,103 +21,121 @@ use crate::consul::{Consul, Feed};
 use crate::journal::Journal;
 use crate::kubernetes::{self, Kubernetes, SecretName};
 use crate::model::Condition;
+use crate::model::consul::Registrations;
 use crate::model::kubernetes::{KubeError, Pods};
+use crate::plan::Planner;
 use crate::util::clock::{Backoff, secs};
 
-/// What wakes the tender, and what it tells the catalog watch.
 pub struct Watchers {
     pub api: Kubernetes,
     pub pods: watch::Receiver<Pods>,
     pub journal: Option<Rc<Journal>>,
     pub mesh: Option<Rc<MeshWatch>>,
-    pub sources_changed: Rc<Notify>,
     pub liveness: watch::Receiver<AgentLiveness>,
+    sources_changed: Rc<Notify>,
     /// What is wrong with our token or the trusted roots. It also changes when those do.
-    pub credentials: watch::Receiver<Vec<Condition>>,
+    credentials: watch::Receiver<Vec<Condition>>,
     /// What keeps a bridge from reading the Node.
-    pub node_error: Rc<RefCell<Option<KubeError>>>,
-    pub data_dir: Option<PathBuf>,
-    pub catalog_changed: Rc<Notify>,
-    pub watched_node: watch::Sender<Option<String>>,
+    node_error: watch::Receiver<Option<KubeError>>,
+    catalog_changed: Rc<Notify>,
+    watched_node: watch::Sender<Option<String>>,
 }
 
-/// Starts the tasks that write nothing to Consul.
-pub fn start_watchers(
-    config: &Config,
-    consul: &Rc<Consul>,
-    api: &Kubernetes,
-    credentials: &Credentials,
-) -> Watchers {
-    let (pods_out, pods) = watch::channel(Default::default());
-    spawn_local(kubernetes::watch_pods(api.clone(), config.node_name.clone(), config.own_pod(), pods_out));
+impl Watchers {
+    pub fn start(config: &Config, consul: &Rc<Consul>, api: &Kubernetes, credentials: &Credentials) -> Self {
+        let (pods_out, pods) = watch::channel(Default::default());
+        spawn_local(kubernetes::watch_pods(
+            api.clone(),
+            config.node_name.clone(),
+            config.own_pod(),
+            pods_out,
+        ));
 
-    let (liveness_out, liveness) = watch::channel(Default::default());
-    let suspect_agent = Rc::new(Notify::new());
-    spawn_local(agent::ping_agent(consul.clone(), suspect_agent.clone(), liveness_out));
+        let [ping_now, catalog_changed, changed]: [Rc<Notify>; 3] = Default::default();
+        let (liveness_out, liveness) = watch::channel(Default::default());
+        spawn_local(agent::ping_agent(consul.clone(), ping_now.clone(), liveness_out));
 
-    let (watched_node, node) = watch::channel(None);
-    let catalog_changed = Rc::new(Notify::new());
-    let watch =
-        CatalogWatch { consul: consul.clone(), node, changed: catalog_changed.clone(), suspect_agent };
-    for feed in [Feed::Services, Feed::Checks] {
-        spawn_local(watch.clone().run(feed));
-    }
+        let (watched_node, node) = watch::channel(None);
+        let watch = CatalogWatch { consul: consul.clone(), node, changed: catalog_changed.clone(), ping_now };
+        spawn_local(watch.clone().run(Feed::Services));
+        spawn_local(watch.run(Feed::Checks));
 
-    let sources_changed = Rc::new(Notify::new());
-    let journal = config.features.journal_namespace.clone().zip(config.data_dir.as_ref()).map(
-        |(namespace, data_dir)| {
+        let start_journal = |(namespace, data_dir): (String, &PathBuf)| {
             let (secret, allow) =
                 (SecretName { namespace, name: config.node_name.clone() }, config.policy().allow);
-            let journal = Rc::new(Journal::new(
-                api.clone(),
-                secret,
-                data_dir,
-                allow,
-                pods.clone(),
-                sources_changed.clone(),
-            ));
+            let journal =
+                Rc::new(Journal::new(api.clone(), secret, data_dir, allow, pods.clone(), changed.clone()));
             spawn_local(journal.clone().run());
             journal
-        },
-    );
-    let mesh = config.features.mesh.then(|| {
-        MeshWatch::start(
-            api.clone(),
-            consul.clone(),
-            config.mesh.clone(),
-            pods.clone(),
-            sources_changed.clone(),
-        )
-    });
-    let node_error = Rc::new(RefCell::new(None));
-    if config.features.bridges() {
-        let (known, changed) = (node_error.clone(), sources_changed.clone());
-        spawn_local(try_permission(api.clone(), config.node_name.clone(), move |error| {
-            known.replace(error);
-            changed.notify_one();
-        }));
+        };
+        let journal =
+            config.features.journal_namespace.clone().zip(config.data_dir.as_ref()).map(start_journal);
+        let start_mesh = || {
+            MeshWatch::start(api.clone(), consul.clone(), config.mesh.clone(), pods.clone(), changed.clone())
+        };
+        let mesh = config.features.mesh.then(start_mesh);
+
+        let (node_error_out, node_error) = watch::channel(None);
+        if config.features.bridges() {
+            spawn_local(try_reading_node(api.clone(), config.node_name.clone(), node_error_out));
+        }
+        let (api, credentials, sources_changed) = (api.clone(), credentials.conditions(), changed);
+        Self {
+            api,
+            pods,
+            journal,
+            mesh,
+            liveness,
+            sources_changed,
+            credentials,
+            node_error,
+            catalog_changed,
+            watched_node,
+        }
     }
-    Watchers {
-        api: api.clone(),
-        pods,
-        node_error,
-        mesh,
-        credentials: credentials.conditions(),
-        data_dir: config.data_dir.clone(),
-        journal,
-        sources_changed,
-        liveness,
-        catalog_changed,
-        watched_node,
+
+    /// Until `pause` is over, or anything changes that a pass should see.
+    pub async fn wait(&mut self, pause: Duration, planner: &mut Planner) {
+        tokio::select! {
+            () = sleep(pause) => {}
+            Ok(()) = self.pods.changed() => {}
+            () = self.sources_changed.notified() => {}
+            Ok(()) = self.liveness.changed() => {}
+            Ok(()) = self.node_error.changed() => {}
+            Ok(()) = self.credentials.changed() => planner.catalog_changed(),
+            () = self.catalog_changed.notified() => planner.catalog_changed(),
+        }
+    }
+
+    pub fn update_sources(&mut self, planner: &mut Planner, on_agent: &Registrations) {
+        self.pods.mark_unchanged();
+        planner.optional.journal = self.journal.as_ref().map(|journal| journal.view(on_agent));
+        if let (Some(source), Some(watch)) = (&mut planner.optional.mesh, &self.mesh) {
+            source.view = watch.view();
+        }
+    }
+
+    /// `None` stops the watch.
+    pub fn watch_catalog(&self, node: Option<String>) {
+        self.watched_node.send_if_modified(|watched| std::mem::replace(watched, node.clone()) != node);
+    }
+
+    pub fn conditions(&self, agent_answers: bool) -> Vec<Condition> {
+        let mut conditions = self.credentials.borrow().clone();
+        conditions.extend(self.liveness.borrow().down.clone());
+        conditions.extend(self.journal.iter().flat_map(|journal| journal.conditions(agent_answers)));
+        conditions.extend(self.mesh.iter().flat_map(|watch| watch.conditions()));
+        conditions.extend(self.node_error.borrow().iter().map(KubeError::condition));
+        conditions
     }
 }
 
 /// Reads the Node until that has worked once, so that a missing verb is named before a rollout needs it.
-pub async fn try_permission(api: Kubernetes, node: String, report: impl Fn(Option<KubeError>)) {
+async fn try_reading_node(api: Kubernetes, node: String, out: watch::Sender<Option<KubeError>>) {
     let mut backoff = Backoff::new(secs(1), secs(30));
     while let Some(error) = api.node(&node).await.err().filter(|error| error.code != Some(404)) {
-        report(Some(error));
+        out.send_replace(Some(error));
         sleep(backoff.next_pause()).await;
     }
-    report(None);
+    out.send_replace(None);
 }

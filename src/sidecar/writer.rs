@@ -1,7 +1,7 @@
 //! Carries out one action against Consul.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
@@ -20,7 +20,7 @@ const RECHECK_AFTER: Duration = millis(200);
 pub struct Writer<'a> {
     consul: &'a Consul,
     api: &'a Kubernetes,
-    data_dir: Option<PathBuf>,
+    data_dir: Option<&'a Path>,
     agent: &'a Agent,
     checked_at: Instant,
     checks: Option<BTreeMap<String, CheckReport>>,
@@ -34,7 +34,7 @@ impl<'a> Writer<'a> {
     pub fn new(
         consul: &'a Consul,
         api: &'a Kubernetes,
-        data_dir: Option<PathBuf>,
+        data_dir: Option<&'a Path>,
         agent: &'a Agent,
         checked_at: Instant,
     ) -> Self {
@@ -121,7 +121,7 @@ impl<'a> Writer<'a> {
         if self.consul.token_fingerprint().is_none() {
             return Author::Sidecar;
         }
-        let read = || self.data_dir.as_deref().map(service_tokens).unwrap_or_default();
+        let read = || self.data_dir.map(service_tokens).unwrap_or_default();
         self.tokens.get_or_insert_with(read).remove(id).map_or(Author::Unknown, Author::Owner)
     }
 

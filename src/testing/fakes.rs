@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use crate::model::Action;
 use crate::model::consul::{Check, Registrations, Service};
-use crate::model::kubernetes::{Pod, Pods};
+use crate::model::kubernetes::{Pod, Pods, Watched};
 
 impl Pods {
     /// A complete and current list.
     pub fn listing(pods: impl IntoIterator<Item = Pod>) -> Self {
         let by_uid = pods.into_iter().map(|pod| (pod.uid.clone(), Arc::new(pod))).collect();
-        Self { by_uid: Some(Arc::new(by_uid)), watching: true, ..Self::default() }
+        Self {
+            list: Watched { by_key: Some(Arc::new(by_uid)), watching: true, error: None },
+            ..Self::default()
+        }
     }
 }
 

@@ -3,11 +3,11 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::fcntl::OFlag;
-
-const DRAFT: &str = ".draft";
+use serde::de::DeserializeOwned;
+use tempfile::TempPath;
 
 #[derive(Clone, Copy)]
 pub struct FileOptions {
@@ -36,48 +36,50 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
+/// Of a file that we wrote. One that is missing or unreadable gives the default.
+pub fn read_json<T: DeserializeOwned + Default>(path: &Path, limit: u64) -> T {
+    read(path, limit).and_then(|json| Ok(serde_json::from_slice(&json)?)).unwrap_or_else(|error| {
+        if error.kind() != io::ErrorKind::NotFound {
+            tracing::warn!("starting without {}: {error}", path.display());
+        }
+        T::default()
+    })
+}
+
 /// Creates or replaces `path`.
 pub fn replace(path: &Path, content: &[u8], options: FileOptions) -> io::Result<()> {
-    replace_from(&sibling(path, DRAFT), path, content, options)
+    replace_from(&path.with_added_extension("draft"), path, content, options)
 }
 
 /// The same, with the draft at a place of the caller's choice on that file system.
 pub fn replace_from(draft: &Path, path: &Path, content: &[u8], options: FileOptions) -> io::Result<()> {
-    publish(draft, content, options, || fs::rename(draft, path))
+    write_draft(draft, content, options)?.persist(path)?;
+    options.sync_folder_of(path)
 }
 
 /// Creates `path`, or fails with `AlreadyExists` if someone else was first.
 pub fn create(path: &Path, content: &[u8], options: FileOptions) -> io::Result<()> {
-    let draft = sibling(path, DRAFT);
-    publish(&draft, content, options, || fs::hard_link(&draft, path))
+    write_draft(&path.with_added_extension("draft"), content, options)?.persist_noclobber(path)?;
+    options.sync_folder_of(path)
 }
 
-/// `path` with `suffix` added to its name.
-pub fn sibling(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
+/// Under a fixed name, so that kills leave one draft at most.
+fn write_draft(path: &Path, content: &[u8], options: FileOptions) -> io::Result<TempPath> {
+    let _ = fs::remove_file(path);
+    let mut file = File::options().write(true).create_new(true).mode(options.mode).open(path)?;
+    let draft = TempPath::try_from_path(path)?;
+    file.set_permissions(Permissions::from_mode(options.mode))?; // whatever the umask
+    file.write_all(content)?;
+    if options.durable {
+        file.sync_all()?;
+    }
+    Ok(draft)
 }
 
-fn publish(
-    draft: &Path,
-    content: &[u8],
-    options: FileOptions,
-    place: impl Fn() -> io::Result<()>,
-) -> io::Result<()> {
-    let FileOptions { mode, durable } = options;
-    let _ = fs::remove_file(draft);
-    let placed = File::options().write(true).create_new(true).mode(mode).open(draft).and_then(|mut file| {
-        file.set_permissions(Permissions::from_mode(mode))?; // whatever the umask
-        file.write_all(content)?;
-        if durable {
-            file.sync_all()?;
-        }
-        place()
-    });
-    let _ = fs::remove_file(draft);
-    placed?;
-    draft.parent().filter(|_| durable).map_or(Ok(()), |directory| File::open(directory)?.sync_all())
+impl FileOptions {
+    fn sync_folder_of(self, path: &Path) -> io::Result<()> {
+        path.parent().filter(|_| self.durable).map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    }
 }
 
 #[cfg(test)]

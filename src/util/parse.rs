@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 
-use super::text::{items, quoted};
+use super::text::{items, quoted, some_of};
 
 const MAX_DURATION: Duration = Duration::from_secs(3600);
 
@@ -77,11 +77,21 @@ pub fn listen(text: &str) -> Result<SocketAddr, String> {
     address.map(SocketAddr::from).ok_or_else(|| "expected PORT or IP:PORT".into())
 }
 
-/// The hosts of one `--consul-servers` value.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Hosts(pub Vec<String>);
+/// The items of one value of a flag. Flags that take lists can be repeated too: see [`all`].
+#[derive(Clone, Debug)]
+pub struct List<T>(pub Vec<T>);
 
-pub fn hosts(text: &str) -> Result<Hosts, String> {
+/// A parser of a comma list. Unlike clap's own, it takes spaces, line breaks and a trailing comma.
+pub fn list<T>(item: fn(&str) -> Result<T, String>) -> impl Fn(&str) -> Result<List<T>, String> + Clone {
+    move |text| items(text).map(item).collect::<Result<_, _>>().map(List)
+}
+
+pub fn all<T>(lists: &[List<T>]) -> impl Iterator<Item = &T> {
+    lists.iter().flat_map(|list| &list.0)
+}
+
+/// Spaces separate them too.
+pub fn hosts(text: &str) -> Result<List<String>, String> {
     let host = |item: &str| {
         let bare = item.split_once("://").map_or(item, |(_, rest)| rest).trim_end_matches('/');
         match ip(bare) {
@@ -93,29 +103,21 @@ pub fn hosts(text: &str) -> Result<Hosts, String> {
             _ => name(bare).map_err(|_| format!("{} is not a host name", quoted(item))),
         }
     };
-    items(text).flat_map(str::split_whitespace).map(host).collect::<Result<_, _>>().map(Hosts)
+    list(host)(&text.replace(char::is_whitespace, ","))
 }
 
-/// The words of one value.
-#[derive(Clone, Debug)]
-pub struct Words<E>(pub Vec<E>);
-
-pub fn words<E: ValueEnum>(text: &str) -> Result<Words<E>, String> {
-    let word = |item: &str| {
-        E::from_str(item, true).map_err(|_| {
-            let known = E::value_variants().iter().filter_map(E::to_possible_value);
-            let known: Vec<_> = known.map(|value| value.get_name().to_owned()).collect();
-            format!("{} is not one of {}", quoted(item), known.join(", "))
-        })
-    };
-    items(text).map(word).collect::<Result<_, _>>().map(Words)
+/// An item of a list, from a fixed set.
+pub fn keyword<E: ValueEnum>(item: &str) -> Result<E, String> {
+    E::from_str(item, true).map_err(|_| {
+        let known = E::value_variants().iter().filter_map(E::to_possible_value);
+        format!("{} is not one of {}", quoted(item), some_of(known.map(|value| value.get_name().to_owned())))
+    })
 }
 
 /// The starts of service names. A trailing `*`, as `--allow` would have it, means the same.
-pub fn prefixes(text: &str) -> Result<Words<String>, String> {
-    let prefixes: Vec<_> =
-        items(text).map(|item| word(item.trim_end_matches('*'))).collect::<Result<_, _>>()?;
-    if prefixes.is_empty() { Err("expected the start of a service name".into()) } else { Ok(Words(prefixes)) }
+pub fn prefixes(text: &str) -> Result<List<String>, String> {
+    let prefixes = list(|item| word(item.trim_end_matches('*')))(text)?;
+    if prefixes.0.is_empty() { Err("expected the start of a service name".into()) } else { Ok(prefixes) }
 }
 
 /// One word from a fixed set, in any case and with spaces around it.

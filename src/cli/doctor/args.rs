@@ -24,7 +24,7 @@ pub struct Args {
 
     /// The token need only register names that begin so; repeatable [default: any name]
     #[arg(long, value_name = "PREFIX,...", value_parser = parse::prefixes)]
-    pub service_prefix: Vec<parse::Words<String>>,
+    pub service_prefix: Vec<parse::List<String>>,
 
     /// The agent's data directory
     #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse::path)]

@@ -1,6 +1,5 @@
 //! Whether the sidecar can use the agent's data directory.
 
-use std::io::ErrorKind;
 use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
@@ -8,7 +7,8 @@ use uuid::Uuid;
 
 use super::args::Args;
 use super::findings::Finding;
-use crate::util::files;
+use crate::disk::{FOLDERS, NodeIdFile};
+use crate::model::IdFile;
 
 const CHECK: &str = "data-dir";
 const MOUNT_IT: &str = "Mount the agent's data volume there, and run the sidecar as the agent's user.";
@@ -18,28 +18,29 @@ pub fn check(args: &Args, agent_id: Option<&str>) -> Finding {
     if let Err(cause) = usable(directory, args.features.journal_namespace.is_some()) {
         return Finding::failed(CHECK, cause, MOUNT_IT);
     }
-    let path = directory.join("node-id");
-    let (directory, file) = (directory.display(), path.display());
-    let id = files::read(&path, 4 << 10).map(|text| Uuid::try_parse_ascii(text.trim_ascii()));
+    let id_file = NodeIdFile::new(directory);
+    let (directory, file, id) = (directory.display(), id_file.path.display(), id_file.read());
     match (id, agent_id.and_then(|id| Uuid::try_parse(id).ok())) {
-        (Ok(Ok(id)), Some(running)) if id != running => Finding::warning(
+        (Ok(IdFile::Valid(id)), Some(running)) if id != running => Finding::warning(
             CHECK,
             format!("{file} has the ID {id}, and the agent has {running}"),
             "Check that this is the agent's directory. If its configuration sets node_id, use --node-id off.",
         ),
-        (Ok(Ok(id)), _) => Finding::ok(CHECK, format!("{directory} is writable, and has the ID {id}")),
-        (Ok(Err(_)), _) => Finding::failed(
+        (Ok(IdFile::Valid(id)), _) => {
+            Finding::ok(CHECK, format!("{directory} is writable, and has the ID {id}"))
+        }
+        (Ok(IdFile::Damaged), _) => Finding::failed(
             CHECK,
             format!("{file} is damaged, which keeps an agent from starting"),
             "Remove it. The sidecar does so when it starts.",
         ),
-        (Err(error), _) if error.kind() != ErrorKind::NotFound => {
-            Finding::failed(CHECK, format!("cannot read {file}: {error}"), MOUNT_IT)
-        }
-        (Err(_), Some(_)) => {
+        (Err(error), _) => Finding::failed(CHECK, format!("cannot read {file}: {error}"), MOUNT_IT),
+        (Ok(IdFile::Missing), Some(_)) => {
             Finding::warning(CHECK, format!("the agent runs, and {file} does not exist"), MOUNT_IT)
         }
-        (Err(_), None) => Finding::ok(CHECK, format!("{directory} is writable, and has no ID yet")),
+        (Ok(IdFile::Missing), None) => {
+            Finding::ok(CHECK, format!("{directory} is writable, and has no ID yet"))
+        }
     }
 }
 
@@ -49,6 +50,6 @@ fn usable(directory: &Path, journal: bool) -> Result<(), String> {
     list(directory)?;
     access(directory, AccessFlags::W_OK)
         .map_err(|error| format!("cannot write to {}: {}", directory.display(), error.desc()))?;
-    let copied = ["services", "checks"].map(|folder| directory.join(folder));
+    let copied = FOLDERS.map(|folder| directory.join(folder));
     copied.iter().filter(|folder| journal && folder.exists()).try_for_each(|folder| list(folder).map(drop))
 }

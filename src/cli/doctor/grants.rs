@@ -8,6 +8,7 @@ use crate::kubernetes::Kubernetes;
 use crate::model::consul::{ConsulError, ErrorKind};
 use crate::model::kubernetes::{Access, KubeError};
 use crate::model::{ConsulRule, Feature, KubernetesRule, Reach, Scope};
+use crate::util::parse;
 use crate::util::text::some_of;
 
 const CONSUL: &str = "consul-acl";
@@ -45,8 +46,7 @@ pub async fn in_consul(consul: &Consul, facts: &AgentFacts, args: &Args) -> Vec<
         }
         _ => {}
     }
-    let prefixes: Vec<_> =
-        args.service_prefix.iter().flat_map(|words| &words.0).map(String::as_str).collect();
+    let prefixes: Vec<_> = parse::all(&args.service_prefix).map(String::as_str).collect();
     let mut findings = Vec::new();
     for rule in args.features.consul() {
         let ConsulRule { resource, access, why, .. } = rule;

@@ -6,6 +6,7 @@ use super::args::Args;
 use super::findings::Finding;
 use crate::cli::layout::count;
 use crate::consul::Consul;
+use crate::disk::gate_was_opened;
 use crate::model::consul::{
     Agent, ConsulError, ErrorKind, Gossip, Member, Registrations, is_self_registered,
 };
@@ -76,7 +77,7 @@ impl AgentFacts {
 fn failure(check: &'static str, Condition { reason, message, .. }: Condition) -> Finding {
     let hint = match reason {
         Reason::NameReserved => {
-            "This does not heal by itself. The sidecar takes the entry over; if it runs, `consul-tender status` \
+            "While the old entry passes, this does not heal by itself. The sidecar takes the entry over; if it runs, `consul-tender status` \
              says what it waits for."
         }
         Reason::GossipDown => {
@@ -149,7 +150,7 @@ pub async fn self_registered(consul: &Consul, facts: &AgentFacts, args: &Args) -
         }
     }
     let what = count(services.len(), "service");
-    let sidecar_runs = args.state_dir.as_ref().is_some_and(|directory| directory.join("go").exists());
+    let sidecar_runs = args.state_dir.as_deref().is_some_and(gate_was_opened);
     match (services.len(), args.features.journal_namespace.is_some()) {
         (0, _) => Finding::ok(CHECK, "none, so a rollout loses nothing"),
         (_, true) if sidecar_runs => {

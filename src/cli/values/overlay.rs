@@ -49,8 +49,6 @@ pub enum Unfit {
     Injector(String),
     #[error("--no-journal contradicts the sidecar's {0}")]
     NeedsJournal(&'static str),
-    #[error("the sidecar's --bridge is written during the leave, which --leave never does not wait for")]
-    BridgeNeedsLeave,
 }
 
 #[derive(Serialize)]
@@ -109,14 +107,6 @@ pub fn fit<'a>(values: &'a Values, args: &Args) -> Result<Overlay<'a>, Unfit> {
         .find(|flag| args.no_journal && gives(args, flag))
     {
         return Err(Unfit::NeedsJournal(flag));
-    }
-    if args.bridges()
-        && args
-            .sidecar_value("--leave")
-            .flatten()
-            .is_some_and(|mode| mode.trim().eq_ignore_ascii_case("never"))
-    {
-        return Err(Unfit::BridgeNeedsLeave);
     }
     let serves_mesh = matches!(mesh::choose(values, args), Choice::On);
     if serves_mesh {

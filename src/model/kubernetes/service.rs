@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::injected::{Pairs, Protocol};
+use super::watched::Keyed;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -82,4 +83,16 @@ impl From<Wire<serde::de::IgnoredAny>> for Namespace {
 
 impl Namespace {
     pub const LABEL: &str = "transparent-proxy";
+}
+
+impl Keyed for Service {
+    fn key(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Keyed for Namespace {
+    fn key(&self) -> &str {
+        &self.name
+    }
 }

@@ -131,8 +131,8 @@ impl Case {
             .collect()
     }
 
-    fn says(&self, reason: Reason) -> String {
-        let conditions = self.planner.conditions(&self.pods, self.now).into_iter();
+    fn says(&mut self, reason: Reason) -> String {
+        let conditions = self.planner.conditions(Vec::new(), &self.pods, self.now).into_iter();
         conditions.filter(|condition| condition.reason == reason).map(|condition| condition.message).collect()
     }
 
@@ -158,7 +158,7 @@ fn each_guard_alone_stops_a_takeover() {
         (|case| case.members.all.push(member("other", "old")), "also claims"),
         (|case| case.members.filtered = true, "cannot see enough"),
         (|case| case.entry().registrations.filtered = true, "cannot see enough"),
-        (|case| case.pods.watching = false, "not all known"),
+        (|case| case.pods.list.watching = false, "not all known"),
     ];
     for (doubt, why) in extra_reads_needed {
         let mut case = Case::new().reserved();
@@ -171,7 +171,7 @@ fn each_guard_alone_stops_a_takeover() {
 #[test]
 fn unknown_sources_stop_no_takeover_that_could_lose_nothing() {
     let mut case = Case::new().reserved();
-    case.pods.watching = false;
+    case.pods.list.watching = false;
     case.entry().registrations.remove("dead");
     assert_eq!(case.repairs_within(5), ["takeover"]);
 }
@@ -265,7 +265,7 @@ fn first_ready_needs_the_vote_the_entry_and_the_services() {
     );
     assert_eq!(ready_after(|case| case.refusal = Some(ErrorKind::Dropped)), Some(60));
     assert_eq!(ready_after(|case| case.refusal = Some(ErrorKind::Deferred)), Some(60));
-    assert_eq!(ready_after(|case| case.pods.watching = false), Some(60));
+    assert_eq!(ready_after(|case| case.pods.list.watching = false), Some(60));
     assert_eq!(ready_after(|case| case.refusal = Some(ErrorKind::Forbidden)), None, "it stops a bad rollout");
     assert_eq!(ready_after(|case| case.entry = Err(error(ErrorKind::NoLeader))), None);
     assert_eq!(ready_after(|case| case.entry().registrations.checks.clear()), None);

@@ -1,13 +1,13 @@
-//! Keeps this node's catalog entry equal to the agent, and holds the fence that guards a takeover.
+//! Keeps this node's catalog entry equal to the agent, and guards a takeover.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::context::{Context, Findings};
 use super::drift::{self, Drift};
-use super::duplicates::describe;
+use super::mismatch::mismatch;
 use crate::model::consul::{
-    Agent, CatalogNode, Claim, Health, Node, Purpose, READ_CATALOG, Registrations, SerfHealth, forbidden,
+    Agent, CatalogNode, Claim, Health, Purpose, READ_CATALOG, Registrations, SerfHealth, forbidden,
 };
 use crate::model::{Action, Condition, Reason, Step, Wanted};
 use crate::plan::policy::RepairKind;
@@ -102,13 +102,13 @@ impl CatalogRepair {
         let may_repair = cx.policy.allows(RepairKind::Catalog)
             && seen.duplicate.is_none()
             && !entry.registrations.filtered;
-        match &entry.node {
-            Some(node) if node.id != agent.id && !node.id.is_empty() => {
+        match mismatch(agent, entry) {
+            Some(Condition { reason: Reason::NameReserved, message, .. }) => {
                 self.waiting_since =
-                    take_over(cx, seen, node, &drift, waiting_since.unwrap_or(cx.now), found);
+                    take_over(cx, seen, message, &drift, waiting_since.unwrap_or(cx.now), found);
             }
             _ if !seen.gossip_is_sound || !seen.sees_members => {}
-            _ if !entry.shows(agent) || entry.serf_health().is_none() => restore(cx, seen, &drift, found),
+            Some(wrong) => restore(cx, seen, wrong.message, &drift, found),
             _ if seen.sources.agent_needs_sync => {
                 let finding = "the agent takes no registration until it has synced with the catalog";
                 found.conditions.push(Condition::new(Reason::CatalogDrift, finding));
@@ -122,9 +122,9 @@ impl CatalogRepair {
                 let confirmed = drift.confirmed_by(&earlier);
                 let seen_at = if confirmed.is_empty() { cx.now } else { seen_at };
                 if cx.now >= seen_at + CONFIRM_DRIFT_AFTER {
-                    found
-                        .conditions
-                        .push(Condition::new(Reason::CatalogDrift, describe_drift(&confirmed, seen)));
+                    let is_kept = !seen.sources.complete && !confirmed.stale.is_empty();
+                    let note = if is_kept { " (kept until this node's services are all known)" } else { "" };
+                    found.conditions.push(Condition::new(Reason::CatalogDrift, confirmed.describe() + note));
                     if may_repair {
                         repair(seen, &confirmed, Reason::CatalogDrift, found);
                     }
@@ -140,16 +140,11 @@ impl CatalogRepair {
 fn take_over(
     cx: &mut Context,
     seen: &Observation,
-    holder: &Node,
+    finding: String,
     drift: &Drift,
     since: Moment,
     found: &mut Findings,
 ) -> Option<Moment> {
-    let finding = format!(
-        "the catalog has {} and the agent has ID {}",
-        describe(&holder.name, &holder.id, &holder.address),
-        seen.agent.id
-    );
     // Once the agent can sync, it deletes whatever it does not hold, and that may still be serving.
     let Sources { complete, wanted, agent_needs_sync, .. } = seen.sources;
     let unregistered = some_of(drift.stale.iter().filter(|id| wanted.contains_key(id.as_str())));
@@ -189,12 +184,7 @@ fn take_over(
     waiting_since
 }
 
-fn restore(cx: &mut Context, seen: &Observation, drift: &Drift, found: &mut Findings) {
-    let finding = match &seen.entry.node {
-        None => "the catalog lacks this node".into(),
-        Some(_) if seen.entry.shows(seen.agent) => "the catalog lacks this node's serfHealth".into(),
-        Some(node) => format!("the catalog has {}", describe(&node.name, &node.id, &node.address)),
-    };
+fn restore(cx: &mut Context, seen: &Observation, finding: String, drift: &Drift, found: &mut Findings) {
     let message = match seen.takeover_guard() {
         Err(why) => format!("{finding}; it is not mended, because {why}"),
         Ok(()) => {
@@ -239,18 +229,4 @@ fn repair(seen: &Observation, drift: &Drift, reason: Reason, found: &mut Finding
         let action = Action::CopyToCatalog { id: id.clone(), checks_only, vouched_for };
         found.steps.push(Step::repair(action, reason, why));
     }
-}
-
-fn describe_drift(drift: &Drift, seen: &Observation) -> String {
-    let mut parts = Vec::new();
-    if !drift.missing.is_empty() {
-        let names = drift.missing.iter().map(|id| if id.is_empty() { "the node's checks" } else { id });
-        parts.push(format!("the catalog lacks or has wrong: {}", some_of(names)));
-    }
-    if !drift.stale.is_empty() {
-        let held_back =
-            if seen.sources.complete { "" } else { " (kept until this node's services are all known)" };
-        parts.push(format!("only the catalog has: {}{held_back}", some_of(&drift.stale)));
-    }
-    parts.join("; ")
 }

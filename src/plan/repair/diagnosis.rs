@@ -2,16 +2,10 @@
 
 use super::drift::Drift;
 use super::duplicates::{self, describe};
+use super::gossip::gossip_down;
+use super::mismatch::mismatch;
 use crate::model::consul::{Agent, CatalogNode, ConsulError, Gossip, Health, Member, Registrations};
 use crate::model::{Condition, Reason};
-use crate::util::text::some_of;
-
-pub fn gossip_down() -> Condition {
-    Condition::new(
-        Reason::GossipDown,
-        "the agent found its name at another address and shut down its own gossip",
-    )
-}
 
 /// `members` is the whole list, which shows that the token can see this node's entry.
 pub fn diagnose(
@@ -39,32 +33,14 @@ pub fn diagnose(
             format!("another agent claims the name or the ID of {us}: {duplicate}"),
         );
     }
-    match &entry.node {
-        None => report(Reason::CatalogDrift, format!("the catalog lacks {us}")),
-        Some(node) if !entry.shows(agent) => {
-            // Only a passing serfHealth reserves a name.
-            let reserved = node.id != agent.id && !node.id.is_empty() && serf_health == Some(Health::Passing);
-            let holder = describe(&node.name, &node.id, &node.address);
-            let reason = if reserved { Reason::NameReserved } else { Reason::CatalogDrift };
-            report(reason, format!("the catalog has {holder}, and the agent is {us}"));
-        }
-        Some(_) => {
-            match serf_health {
-                None => report(Reason::CatalogDrift, "the catalog lacks this node's serfHealth".into()),
-                Some(Health::Critical) if *gossip != Ok(Gossip::ShutDown) => {
-                    report(Reason::AwaitingRejoin, "the servers' gossip has this node as failed".into());
-                }
-                Some(_) => {}
-            }
-            let Drift { missing, stale } = Drift::between(on_agent, &entry.registrations);
-            for (what, ids) in [("the catalog lacks or has wrong", missing), ("only the catalog has", stale)]
-            {
-                if !ids.is_empty() {
-                    let names = ids.iter().map(|id| if id.is_empty() { "the node's checks" } else { id });
-                    report(Reason::CatalogDrift, format!("{what}: {}", some_of(names)));
-                }
-            }
-        }
+    let drift = Drift::between(on_agent, &entry.registrations);
+    match mismatch(agent, entry) {
+        Some(wrong) => report(wrong.reason, wrong.message),
+        None if !drift.is_empty() => report(Reason::CatalogDrift, drift.describe()),
+        None => {}
+    }
+    if entry.shows(agent) && serf_health == Some(Health::Critical) && *gossip != Ok(Gossip::ShutDown) {
+        report(Reason::AwaitingRejoin, "the servers' gossip has this node as failed".into());
     }
     found.extend((*gossip == Ok(Gossip::ShutDown)).then(gossip_down));
     found.sort_by_key(|condition| condition.reason);
@@ -84,7 +60,7 @@ mod tests {
         let cases: [(_, _, _, &[Member], &[Reason]); 6] = [
             ("new", Health::Passing, Gossip::Running, &[], &[]),
             ("old", Health::Passing, Gossip::Running, &[], &[NameReserved]),
-            ("old", Health::Critical, Gossip::Running, &[], &[CatalogDrift]),
+            ("", Health::Passing, Gossip::Running, &[], &[CatalogDrift]),
             ("new", Health::Critical, Gossip::Running, &[], &[AwaitingRejoin]),
             ("new", Health::Critical, Gossip::ShutDown, &[], &[GossipDown]),
             ("new", Health::Passing, Gossip::Running, &twin, &[DuplicateNode]),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::consul::{Registrations, Service};
+use crate::util::text::some_of;
 
 /// The leader registers this on servers, and no agent holds it.
 const SERVERS_OWN: &str = "consul";
@@ -46,6 +47,16 @@ impl Drift {
                 .cloned()
                 .collect(),
         }
+    }
+
+    pub fn describe(&self) -> String {
+        let part = |(what, ids): (&str, &BTreeSet<String>)| {
+            let names = ids.iter().map(|id| if id.is_empty() { "the node's checks" } else { id });
+            (!ids.is_empty()).then(|| format!("{what}: {}", some_of(names)))
+        };
+        let parts =
+            [("the catalog lacks or has wrong", &self.missing), ("only the catalog has", &self.stale)];
+        parts.into_iter().filter_map(part).collect::<Vec<_>>().join("; ")
     }
 
     pub fn is_empty(&self) -> bool {

@@ -228,8 +228,7 @@ impl Membership {
             }
         };
         found.look_again(due, cx.now);
-        let message =
-            format!("the agent found its name at another address and shut down its own gossip; {next}");
+        let message = format!("{}; {next}", gossip_down().message);
         found.conditions.push(Condition::new(Reason::GossipDown, message));
     }
 
@@ -256,6 +255,13 @@ impl Membership {
             found.look_again(Some(self.next_join), cx.now);
         }
     }
+}
+
+pub fn gossip_down() -> Condition {
+    Condition::new(
+        Reason::GossipDown,
+        "the agent found its name at another address and shut down its own gossip",
+    )
 }
 
 #[cfg(test)]

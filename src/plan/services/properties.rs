@@ -87,7 +87,7 @@ proptest! {
             prop_assert_eq!(on_agent.checks[&format!("service:{}", wanted.id)].status, wanted.health);
         }
         for (_, service) in on_agent.services.iter().filter(|(id, service)| annotated::owns(id, service)) {
-            prop_assert!(pods.by_uid.as_ref().unwrap().get(service.meta("pod-uid")).is_some_and(|pod| !pod.finished));
+            prop_assert!(pods.list.by_key.as_ref().unwrap().get(service.meta("pod-uid")).is_some_and(|pod| !pod.finished));
         }
         prop_assert!(on_agent.services.contains_key("foreign") && on_agent.checks.contains_key("foreign"));
     }
@@ -97,7 +97,7 @@ proptest! {
         settle(&pods, &mut agent_after(&earlier), |on_agent, action| {
             let id = action.target().trim_start_matches("service:");
             if on_agent.checks.get(&format!("service:{id}")).is_some_and(|check| check.status == Health::Passing) {
-                let pod = &pods.by_uid.as_ref().unwrap()[on_agent.services[id].meta("pod-uid")];
+                let pod = &pods.list.by_key.as_ref().unwrap()[on_agent.services[id].meta("pod-uid")];
                 assert!(pod.serves() && pod.ip.as_ref() == Some(&on_agent.services[id].address));
             }
         });
@@ -107,8 +107,8 @@ proptest! {
     fn an_incomplete_view_deletes_nothing(earlier in pods(), mut pods in pods(), defect in 0..4) {
         let mut on_agent = agent_after(&earlier);
         match defect {
-            0 => pods.by_uid = None,
-            1 => pods.watching = false,
+            0 => pods.list.by_key = None,
+            1 => pods.list.watching = false,
             2 => pods.own = OwnPod::Missing(PodName::default()),
             _ => on_agent.filtered = true,
         }

@@ -167,7 +167,8 @@ mod tests {
         }
         .set_seeds_apart();
         let steps = |watching, refused| {
-            let pods = Pods { watching, ..Pods::listing([pod("a", true, false)]) };
+            let mut pods = Pods::listing([pod("a", true, false)]);
+            pods.list.watching = watching;
             let mut plan =
                 services::plan(&pods, &on_agent, &Allow::default(), &mut OptionalSources::default(), secs(0));
             retire(&on_agent.seeds, |_| refused, &mut plan);

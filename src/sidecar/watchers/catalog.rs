@@ -17,7 +17,7 @@ pub struct CatalogWatch {
     pub node: watch::Receiver<Option<String>>,
     pub changed: Rc<Notify>,
     /// A held connection is the first thing to notice that the agent has died.
-    pub suspect_agent: Rc<Notify>,
+    pub ping_now: Rc<Notify>,
 }
 
 impl CatalogWatch {
@@ -66,7 +66,7 @@ impl CatalogWatch {
                 }
                 Err(_) => {
                     (index, content, gist) = (0, None, None);
-                    self.suspect_agent.notify_one();
+                    self.ping_now.notify_one();
                     self.changed.notify_one();
                 }
             }

@@ -1,6 +1,9 @@
 //! The real planner in the modelled world. Time passes, and faults happen, between any two calls.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use futures_util::FutureExt;
 
 use super::cluster::{NAME, Process};
 use super::promises;
@@ -10,7 +13,8 @@ use crate::model::consul::{
 };
 use crate::model::kubernetes::Pods;
 use crate::model::{Action, Condition, PersistedState, Step};
-use crate::plan::{ClusterRead, Planner, Policy};
+use crate::plan::{Planner, Policy};
+use crate::sidecar::pass::{Io, Phase, pass};
 use crate::util::clock::{Moment, millis, secs};
 
 fn simulated(kind: ErrorKind) -> ConsulError {
@@ -56,8 +60,8 @@ impl Sidecar {
         )
     }
 
-    pub fn conditions(&self, world: &World) -> Vec<Condition> {
-        self.planner.conditions(&self.pods, world.now)
+    pub fn conditions(&mut self, world: &World) -> Vec<Condition> {
+        self.planner.conditions(Vec::new(), &self.pods, world.now)
     }
 
     /// `Err` is a broken promise.
@@ -80,110 +84,125 @@ impl Sidecar {
             self.catalog_index = world.cluster.index;
             self.planner.catalog_changed();
         }
-        self.pass(world).unwrap_or(Ok(()))
+        let mut io =
+            ModelIo { was_ready: self.planner.persisted().was_ready, sidecar: self, world, broken: None };
+        pass(&mut io).now_or_never();
+        io.broken.map_or(Ok(()), Err)
+    }
+}
+
+/// One pass's view of the model. Where the agent or the sidecar dies, the pass never wakes again.
+struct ModelIo<'a> {
+    sidecar: &'a mut Sidecar,
+    world: &'a mut World,
+    was_ready: bool,
+    broken: Option<String>,
+}
+
+impl ModelIo<'_> {
+    /// Lets time pass, and then finds the agent.
+    async fn reach(&mut self) -> &mut Process {
+        let Self { sidecar, world, .. } = self;
+        let latency = millis(if world.one_in(30) { 1500 } else { 5 });
+        world.advance(latency);
+        let uninterrupted = (world.agent_runs, world.sidecar_runs) == (sidecar.agent_run, sidecar.run);
+        match world.cluster.ours.as_mut().filter(|_| uninterrupted) {
+            Some(process) => process,
+            None => std::future::pending().await,
+        }
     }
 
-    /// The order of `Reconciler::pass`. `None` if the agent or the sidecar died on the way.
-    fn pass(&mut self, world: &mut World) -> Option<Result<(), String>> {
-        let agent = self.reach(world)?.agent.clone();
-        self.planner.saw_agent(&agent, &self.pods, world.now);
-        let on_agent = self.reach(world)?.on_agent.clone();
-        let on_agent = as_seen(on_agent, world.visibility);
-        match world.api_is_up {
-            true => self.pods = Pods::listing(world.pods.values().cloned()),
-            false => self.pods.watching = false,
-        }
-        let steps = self.planner.plan_services(&self.pods, &on_agent, world.now);
-        let idle = steps.is_empty();
-        if let Err(broken) = self.apply(world, &agent, steps)? {
-            return Some(Err(broken));
-        }
-        if !self.planner.read_is_due(if idle { world.now } else { world.now - secs(5) }) {
-            return Some(Ok(()));
-        }
-        let read_cluster = self.read_cluster(world, &agent)?;
-        let was_ready_before = self.planner.persisted().was_ready;
-        let steps = self.planner.plan_repairs(&agent, &self.pods, &on_agent, read_cluster, world.now);
-        if !was_ready_before
-            && self.planner.persisted().was_ready
-            && !self.trusts_gossip
-            && let Err(broken) = promises::on_first_ready(world)
-        {
-            return Some(Err(broken));
-        }
-        self.apply(world, &agent, steps)
+    fn check(&mut self, promise: Result<(), String>) {
+        self.broken = self.broken.take().or(promise.err());
+    }
+}
+
+impl Io for ModelIo<'_> {
+    fn planner(&mut self) -> &mut Planner {
+        &mut self.sidecar.planner
     }
 
-    fn read_cluster(&mut self, world: &mut World, agent: &Agent) -> Option<ClusterRead> {
-        let began = world.now;
-        self.reach(world)?;
-        let visibility = world.visibility;
-        let entry = match visibility {
-            _ if !world.cluster.has_leader => Err(simulated(ErrorKind::NoLeader)),
-            _ if world.one_in(20) => Err(simulated(ErrorKind::Failed)),
+    fn now(&self) -> Moment {
+        self.world.now
+    }
+
+    fn pods(&self) -> Pods {
+        self.sidecar.pods.clone()
+    }
+
+    async fn read_agent(&mut self) -> Result<Agent, ConsulError> {
+        Ok(self.reach().await.agent.clone())
+    }
+
+    async fn read_registrations(&mut self) -> Result<Rc<Registrations>, ConsulError> {
+        let on_agent = self.reach().await.on_agent.clone();
+        match self.world.api_is_up {
+            true => self.sidecar.pods = Pods::listing(self.world.pods.values().cloned()),
+            false => self.sidecar.pods.list.watching = false,
+        }
+        Ok(as_seen(on_agent, self.world.visibility).into())
+    }
+
+    async fn read_catalog(&mut self, _: &Agent) -> Result<CatalogNode, ConsulError> {
+        self.reach().await;
+        let (visibility, entry) = (self.world.visibility, self.world.cluster.catalog.clone());
+        match visibility {
+            _ if !self.world.cluster.has_leader => Err(simulated(ErrorKind::NoLeader)),
+            _ if self.world.one_in(20) => Err(simulated(ErrorKind::Failed)),
             Visibility::Blind => Ok(CatalogNode::default()),
-            visibility => {
-                let entry = world.cluster.catalog.clone();
-                Ok(CatalogNode { registrations: as_seen(entry.registrations, visibility), ..entry })
-            }
-        };
-        let (needs_members, needs_probe) = self.planner.extra_reads_needed(agent, &entry, began);
-        self.reach(world)?;
-        let us = Member { name: NAME.into(), id: agent.id.clone(), alive: true, ..Member::default() };
+            _ => Ok(CatalogNode { registrations: as_seen(entry.registrations, visibility), ..entry }),
+        }
+    }
+
+    async fn read_members(&mut self) -> Result<Members, ConsulError> {
+        let agent = self.reach().await.agent.clone();
+        let us = Member { name: NAME.into(), id: agent.id, alive: true, ..Member::default() };
         let server = Member {
             name: "server".into(),
             alive: true,
             server_version: Some("1".into()),
             ..Member::default()
         };
-        let all = [us, server]
-            .into_iter()
-            .take(if world.visibility == Visibility::Blind { 0 } else { agent.members })
-            .collect();
-        let now = world.now;
-        let gossip = if self.reach(world)?.gossips(now) || self.trusts_gossip {
-            Gossip::Running
-        } else {
-            Gossip::ShutDown
-        };
-        let gossip = if world.one_in(20) { Err(simulated(ErrorKind::TimedOut)) } else { Ok(gossip) };
-        let members = needs_members.then_some(Ok(Members { all, filtered: false }));
-        Some(ClusterRead { began, entry, members, gossip: needs_probe.then_some(gossip) })
+        let seen = if self.world.visibility == Visibility::Blind { 0 } else { agent.members };
+        Ok(Members { all: [us, server].into_iter().take(seen).collect(), filtered: false })
     }
 
-    fn apply(&mut self, world: &mut World, agent: &Agent, steps: Vec<Step>) -> Option<Result<(), String>> {
+    async fn probe_gossip(&mut self, _: &Agent) -> Option<Result<Gossip, ConsulError>> {
+        let now = self.world.now;
+        let runs = self.reach().await.gossips(now) || self.sidecar.trusts_gossip;
+        let gossip = if runs { Gossip::Running } else { Gossip::ShutDown };
+        Some(if self.world.one_in(20) { Err(simulated(ErrorKind::TimedOut)) } else { Ok(gossip) })
+    }
+
+    async fn apply(&mut self, _: Phase, steps: Vec<Step>, agent: &Agent) -> bool {
+        let mut wrote = false;
         for step in steps {
-            self.planner.count_attempt(&step, world.now);
-            self.reach(world)?;
-            let before = promises::Before::take(world);
-            let mut result = if world.one_in(30) {
-                Err(ErrorKind::Unreachable)
-            } else {
-                perform(world, agent, &step.action)
-            };
+            self.sidecar.planner.count_attempt(&step, self.world.now);
+            self.reach().await;
+            let before = promises::Before::take(self.world);
+            let is_cut = self.world.one_in(30);
+            let mut result =
+                if is_cut { Err(ErrorKind::Unreachable) } else { perform(self.world, agent, &step.action) };
             if result.is_ok() {
-                *self.writes.entry(step.action.name()).or_default() += 1;
-                if let Err(broken) = promises::on_write(&before, world, &step.action, &mut self.restarted_at)
-                {
-                    return Some(Err(format!("{broken}: {step:?}")));
-                }
+                *self.sidecar.writes.entry(step.action.name()).or_default() += 1;
+                let kept =
+                    promises::on_write(&before, self.world, &step.action, &mut self.sidecar.restarted_at);
+                self.check(kept.map_err(|broken| format!("{broken}: {step:?}")));
                 // The write happened, and its reply was lost.
-                result = if world.one_in(20) { Err(ErrorKind::TimedOut) } else { result };
+                result = if self.world.one_in(20) { Err(ErrorKind::TimedOut) } else { result };
             }
-            self.planner.record(&step, result.err().map(simulated).as_ref(), world.now);
-            if result.is_err_and(|kind| kind.is_general() || step.action.is_precondition()) {
+            wrote |= result.is_ok();
+            if !self.sidecar.planner.record(&step, result.err().map(simulated).as_ref(), self.world.now) {
                 break;
             }
         }
-        Some(Ok(()))
+        wrote
     }
 
-    /// Lets time pass, and then finds the agent, if this pass is still going on.
-    fn reach<'a>(&self, world: &'a mut World) -> Option<&'a mut Process> {
-        let latency = millis(if world.one_in(30) { 1500 } else { 5 });
-        world.advance(latency);
-        let uninterrupted = (world.agent_runs, world.sidecar_runs) == (self.agent_run, self.run);
-        world.cluster.ours.as_mut().filter(|_| uninterrupted)
+    fn report(&mut self) {
+        if !self.was_ready && self.sidecar.planner.persisted().was_ready && !self.sidecar.trusts_gossip {
+            self.check(promises::on_first_ready(self.world));
+        }
     }
 }
 
@@ -201,6 +220,7 @@ fn perform(world: &mut World, agent: &Agent, action: &Action) -> Result<(), Erro
     let (cluster, now) = (&mut world.cluster, world.now);
     let mut ours = cluster.ours.take().unwrap();
     let result = match action {
+        Action::KeepAlive { .. } => Ok(()),
         Action::Join { .. } => {
             cluster.join(&mut ours, now);
             Ok(())

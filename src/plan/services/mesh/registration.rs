@@ -187,7 +187,7 @@ impl Reader<'_> {
         if let Some(chosen) = self.switch(KEY)? {
             return Ok(chosen);
         }
-        let labelled = self.view.namespaces.by_name.as_ref().ok_or(Obstacle::NamespaceUnknown)?;
+        let labelled = self.view.namespaces.by_key.as_ref().ok_or(Obstacle::NamespaceUnknown)?;
         labelled.get(&self.member.pod.name.namespace).map_or(
             Ok(self.settings.transparent_proxy),
             |namespace| {

@@ -10,7 +10,7 @@ use super::settings::MeshSettings;
 use super::view::MeshView;
 use super::{DEFER_FOR, HEAD_START, Mesh};
 use crate::model::consul::{CONTROLLER, Check, Health, Registrations, STAND_IN};
-use crate::model::kubernetes::{Change, MESH_PREFIX, Named, Pod, Pods, Watched};
+use crate::model::kubernetes::{Change, Keyed, MESH_PREFIX, Pod, Pods, Watched};
 use crate::model::{Action, Allow, Rules, Step};
 use crate::plan::services::source::SourcePlan;
 use crate::plan::services::{self, OptionalSources};
@@ -38,7 +38,7 @@ fn service(name: &str) -> Value {
     json!({"metadata": {"name": name}, "spec": {"selector": {"app": "web"}, "clusterIP": "198.18.0.1", "ports": ports}})
 }
 
-fn watched<T: Named + Clone + PartialEq + serde::de::DeserializeOwned>(all: Value) -> Watched<T> {
+fn watched<T: Keyed + Clone + PartialEq + serde::de::DeserializeOwned>(all: Value) -> Watched<T> {
     let mut watched = Watched::default();
     watched.apply(Change::Listed(serde_json::from_value(all).unwrap()));
     watched.apply(Change::Watching);
