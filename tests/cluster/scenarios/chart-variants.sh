@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The official chart's TLS and ACL jobs need images that the lab lacks. So each combination is rendered
-# with its overlay, and the API server judges the client DaemonSet, mounts included, in a dry run.
+# Most of the official chart's TLS and ACL settings need programs that the lab lacks. So each combination is
+# rendered with its overlay, and the API server judges the client DaemonSet, mounts included, in a dry run.
 export ONE_NODE=yes
 export CHART_ONLY=yes
 
