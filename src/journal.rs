@@ -1,7 +1,7 @@
 //! Remembers what applications have registered by themselves, in one Secret for each node.
 //!
 //! ```text
-//! data_dir --> ledger --+                          +--> Secret
+//! agent's files --------+                          +--> Secret
 //! Secret (watch) -------+--> merge --> review -----+
 //! pods -----------------+                          +--> Recall --> sources
 //! ```
@@ -12,6 +12,7 @@ mod format;
 mod history;
 mod judge;
 mod merge;
+mod pacing;
 mod renewal;
 mod replay;
 mod review;

@@ -2,14 +2,13 @@
 
 mod client;
 mod event;
-mod nodes;
+mod node;
 mod operator;
-mod pods;
 mod secret;
 mod watch;
 
 pub use self::client::Kubernetes;
 pub use self::event::Event;
-pub use self::pods::{is_being_deleted, live_pod, watch_pods};
+pub use self::node::{is_being_deleted, live_pod, watch_pods};
 pub use self::secret::{Secret, SecretHead, SecretName};
 pub use self::watch::Selection;

@@ -1,4 +1,4 @@
-//! Lines, tables and ages for a terminal. All text that passes through a [`Page`] is made inert.
+//! Lines, tables and ages for a terminal. All text that passes through a [`Page`] is escaped.
 
 use std::io::IsTerminal;
 

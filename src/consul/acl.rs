@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::client::Consul;
 use super::transport::Call;
-use crate::model::consul::{ConsulError, ErrorKind, Meta, Purpose, Token};
+use crate::model::consul::{ConsulError, ErrorKind, Meta, Purpose, Result, Token};
 use crate::util::clock::secs;
 
 const LOG_IN: Purpose = Purpose { what: "log in", needs: "a binding rule" };
@@ -38,15 +38,15 @@ struct Root {
 
 impl Consul {
     /// Each call mints a token that lasts until it is logged out.
-    pub async fn log_in(&self, method: &str, bearer: &Token, meta: &Meta) -> Result<Token, ConsulError> {
+    pub async fn log_in(&self, method: &str, bearer: &Token, meta: &Meta) -> Result<Token> {
         let body = json!({"AuthMethod": method, "BearerToken": bearer.expose(), "Meta": meta});
         let call = Call::new(LOG_IN, Method::POST, "v1/acl/login").token(None).json(&body).hiding(bearer);
-        let reply: LoginReply = self.transport.send(call).await?.json()?;
+        let reply: LoginReply = self.read(call).await?;
         Token::new(&reply.secret)
             .ok_or_else(|| ConsulError::new(ErrorKind::Failed, LOG_IN, "the reply holds no token"))
     }
 
-    pub async fn log_out(&self, token: &Token) -> Result<(), ConsulError> {
+    pub async fn log_out(&self, token: &Token) -> Result<()> {
         match self.transport.send(Call::new(LOG_OUT, Method::POST, "v1/acl/logout").token(Some(token))).await
         {
             Err(error) if error.is_unknown_token() => Ok(()),
@@ -56,7 +56,7 @@ impl Consul {
 
     /// The token's roles and identities, or `None` if it does not exist. Asks the leader, since the agent's
     /// cache and a follower may both lag.
-    pub async fn token_grants(&self, token: &Token) -> Result<Option<BTreeSet<String>>, ConsulError> {
+    pub async fn token_grants(&self, token: &Token) -> Result<Option<BTreeSet<String>>> {
         let call = Call::get(READ_TOKEN, "v1/acl/token/self").query("consistent", "").token(Some(token));
         let token: Value = match self.transport.send(call).await {
             Err(error) if error.is_unknown_token() || error.kind == ErrorKind::NotFound => return Ok(None),
@@ -67,9 +67,8 @@ impl Consul {
     }
 
     /// The servers' addresses, which need no token. They are only as true as the connection that they came by.
-    pub async fn server_addresses(&self) -> Result<Vec<String>, ConsulError> {
-        let peers: Vec<SocketAddr> =
-            self.transport.send(Call::get(READ_PEERS, "v1/status/peers").token(None)).await?.json()?;
+    pub async fn server_addresses(&self) -> Result<Vec<String>> {
+        let peers: Vec<SocketAddr> = self.read(Call::get(READ_PEERS, "v1/status/peers").token(None)).await?;
         Ok(peers
             .iter()
             .map(|peer| if peer.is_ipv6() { format!("[{}]", peer.ip()) } else { peer.ip().to_string() })
@@ -77,9 +76,9 @@ impl Consul {
     }
 
     /// As PEM. With auto-encrypt, these and not the servers' CA sign the agents' certificates.
-    pub async fn connect_roots(&self) -> Result<String, ConsulError> {
+    pub async fn connect_roots(&self) -> Result<String> {
         let call = Call::get(READ_ROOTS, "v1/connect/ca/roots").query("stale", "").token(None);
-        let reply: RootsReply = self.transport.send(call.within(secs(5))).await?.json()?;
+        let reply: RootsReply = self.read(call.within(secs(5))).await?;
         Ok(reply.roots.into_iter().flatten().map(|root| root.root_cert + "\n").collect())
     }
 }

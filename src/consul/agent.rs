@@ -9,7 +9,7 @@ use super::client::Consul;
 use super::transport::Call;
 use crate::model::consul::{
     Agent, CheckReport, ConsulError, ErrorKind, Gossip, Health, Member, Members, Meta, Purpose, READ_MEMBERS,
-    READ_SERVICES, Registration, Registrations, host_and_port,
+    READ_SERVICES, Registration, Registrations, Result, host_and_port,
 };
 use crate::util::clock::secs;
 use crate::util::text::or_default;
@@ -95,15 +95,15 @@ impl From<MemberReply> for Member {
 
 impl Consul {
     /// Any HTTP answer will do. This path takes no lock and needs no server, so it is quick without a leader.
-    pub async fn ping(&self) -> Result<(), ConsulError> {
+    pub async fn ping(&self) -> Result<()> {
         match self.transport.send(Call::get(PING, "").token(None).within(secs(2))).await {
             Err(error) if matches!(error.kind, ErrorKind::Unreachable | ErrorKind::TimedOut) => Err(error),
             _ => Ok(()),
         }
     }
 
-    pub async fn agent_self(&self) -> Result<Agent, ConsulError> {
-        let reply: SelfReply = self.transport.send(Call::get(READ_SELF, "v1/agent/self")).await?.json()?;
+    pub async fn agent_self(&self) -> Result<Agent> {
+        let reply: SelfReply = self.read(Call::get(READ_SELF, "v1/agent/self")).await?;
         let member = Member::from(reply.member);
         let members =
             reply.stats.serf_lan.get("members").and_then(Value::as_str).and_then(|n| n.parse().ok());
@@ -120,7 +120,7 @@ impl Consul {
         })
     }
 
-    pub async fn agent_registrations(&self) -> Result<Registrations, ConsulError> {
+    pub async fn agent_registrations(&self) -> Result<Registrations> {
         let read = |path| self.transport.send(Call::get(READ_SERVICES, path));
         let (services, filtered) =
             read("v1/agent/services").await.and_then(|r| Ok((r.json()?, r.filtered)))?;
@@ -131,7 +131,7 @@ impl Consul {
     }
 
     /// Before Consul 1.11 a list that ACLs have filtered looks whole.
-    async fn hides_services(&self) -> Result<bool, ConsulError> {
+    async fn hides_services(&self) -> Result<bool> {
         if self.transport.token().is_none() {
             return Ok(false);
         }
@@ -142,7 +142,7 @@ impl Consul {
     }
 
     /// One service with every field, or `None` if the agent does not have it.
-    pub async fn agent_service(&self, id: &str) -> Result<Option<Value>, ConsulError> {
+    pub async fn agent_service(&self, id: &str) -> Result<Option<Value>> {
         match self.transport.send(Call::get(READ_SERVICES, "v1/agent/service").of(id)).await {
             Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
             reply => reply?.json().map(Some),
@@ -150,50 +150,36 @@ impl Consul {
     }
 
     /// Every check with the fields that the catalog holds.
-    pub async fn agent_checks(&self) -> Result<BTreeMap<String, CheckReport>, ConsulError> {
-        self.transport.send(Call::get(READ_SERVICES, "v1/agent/checks")).await?.json()
+    pub async fn agent_checks(&self) -> Result<BTreeMap<String, CheckReport>> {
+        self.read(Call::get(READ_SERVICES, "v1/agent/checks")).await
     }
 
-    pub async fn members(&self) -> Result<Members, ConsulError> {
+    pub async fn members(&self) -> Result<Members> {
         let reply = self.transport.send(Call::get(READ_MEMBERS, "v1/agent/members")).await?;
         let all = reply.json::<Option<Vec<MemberReply>>>()?.into_iter().flatten().map(Member::from).collect();
         Ok(Members { all, filtered: reply.filtered })
     }
 
     /// Checks that others have added to the service stay, maintenance mode among them.
-    pub async fn register(&self, registration: &Registration) -> Result<(), ConsulError> {
-        self.transport
-            .send(Call::put(REGISTER, "v1/agent/service/register").repeatable().json(registration))
-            .await
-            .map(drop)
+    pub async fn register(&self, registration: &Registration) -> Result<()> {
+        self.write(Call::put(REGISTER, "v1/agent/service/register").repeatable().json(registration)).await
     }
 
-    pub async fn deregister(&self, id: &str) -> Result<(), ConsulError> {
-        match self
-            .transport
-            .send(Call::put(DEREGISTER, "v1/agent/service/deregister").repeatable().of(id))
-            .await
-        {
-            // Newer agents answer 404 for a service that is already gone.
-            Err(error) if error.kind == ErrorKind::NotFound => Ok(()),
-            reply => reply.map(drop),
-        }
+    pub async fn deregister(&self, id: &str) -> Result<()> {
+        self.write_if_found(Call::put(DEREGISTER, "v1/agent/service/deregister").repeatable().of(id)).await
     }
 
-    pub async fn update_check(&self, id: &str, status: Health, output: &str) -> Result<(), ConsulError> {
+    pub async fn update_check(&self, id: &str, status: Health, output: &str) -> Result<()> {
         let body = json!({"Status": status, "Output": output});
-        self.transport
-            .send(Call::put(UPDATE_CHECK, "v1/agent/check/update").repeatable().of(id).json(&body))
-            .await
-            .map(drop)
+        self.write(Call::put(UPDATE_CHECK, "v1/agent/check/update").repeatable().of(id).json(&body)).await
     }
 
-    pub async fn join(&self, address: &str) -> Result<(), ConsulError> {
-        self.transport.send(Call::put(JOIN, "v1/agent/join").of(address).within(secs(5))).await.map(drop)
+    pub async fn join(&self, address: &str) -> Result<()> {
+        self.write(Call::put(JOIN, "v1/agent/join").of(address).within(secs(5))).await
     }
 
     /// Has the agent join itself, which changes nothing. Serf refuses any join once it has shut down.
-    pub async fn probe_gossip(&self, agent: &Agent) -> Result<Gossip, ConsulError> {
+    pub async fn probe_gossip(&self, agent: &Agent) -> Result<Gossip> {
         let is_shut_down = |error: &ConsulError| error.detail.contains("after Leave or Shutdown");
         match self.join(&host_and_port(&agent.address, agent.gossip_port)).await {
             Ok(()) => Ok(Gossip::Running),
@@ -212,7 +198,7 @@ impl Consul {
     }
 
     /// The agent leaves and exits. Hanging up does not cancel that.
-    pub async fn leave(&self) -> Result<(), ConsulError> {
-        self.transport.send(Call::put(LEAVE, "v1/agent/leave")).await.map(drop)
+    pub async fn leave(&self) -> Result<()> {
+        self.write(Call::put(LEAVE, "v1/agent/leave")).await
     }
 }

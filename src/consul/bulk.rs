@@ -16,7 +16,9 @@ use super::catalog::{
 };
 use super::client::Consul;
 use super::transport::{Call, Reply};
-use crate::model::consul::{Agent, BRIDGE_MARK, CheckReport, ConsulError, ErrorKind, Node, READ_SERVICES};
+use crate::model::consul::{
+    Agent, BRIDGE_MARK, CheckReport, ConsulError, ErrorKind, Node, READ_SERVICES, Result,
+};
 use crate::util::clock::millis;
 
 /// Consul takes 64 in a transaction, and two may be the node's.
@@ -92,7 +94,7 @@ fn batches<'a>(operations: impl Iterator<Item = (&'a str, Operation<'a>)>) -> Ve
 }
 
 /// The node's index, from the reply to a transaction that wrote it.
-fn node_index(reply: &Reply) -> Result<u64, ConsulError> {
+fn node_index(reply: &Reply) -> Result<u64> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Outcome {
@@ -110,8 +112,8 @@ fn node_index(reply: &Reply) -> Result<u64, ConsulError> {
 
 impl Consul {
     /// Every field of each, by ID.
-    pub async fn agent_services(&self) -> Result<BTreeMap<String, Box<RawValue>>, ConsulError> {
-        self.transport.send(Call::get(READ_SERVICES, "v1/agent/services")).await?.json()
+    pub async fn agent_services(&self) -> Result<BTreeMap<String, Box<RawValue>>> {
+        self.read(Call::get(READ_SERVICES, "v1/agent/services")).await
     }
 
     /// Each transaction holds only while the node's entry is as `found`, or as the first one left it.
@@ -121,7 +123,7 @@ impl Consul {
         agent: &Agent,
         found: Option<&Node>,
         bridged: &[&BridgedService],
-    ) -> Result<Vec<(String, ConsulError)>, ConsulError> {
+    ) -> Result<Vec<(String, ConsulError)>> {
         let opening = match found {
             None => vec![node_operation(agent, 0)],
             Some(node) if node.meta.contains_key(BRIDGE_MARK) => {
@@ -134,7 +136,7 @@ impl Consul {
 
     /// Makes the agent sync now, which deletes from the catalog every service that it does not hold. Those in
     /// `keep` are written back as they go. They get no checks, since the agent deletes those separately.
-    pub async fn sync_keeping(&self, agent: &Agent, keep: &[String]) -> Result<(), ConsulError> {
+    pub async fn sync_keeping(&self, agent: &Agent, keep: &[String]) -> Result<()> {
         let mut before = self.catalog_services::<Box<RawValue>>(&agent.name).await?.services;
         let bridged = keep.iter().filter_map(|id| before.remove_entry(id));
         let bridged: Vec<_> =
@@ -150,7 +152,7 @@ impl Consul {
         }
     }
 
-    async fn write_back(&self, agent: &Agent, bridged: &[BridgedService]) -> Result<(), ConsulError> {
+    async fn write_back(&self, agent: &Agent, bridged: &[BridgedService]) -> Result<()> {
         let NodeServices { node, services, .. } = self.catalog_services::<IgnoredAny>(&agent.name).await?;
         let missing: Vec<_> = bridged.iter().filter(|one| !services.contains_key(&one.id)).collect();
         if let Some(node) = node.filter(|node| node.id == agent.id && !missing.is_empty()) {
@@ -164,7 +166,7 @@ impl Consul {
         agent: &Agent,
         opening: &[Value],
         bridged: &[&BridgedService],
-    ) -> Result<Vec<(String, ConsulError)>, ConsulError> {
+    ) -> Result<Vec<(String, ConsulError)>> {
         let plain = bridged.iter().filter(|one| one.is_plain);
         let mut services = batches(plain.map(|one| to_service(agent, one)));
         // The others wait for the first, so where there are others that is only the node.
@@ -185,22 +187,14 @@ impl Consul {
         Ok(refused)
     }
 
-    async fn write_batches<'a>(
-        &self,
-        node: &[Value],
-        batches: Vec<Batch<'a>>,
-    ) -> Result<Vec<&'a str>, ConsulError> {
+    async fn write_batches<'a>(&self, node: &[Value], batches: Vec<Batch<'a>>) -> Result<Vec<&'a str>> {
         let written =
             stream::iter(batches).map(|batch| self.write_batch(node, batch)).buffer_unordered(AT_ONCE);
         written.map_ok(|(_, rejected)| Vec::from_iter(rejected)).try_concat().await
     }
 
     /// If Consul objects to one of them, writes the node alone and returns the IDs of all.
-    async fn write_batch<'a>(
-        &self,
-        node: &[Value],
-        batch: Batch<'a>,
-    ) -> Result<(Reply, BTreeSet<&'a str>), ConsulError> {
+    async fn write_batch<'a>(&self, node: &[Value], batch: Batch<'a>) -> Result<(Reply, BTreeSet<&'a str>)> {
         let node: Vec<_> = node.iter().flat_map(to_raw_value).collect();
         let all: Vec<_> = node.iter().chain(batch.iter().map(|(_, operation)| operation)).collect();
         let call = Call::put(WRITE_NODE, "v1/txn");
@@ -217,7 +211,7 @@ impl Consul {
         &self,
         agent: &Agent,
         one: &BridgedService,
-    ) -> Result<Option<(String, ConsulError)>, ConsulError> {
+    ) -> Result<Option<(String, ConsulError)>> {
         let service = serde_json::from_str(one.service.get()).ok().map(as_catalog_takes_it);
         let body = agent.catalog_registration(service.as_ref(), &one.checks);
         match self.transport.send(Call::put(WRITE_SERVICE, "v1/catalog/register").json(&body)).await {

@@ -11,7 +11,7 @@ use super::client::Consul;
 use super::transport::{Call, Reply};
 use crate::model::consul::{
     Agent, CatalogNode, Check, CheckReport, Claim, ConsulError, ErrorKind, Health, Node, Purpose,
-    READ_CATALOG, Registrations, SERF_HEALTH, SerfHealth, Service, Token,
+    READ_CATALOG, Registrations, Result, SERF_HEALTH, SerfHealth, Service, Token,
 };
 use crate::util::clock::secs;
 use crate::util::text::or_default;
@@ -103,9 +103,8 @@ impl Agent {
 
 impl Consul {
     /// Answers at once, where other calls wait 7 s for a leader.
-    pub async fn require_leader(&self) -> Result<(), ConsulError> {
-        let leader: String =
-            self.transport.send(Call::get(READ_CATALOG, "v1/status/leader")).await?.json()?;
+    pub async fn require_leader(&self) -> Result<()> {
+        let leader: String = self.read(Call::get(READ_CATALOG, "v1/status/leader")).await?;
         if leader.is_empty() {
             Err(ConsulError::new(ErrorKind::NoLeader, READ_CATALOG, "no leader"))
         } else {
@@ -113,22 +112,19 @@ impl Consul {
         }
     }
 
-    async fn read_consistently(&self, feed: Feed, node: &str) -> Result<Reply, ConsulError> {
+    async fn read_consistently(&self, feed: Feed, node: &str) -> Result<Reply> {
         self.transport.send(feed.call(node).query("consistent", "")).await
     }
 
     /// Looks a node up by name or by ID.
-    pub async fn catalog_node(&self, name_or_id: &str) -> Result<Option<Node>, ConsulError> {
+    pub async fn catalog_node(&self, name_or_id: &str) -> Result<Option<Node>> {
         let without_services =
             Feed::Services.call(name_or_id).query("consistent", "").query("filter", r#"ID == """#);
         let reply = self.transport.send(without_services).await?;
         Ok(reply.json::<Option<NodeServices>>()?.and_then(|reply| reply.node))
     }
 
-    pub async fn catalog_services<S: DeserializeOwned>(
-        &self,
-        name: &str,
-    ) -> Result<NodeServices<S>, ConsulError> {
+    pub async fn catalog_services<S: DeserializeOwned>(&self, name: &str) -> Result<NodeServices<S>> {
         let reply = self.read_consistently(Feed::Services, name).await?;
         // A name that looks like the start of a node ID finds that node.
         let found = reply.json::<Option<NodeServices<S>>>()?;
@@ -138,7 +134,7 @@ impl Consul {
         Ok(NodeServices { node, services, filtered: reply.filtered })
     }
 
-    pub async fn catalog_entry(&self, agent: &Agent) -> Result<CatalogNode, ConsulError> {
+    pub async fn catalog_entry(&self, agent: &Agent) -> Result<CatalogNode> {
         let NodeServices { node, services, filtered } = self.catalog_services(&agent.name).await?;
         let reply = self.read_consistently(Feed::Checks, &agent.name).await?;
         let checks =
@@ -169,7 +165,7 @@ impl Consul {
         node: &str,
         index: u64,
         wait: Duration,
-    ) -> Result<(u64, Vec<u8>), ConsulError> {
+    ) -> Result<(u64, Vec<u8>)> {
         let call = feed.call(node).query("index", index).query("wait", format!("{}s", wait.as_secs()));
         // Consul adds up to a sixteenth to the wait.
         let reply = self.transport.send_once(&call.within(wait + wait / 16 + secs(10))).await?;
@@ -177,14 +173,14 @@ impl Consul {
     }
 
     /// Waits until the node's checks may have moved past `index`, as when the node is deleted. Returns the new index.
-    pub async fn await_checks(&self, node: &str, index: u64, wait: Duration) -> Result<u64, ConsulError> {
+    pub async fn await_checks(&self, node: &str, index: u64, wait: Duration) -> Result<u64> {
         let call =
             Feed::Checks.call(node).query("index", index).query("wait", format!("{}ms", wait.as_millis()));
         Ok(self.transport.send_once(&call.query("filter", r#"CheckID == """#)).await?.index.max(1))
     }
 
     /// One transaction. The entry's services stay, so that those which are still true see no gap.
-    pub async fn claim_node(&self, agent: &Agent, claim: Claim) -> Result<(), ConsulError> {
+    pub async fn claim_node(&self, agent: &Agent, claim: Claim) -> Result<()> {
         let serf_health = |verb, index| {
             json!({"Check": {"Verb": verb, "Check": {
                 "Node": agent.name, "CheckID": SERF_HEALTH, "Name": "Serf Health Status",
@@ -201,7 +197,7 @@ impl Consul {
         self.transact(WRITE_NODE, &operations).await
     }
 
-    pub async fn remove_node(&self, node: &Node) -> Result<(), ConsulError> {
+    pub async fn remove_node(&self, node: &Node) -> Result<()> {
         self.transact(WRITE_NODE, &json!([delete_node(node)])).await
     }
 
@@ -211,7 +207,7 @@ impl Consul {
         id: &str,
         service: &str,
         index: u64,
-    ) -> Result<(), ConsulError> {
+    ) -> Result<()> {
         let service = json!({"ID": id, "Service": service, "ModifyIndex": index});
         let operation = json!({"Service": {"Verb": "delete-cas", "Node": agent.name, "Service": service}});
         self.transact(WRITE_SERVICE, &json!([operation])).await
@@ -225,14 +221,14 @@ impl Consul {
         service: Option<Value>,
         checks: &[&CheckReport],
         author: Author,
-    ) -> Result<(), ConsulError> {
+    ) -> Result<()> {
         let of_service = service.is_some() || checks.iter().any(|check| !check.service_id.is_empty());
         let purpose = if of_service { WRITE_SERVICE } else { WRITE_NODE };
         let body = agent.catalog_registration(service.map(as_catalog_takes_it).as_ref(), checks);
         let call = Call::put(purpose, "v1/catalog/register").json(&body);
         let refused = |why| Err(ConsulError::new(ErrorKind::Refused, purpose, why));
         match author {
-            Author::Sidecar => self.transport.send(call).await.map(drop),
+            Author::Sidecar => self.write(call).await,
             Author::Owner(token) => match self.transport.send(call.token(token.as_ref())).await {
                 Err(error) if error.kind == ErrorKind::Forbidden => {
                     refused("the token that registered it is revoked, or may not write it")
@@ -245,8 +241,8 @@ impl Consul {
         }
     }
 
-    async fn transact(&self, purpose: Purpose, operations: &Value) -> Result<(), ConsulError> {
-        self.transport.send(Call::put(purpose, "v1/txn").json(operations)).await.map(drop)
+    async fn transact(&self, purpose: Purpose, operations: &Value) -> Result<()> {
+        self.write(Call::put(purpose, "v1/txn").json(operations)).await
     }
 }
 

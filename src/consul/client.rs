@@ -2,9 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
+use serde::de::DeserializeOwned;
+
 use super::settings::{ServerApi, Settings};
-use super::transport::{AuthFailures, Transport};
-use crate::model::consul::{ConsulError, Tls, Token};
+use super::transport::{AuthFailures, Call, Transport};
+use crate::model::consul::{ErrorKind, Result, Tls, Token};
 use crate::util::setting::{BadSetting, variable};
 
 pub struct Consul {
@@ -15,6 +17,21 @@ impl Consul {
     /// Makes no network call.
     pub fn from_environment() -> Result<Self, BadSetting> {
         Ok(Self { transport: Transport::new(Settings::read(variable)?)? })
+    }
+
+    pub async fn read<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        self.transport.send(call).await?.json()
+    }
+
+    pub async fn write(&self, call: Call) -> Result<()> {
+        self.transport.send(call).await.map(drop)
+    }
+
+    /// Newer agents answer 404 for what is already gone.
+    pub async fn write_if_found(&self, call: Call) -> Result<()> {
+        self.write(call)
+            .await
+            .or_else(|error| if error.kind == ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 
     /// Reads the token and certificate files again.
@@ -32,7 +49,7 @@ impl Consul {
         &self,
         mut hosts: Vec<String>,
         api: &ServerApi,
-        call: impl AsyncFn(&Self) -> Result<T, ConsulError>,
+        call: impl AsyncFn(&Self) -> Result<T>,
     ) -> Result<T, String> {
         fastrand::shuffle(&mut hosts);
         let mut failure = "no server is known".to_owned();

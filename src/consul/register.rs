@@ -7,7 +7,7 @@ use super::catalog::as_catalog_takes_it;
 use super::client::Consul;
 use super::transport::Call;
 use crate::model::consul::{
-    ConsulError, Definition, ErrorKind, NODE_MAINTENANCE, Purpose, SEED_MARK, TtlCheck, own_check,
+    ConsulError, Definition, ErrorKind, NODE_MAINTENANCE, Purpose, Result, SEED_MARK, TtlCheck, own_check,
 };
 use crate::util::clock::secs;
 
@@ -20,11 +20,7 @@ const READ_PROXY_DEFAULTS: Purpose = Purpose { what: "read proxy-defaults", need
 impl Consul {
     /// Leaves alone what its owner has registered since the plan was made. A seed, or an entry at the
     /// address `replaces`, counts as absent. Returns whether it wrote.
-    pub async fn register_if_absent(
-        &self,
-        definition: &Definition,
-        replaces: Option<&str>,
-    ) -> Result<bool, ConsulError> {
+    pub async fn register_if_absent(&self, definition: &Definition, replaces: Option<&str>) -> Result<bool> {
         let on_agent = self.agent_service(&definition.id).await?;
         let was_seed = on_agent.as_ref().is_some_and(is_seed);
         let absent = on_agent.is_none_or(|on_agent| {
@@ -40,7 +36,7 @@ impl Consul {
         Ok(absent)
     }
 
-    pub async fn add_check(&self, check: &TtlCheck) -> Result<(), ConsulError> {
+    pub async fn add_check(&self, check: &TtlCheck) -> Result<()> {
         let mut body = check.definition("ID");
         body.as_object_mut().map(|fields| fields.insert("ServiceID".into(), check.service_id.clone().into()));
         self.transport.send(Call::put(ADD_CHECK, "v1/agent/check/register").json(&body)).await?;
@@ -48,12 +44,12 @@ impl Consul {
     }
 
     /// A registration can carry no output, and the agent saves a status only when it is updated.
-    pub async fn confirm(&self, check: &TtlCheck) -> Result<(), ConsulError> {
+    pub async fn confirm(&self, check: &TtlCheck) -> Result<()> {
         self.update_check(&check.id, check.status, &check.output).await
     }
 
     /// Empty if none is set.
-    pub async fn mesh_gateway_mode(&self) -> Result<String, ConsulError> {
+    pub async fn mesh_gateway_mode(&self) -> Result<String> {
         let call = Call::get(READ_PROXY_DEFAULTS, "v1/config/proxy-defaults/global").within(secs(2));
         let entry: Value = match self.transport.send(call).await {
             Err(error) if error.kind == ErrorKind::NotFound => Value::Null,
@@ -63,14 +59,14 @@ impl Consul {
     }
 
     /// Leaves alone what its owner has deregistered since the plan was made.
-    pub async fn register_again(&self, definition: &Definition) -> Result<(), ConsulError> {
+    pub async fn register_again(&self, definition: &Definition) -> Result<()> {
         if self.agent_service(&definition.id).await?.is_some() {
             self.register_definition(definition).await?;
         }
         Ok(())
     }
 
-    async fn register_definition(&self, definition: &Definition) -> Result<(), ConsulError> {
+    async fn register_definition(&self, definition: &Definition) -> Result<()> {
         let call = Call::put(REGISTER, "v1/agent/service/register").repeatable();
         let call = match &definition.parent {
             None => call.json(&definition.body),
@@ -82,22 +78,22 @@ impl Consul {
                 call.json(&parent.and_then(|parent| nest(parent, definition)).ok_or_else(absent)?)
             }
         };
-        self.transport.send(call).await.map(drop)
+        self.write(call).await
     }
 
     /// No route asks for a sync, but every write to the agent ends with one. This write changes nothing: it
     /// sets the node's maintenance mode to what it is.
-    pub async fn sync_now(&self) -> Result<(), ConsulError> {
+    pub async fn sync_now(&self) -> Result<()> {
         let enable = self.agent_checks().await?.contains_key(NODE_MAINTENANCE);
-        self.transport.send(Call::put(SYNC, "v1/agent/maintenance").query("enable", enable)).await.map(drop)
+        self.write(Call::put(SYNC, "v1/agent/maintenance").query("enable", enable)).await
     }
 
-    pub async fn enter_maintenance(&self, service: &str, reason: &str) -> Result<(), ConsulError> {
+    pub async fn enter_maintenance(&self, service: &str, reason: &str) -> Result<()> {
         let call = match service {
             "" => Call::put(DRAIN_NODE, "v1/agent/maintenance"),
             _ => Call::put(DRAIN_SERVICE, "v1/agent/service/maintenance").of(service),
         };
-        self.transport.send(call.query("enable", true).query("reason", reason)).await.map(drop)
+        self.write(call.query("enable", true).query("reason", reason)).await
     }
 }
 
@@ -122,17 +118,14 @@ pub fn is_seed(service: &Value) -> bool {
 
 impl Consul {
     /// Leaves alone what its owner has registered since the plan was made.
-    pub async fn drop_seed(&self, id: &str) -> Result<(), ConsulError> {
+    pub async fn drop_seed(&self, id: &str) -> Result<()> {
         match self.agent_service(id).await? {
             Some(service) if is_seed(&service) => self.deregister(id).await,
             _ => Ok(()),
         }
     }
 
-    pub async fn drop_check(&self, id: &str) -> Result<(), ConsulError> {
-        match self.transport.send(Call::put(DROP_CHECK, "v1/agent/check/deregister").of(id)).await {
-            Err(error) if error.kind == ErrorKind::NotFound => Ok(()),
-            reply => reply.map(drop),
-        }
+    pub async fn drop_check(&self, id: &str) -> Result<()> {
+        self.write_if_found(Call::put(DROP_CHECK, "v1/agent/check/deregister").of(id)).await
     }
 }

@@ -6,7 +6,7 @@ use clap::ArgAction;
 use reqwest::Url;
 
 use crate::model::consul::Token;
-use crate::util::setting::{BadSetting, variable};
+use crate::util::setting::BadSetting;
 use crate::util::text::quoted;
 use crate::util::{files, parse};
 

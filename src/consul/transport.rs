@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::settings::Settings;
 use super::tls::{self, Material};
 use super::verifier::Expiry;
-use crate::model::consul::{ConsulError, ErrorKind, Purpose, Token};
+use crate::model::consul::{ConsulError, ErrorKind, Purpose, Result, Token};
 use crate::util::clock::secs;
 use crate::util::http::read_body;
 use crate::util::setting::BadSetting;
@@ -105,7 +105,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, ConsulError> {
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.body)
             .map_err(|e| ConsulError::new(ErrorKind::Failed, self.purpose, &json_error(&e)))
     }
@@ -192,7 +192,7 @@ impl Transport {
     }
 
     /// Tries twice where that is safe, so that work goes on even when every other reply fails.
-    pub async fn send(&self, call: Call) -> Result<Reply, ConsulError> {
+    pub async fn send(&self, call: Call) -> Result<Reply> {
         match self.send_once(&call).await {
             Err(ConsulError {
                 kind: ErrorKind::Unreachable | ErrorKind::Dropped | ErrorKind::Failed,
@@ -202,7 +202,7 @@ impl Transport {
         }
     }
 
-    pub async fn send_once(&self, call: &Call) -> Result<Reply, ConsulError> {
+    pub async fn send_once(&self, call: &Call) -> Result<Reply> {
         let token = call.token.clone().unwrap_or_else(|| self.token());
         // It goes on if the caller gives up. Hanging up earns the agent a SIGPIPE, and one that is leaving
         // takes any signal as an order to exit at once.
@@ -271,7 +271,7 @@ async fn exchange(
     purpose: Purpose,
     deadline: Duration,
     if_broken: ErrorKind,
-) -> Result<(StatusCode, Reply), ConsulError> {
+) -> Result<(StatusCode, Reply)> {
     let failure = |kind, detail: &str| ConsulError::new(kind, purpose, detail);
     let broken = |error: reqwest::Error| match (error.is_connect(), error.is_timeout()) {
         (true, _) => failure(ErrorKind::Unreachable, &root_cause(&error.without_url())),

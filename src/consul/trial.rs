@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::client::Consul;
 use super::transport::Call;
-use crate::model::consul::{Agent, ConsulError, ErrorKind, Purpose, READ_SERVICES};
+use crate::model::consul::{Agent, ErrorKind, Purpose, READ_SERVICES, Result};
 
 const TRY: Purpose = Purpose { what: "try a permission", needs: "that permission" };
 /// No entry has this index, so a compare-and-swap that passes the ACLs fails on it.
@@ -14,25 +14,22 @@ const IMPOSSIBLE_INDEX: u64 = (1 << 53) - 1;
 impl Consul {
     /// Lists are filtered in silence, but asking for one name gives an honest 403. The name is random, since
     /// the status of the reply would otherwise be the health of whoever has taken it.
-    pub async fn try_reading_any_service(&self) -> Result<(), ConsulError> {
+    pub async fn try_reading_any_service(&self) -> Result<()> {
         let name = &format!("0-{}", Uuid::new_v4());
-        match self.transport.send(Call::get(READ_SERVICES, "v1/agent/health/service/name").of(name)).await {
-            Err(error) if error.kind == ErrorKind::NotFound => Ok(()),
-            reply => reply.map(drop),
-        }
+        self.write_if_found(Call::get(READ_SERVICES, "v1/agent/health/service/name").of(name)).await
     }
 
-    pub async fn try_node_write(&self, agent: &Agent) -> Result<(), ConsulError> {
+    pub async fn try_node_write(&self, agent: &Agent) -> Result<()> {
         let node = json!({"ID": agent.id, "Node": agent.name, "Address": agent.address, "ModifyIndex": IMPOSSIBLE_INDEX});
         self.try_swap(json!({"Node": {"Verb": "cas", "Node": node}})).await
     }
 
-    pub async fn try_service_write(&self, agent: &Agent, name: &str) -> Result<(), ConsulError> {
+    pub async fn try_service_write(&self, agent: &Agent, name: &str) -> Result<()> {
         let service = json!({"ID": Uuid::new_v4(), "Service": name, "ModifyIndex": IMPOSSIBLE_INDEX});
         self.try_swap(json!({"Service": {"Verb": "cas", "Node": agent.name, "Service": service}})).await
     }
 
-    async fn try_swap(&self, operation: Value) -> Result<(), ConsulError> {
+    async fn try_swap(&self, operation: Value) -> Result<()> {
         match self.transport.send(Call::put(TRY, "v1/txn").json(&[operation])).await {
             Err(error) if error.kind == ErrorKind::Conflict && error.detail.contains("index is stale") => {
                 Ok(())

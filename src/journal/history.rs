@@ -1,6 +1,6 @@
 //! What this data directory has held, and for which pod. Pure.
 //!
-//! The ledger is a file in that directory, so it lasts exactly as long as the agent's own memory. An entry of
+//! The history is a file in that directory, so it lasts exactly as long as the agent's own memory. An entry of
 //! the journal that the agent lacks was deregistered on purpose if it is in here, and was lost if it is not.
 
 use std::collections::BTreeMap;

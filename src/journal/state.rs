@@ -1,13 +1,13 @@
-//! The journal's local side: reads the data directory, keeps the ledger, and says when a save is due.
+//! The journal's local side: reads the data directory, keeps its history, and says when a save is due.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::format::Document;
 use super::history::DataDirHistory;
+use super::pacing::{Difference, Pacing};
 use super::review::{Facts, Review};
 use crate::disk::{Contents, DataDir, HISTORY_FILE};
 use crate::kubernetes::{Secret, SecretHead};
@@ -15,12 +15,9 @@ use crate::model::consul::{Health, Registrations};
 use crate::model::kubernetes::{KubeError, OwnPod, Pods};
 use crate::model::{Allow, Condition, Reason};
 use crate::plan::JournalView;
-use crate::util::clock::{self, Backoff, Moment, millis, secs};
-use crate::util::files;
+use crate::util::{clock, files};
 
 const MAX_HISTORY: u64 = 16 << 20;
-/// A flapping check must not become a stream of writes to the API server.
-const HEALTH_SAVED_EVERY: Duration = secs(10);
 
 /// The Secret as last read or written.
 struct Stored {
@@ -42,13 +39,7 @@ pub struct State {
     stored: Option<Stored>,
     /// `None` while journal, data directory or pods are unknown.
     review: Option<Review>,
-    /// Something has changed on this node that may not be saved yet.
-    dirty: bool,
-    pub departing: bool,
-    health_saved_at: Option<Moment>,
-    /// Paces failed saves, and those that only undo another writer's.
-    backoff: Backoff,
-    not_before: Moment,
+    pub pacing: Pacing,
     pub read_error: Option<KubeError>,
     pub save_error: Option<KubeError>,
     pub owner_error: Option<KubeError>,
@@ -69,11 +60,7 @@ impl State {
             health: BTreeMap::new(),
             stored: None,
             review: None,
-            dirty: true,
-            departing: false,
-            health_saved_at: None,
-            backoff: Backoff::new(millis(250), secs(30)),
-            not_before: Moment::ZERO,
+            pacing: Pacing::default(),
             read_error: None,
             save_error: None,
             owner_error: None,
@@ -94,7 +81,7 @@ impl State {
         let Some(disk) = self.data_dir.read(clock::now()).transpose() else { return false };
         let changed = disk != self.disk;
         self.disk = disk;
-        self.dirty |= changed;
+        self.pacing.dirty |= changed;
         changed
     }
 
@@ -102,7 +89,7 @@ impl State {
         let checks =
             self.disk.iter().flat_map(|disk| disk.found.values()).flat_map(|found| found.checks.keys());
         let health = checks.filter_map(|id| Some((id.clone(), on_agent.checks.get(id)?.status))).collect();
-        self.dirty |= health != self.health;
+        self.pacing.dirty |= health != self.health;
         self.health = health;
     }
 
@@ -111,7 +98,7 @@ impl State {
     }
 
     pub fn review(&mut self, pods: &Pods) {
-        self.departing |= pods.own == OwnPod::Deleted;
+        self.pacing.departing |= pods.own == OwnPod::Deleted;
         let earlier = self.review.take().unwrap_or_default();
         let Ok(disk) = &self.disk else { return };
         let stored = self.stored.as_ref().and_then(|stored| stored.document.as_ref().ok());
@@ -121,7 +108,7 @@ impl State {
             let error = files::replace(&self.history_file, &json, files::PRIVATE).err();
             self.history_error =
                 error.map(|error| format!("cannot write {}: {error}", self.history_file.display()));
-            self.dirty |= history != self.history;
+            self.pacing.dirty |= history != self.history;
             self.history = history;
         }
         // Under a wrong node name the Secret is another node's.
@@ -130,7 +117,7 @@ impl State {
             Facts { stored, disk, history: &self.history, health: &self.health, pods, allow: &self.allow };
         let review = earlier.next(&facts, clock::now());
         if review.to_save == *stored && self.head().is_some() {
-            (self.dirty, self.save_error) = (false, None);
+            (self.pacing.dirty, self.save_error) = (false, None);
         }
         self.review = Some(review);
     }
@@ -147,40 +134,24 @@ impl State {
         self.stored.as_ref()?.document.as_ref().ok()
     }
 
-    /// What to write, if anything. `last` ignores every pause.
+    pub fn difference(&self) -> Difference {
+        let Some((review, stored)) = self.review.as_ref().zip(self.document()) else {
+            return Difference::None;
+        };
+        let lacks_owner = self.owner_error.is_some() && !self.pacing.departing;
+        if self.head().is_none() || lacks_owner || !review.to_save.equals_but_for_health(stored) {
+            Difference::More
+        } else if review.to_save == *stored {
+            Difference::None
+        } else {
+            Difference::OnlyHealth
+        }
+    }
+
+    /// What to write now, if anything.
     pub fn due(&self, last: bool) -> Option<&Document> {
-        let (document, stored) = (&self.review.as_ref()?.to_save, self.document()?);
-        let now = clock::now();
-        let rested = self.health_saved_at.is_none_or(|at| now >= at + HEALTH_SAVED_EVERY);
-        let needed = self.head().is_none()
-            || self.owner_error.is_some() && !self.departing
-            || document != stored && (rested || last || !document.equals_but_for_health(stored));
-        let paused = now < self.not_before && (!self.dirty || self.save_error.is_some());
-        // One that is going adds only its own news, so that it never argues with its successor.
-        (needed && (last || !paused) && (self.dirty || !self.departing)).then_some(document)
-    }
-
-    /// Call before the save, so that what changes meanwhile is still news afterwards.
-    pub fn begin_save(&mut self) -> bool {
-        let (review, stored) = (self.review.as_ref(), self.document());
-        if review.zip(stored).is_some_and(|(review, stored)| review.to_save.equals_but_for_health(stored)) {
-            self.health_saved_at = self.head().is_some().then(clock::now);
-        }
-        std::mem::take(&mut self.dirty)
-    }
-
-    pub fn retry_save(&mut self, was_dirty: bool) {
-        (self.dirty, self.health_saved_at) = (self.dirty || was_dirty, None);
-    }
-
-    pub fn end_save(&mut self, was_dirty: bool, saved: bool) {
-        if saved && was_dirty {
-            self.backoff.reset();
-        }
-        if !saved {
-            self.retry_save(was_dirty);
-        }
-        self.not_before = clock::now() + self.backoff.next_pause();
+        Some(&self.review.as_ref()?.to_save)
+            .filter(|_| self.pacing.is_due(self.difference(), last, clock::now()))
     }
 
     pub fn view(&self) -> JournalView {

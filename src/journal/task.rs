@@ -16,10 +16,10 @@ use crate::model::consul::Registrations;
 use crate::model::kubernetes::{Change, KubeError, Pods};
 use crate::model::{Allow, Condition};
 use crate::plan::JournalView;
-use crate::util::clock::millis;
+use crate::util::clock::{self, millis};
 
 const LOOK_EVERY: Duration = millis(500);
-/// Lets a burst of registrations, or the wiping of a directory, come to its end.
+/// The wait before a save, so that a burst of registrations or the wiping of a directory is seen whole.
 const SETTLE: Duration = millis(150);
 
 pub struct Journal {
@@ -27,7 +27,7 @@ pub struct Journal {
     secret: SecretName,
     pods: watch::Receiver<Pods>,
     state: RefCell<State>,
-    /// Tells the tender that a pass would now decide or report something else.
+    /// Tells the reconciler that a pass would now decide or report something else.
     changed: Rc<Notify>,
     published: RefCell<(JournalView, Vec<Condition>)>,
     wake: Notify,
@@ -72,7 +72,7 @@ impl Journal {
 
     /// From now on a successor may be writing too.
     pub fn depart(&self) {
-        self.state.borrow_mut().departing = true;
+        self.state.borrow_mut().pacing.departing = true;
         self.wake.notify_one();
     }
 
@@ -135,7 +135,8 @@ impl Journal {
             self.state.borrow_mut().read_disk();
             self.review();
             let Some(json) = self.state.borrow().due(last).map(|document| document.encode()) else { return };
-            let was_dirty = self.state.borrow_mut().begin_save();
+            let difference = self.state.borrow().difference();
+            let was_dirty = self.state.borrow_mut().pacing.begin(difference, clock::now());
             let written = self.write(json).await;
             let raced = written.as_ref().is_err_and(|error| matches!(error.code, Some(404 | 409)));
             let current =
@@ -143,10 +144,10 @@ impl Journal {
             let mut state = self.state.borrow_mut();
             if let Some(secret) = current {
                 state.saw_secret(secret);
-                state.retry_save(was_dirty);
+                state.pacing.undo(was_dirty);
                 continue;
             }
-            state.end_save(was_dirty, written.is_ok());
+            state.pacing.end(was_dirty, written.is_ok(), clock::now());
             state.save_error = written.err();
             break;
         }

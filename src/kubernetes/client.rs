@@ -4,12 +4,13 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures_util::io::copy_buf;
 use futures_util::{AsyncBufRead, AsyncReadExt};
 use kube::client::AuthError;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde::de::DeserializeOwned;
 
-use crate::model::kubernetes::{Access, KubeError};
+use crate::model::kubernetes::{Access, KubeError, Result};
 use crate::util::clock::secs;
 use crate::util::setting::{BadSetting, variable};
 use crate::util::text::{excerpt, json_error, quoted, root_cause, some_of};
@@ -76,11 +77,7 @@ impl Kubernetes {
     }
 
     /// The body of the reply, still to be read. The caller sets the deadline.
-    pub async fn open(
-        &self,
-        access: Access,
-        request: Request,
-    ) -> Result<impl AsyncBufRead + Unpin, KubeError> {
+    pub async fn open(&self, access: Access, request: Request) -> Result<impl AsyncBufRead + Unpin> {
         let request = request.map_err(|error| KubeError::new(access, error.to_string()))?;
         match self.0.request_stream(request).await {
             Ok(body) => Ok(Box::pin(body)),
@@ -89,7 +86,7 @@ impl Kubernetes {
         }
     }
 
-    pub async fn call<T: DeserializeOwned>(&self, access: Access, request: Request) -> Result<T, KubeError> {
+    pub async fn call<T: DeserializeOwned>(&self, access: Access, request: Request) -> Result<T> {
         self.call_within(DEADLINE, MAX_REPLY, access, request).await
     }
 
@@ -99,11 +96,11 @@ impl Kubernetes {
         limit: u64,
         access: Access,
         request: Request,
-    ) -> Result<T, KubeError> {
+    ) -> Result<T> {
         let exchange = async {
             let mut json = Vec::new();
-            match self.open(access, request).await?.take(limit).read_to_end(&mut json).await {
-                Ok(length) if length as u64 == limit => Err(KubeError::too_large(access, limit)),
+            match copy_buf(self.open(access, request).await?.take(limit), &mut json).await {
+                Ok(length) if length == limit => Err(KubeError::too_large(access, limit)),
                 Ok(_) => decode(access, &json),
                 Err(error) => Err(KubeError::new(access, root_cause(&error))),
             }
@@ -115,13 +112,13 @@ impl Kubernetes {
 pub async fn within<T>(
     deadline: Duration,
     access: Access,
-    work: impl Future<Output = Result<T, KubeError>>,
-) -> Result<T, KubeError> {
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let late = |_| KubeError::new(access, format!("no answer in {deadline:?}"));
     tokio::time::timeout(deadline, work).await.map_err(late)?
 }
 
-pub fn decode<T: DeserializeOwned>(access: Access, json: &[u8]) -> Result<T, KubeError> {
+pub fn decode<T: DeserializeOwned>(access: Access, json: &[u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| KubeError::new(access, json_error(&error)))
 }
 

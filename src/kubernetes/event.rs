@@ -6,7 +6,7 @@ use kube::core::PartialObjectMeta;
 use serde_json::json;
 
 use super::client::Kubernetes;
-use crate::model::kubernetes::{Access, KubeError, PodName};
+use crate::model::kubernetes::{Access, PodName, Result};
 
 const CREATE: Access = Access { verb: "create", resource: "events" };
 const PATCH: Access = Access { verb: "patch", resource: "events" };
@@ -24,7 +24,7 @@ pub struct Event<'a> {
 
 impl Kubernetes {
     /// Brings the `earlier` Event up to date if it is still there, and else makes one. Returns its name.
-    pub async fn write_event(&self, event: &Event<'_>, earlier: Option<&str>) -> Result<String, KubeError> {
+    pub async fn write_event(&self, event: &Event<'_>, earlier: Option<&str>) -> Result<String> {
         let Event { pod: PodName { namespace, name }, uid, node, warning, reason, message, count } = event;
         let events = kube::core::Request::new(format!("/api/v1/namespaces/{namespace}/events"));
         let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();

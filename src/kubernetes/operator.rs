@@ -3,26 +3,23 @@
 use std::time::Duration;
 
 use hyper::Request;
-use kube::api::{ListParams, PostParams};
+use kube::api::PostParams;
 use kube::core::request::Error::BuildRequest;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::client::{Kubernetes, MAX_REPLY};
 use super::watch::Selection;
-use crate::model::kubernetes::{Access, KubeError, Pod, PodName};
+use crate::model::kubernetes::{Access, Pod, PodName, Result};
 use crate::util::clock::secs;
 
-const LIST_PODS: Access = Access { verb: "list", resource: "pods" };
 const ASK_POD: Access = Access { verb: "get", resource: "pods/proxy" };
 /// A laptop may be far from its cluster.
 const LONG_DEADLINE: Duration = secs(20);
 
 impl Kubernetes {
-    pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, KubeError> {
-        let fields = Some(format!("spec.nodeName={node}"));
-        Ok(self.list(&Selection { resource: "pods", fields, ..Selection::default() }).await?.0)
+    pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>> {
+        Ok(self.list(&Selection::pods_on(node)).await?.0)
     }
 
     /// In larger pages than the sidecar's, since here round trips cost more than memory.
@@ -30,23 +27,10 @@ impl Kubernetes {
         &self,
         namespace: Option<&str>,
         selector: &str,
-    ) -> Result<Vec<T>, KubeError> {
-        #[derive(Deserialize)]
-        struct Page<T> {
-            metadata: kube::core::ListMeta,
-            items: Option<Vec<T>>,
-        }
-        let path = namespace.map_or("/api/v1/pods".into(), |name| format!("/api/v1/namespaces/{name}/pods"));
-        let (mut params, mut pods) = (ListParams::default().labels(selector).limit(250), Vec::new());
-        loop {
-            let request = kube::core::Request::new(&path).list(&params);
-            let page: Page<T> = self.call_within(LONG_DEADLINE, MAX_REPLY, LIST_PODS, request).await?;
-            pods.extend(page.items.into_iter().flatten());
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(pods);
-            }
-        }
+    ) -> Result<Vec<T>> {
+        let (namespace, labels) = (namespace.map(Into::into), Some(selector.into()));
+        let selection = Selection { resource: "pods", namespace, labels, fields: None };
+        Ok(self.list_in_pages(&selection, 250, LONG_DEADLINE).await?.0)
     }
 
     /// A pod's `/status`, through the API server.
@@ -55,7 +39,7 @@ impl Kubernetes {
         PodName { namespace, name }: &PodName,
         port: u16,
         deadline: Duration,
-    ) -> Result<T, KubeError> {
+    ) -> Result<T> {
         let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/status");
         self.call_within(
             deadline,
@@ -72,7 +56,7 @@ impl Kubernetes {
         account: Option<&(String, String)>,
         Access { verb, resource }: Access,
         namespace: Option<&str>,
-    ) -> Result<bool, KubeError> {
+    ) -> Result<bool> {
         let attributes = json!({"verb": verb, "resource": resource, "namespace": namespace});
         let (reviews, spec) = match account {
             None => ("selfsubjectaccessreviews", json!({"resourceAttributes": attributes})),

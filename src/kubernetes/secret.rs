@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::client::Kubernetes;
 use super::watch::Selection;
-use crate::model::kubernetes::{Access, KubeError};
+use crate::model::kubernetes::{Access, Result};
 
 const TYPE: &str = "consul-tender/journal";
 const KEY: &str = "journal.json";
@@ -89,17 +89,12 @@ impl From<Wire> for Secret {
 }
 
 impl Kubernetes {
-    pub async fn read_secret(&self, name: &SecretName) -> Result<Option<Secret>, KubeError> {
+    pub async fn read_secret(&self, name: &SecretName) -> Result<Option<Secret>> {
         Ok(self.list(&name.selection()).await?.0.pop())
     }
 
     /// Fails with 409 unless the Secret is still as `head` was read, or still absent.
-    pub async fn write_secret(
-        &self,
-        name: &SecretName,
-        head: SecretHead,
-        json: Vec<u8>,
-    ) -> Result<Secret, KubeError> {
+    pub async fn write_secret(&self, name: &SecretName, head: SecretHead, json: Vec<u8>) -> Result<Secret> {
         let access = if head.resource_version.is_empty() { CREATE } else { UPDATE };
         let wire =
             Wire { metadata: head, r#type: TYPE.into(), data: [(KEY.into(), ByteString(json))].into() };

@@ -4,6 +4,7 @@
 //! not tell a current list from a stale one.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use futures_util::{AsyncBufReadExt, AsyncReadExt};
 use kube::api::{ListParams, VersionMatch, WatchParams};
@@ -13,19 +14,17 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::client::{DEADLINE, Kubernetes, MAX_REPLY, decode, within};
-use crate::model::kubernetes::{Access, Change, KubeError, MESH_PREFIX, Namespace};
+use crate::model::kubernetes::{Access, Change, KubeError, MESH_PREFIX, Namespace, Result};
 use crate::util::clock::{Backoff, millis, secs};
 use crate::util::text::root_cause;
 
-/// Small pages keep memory flat; the second is for objects so large that the first does not fit.
-const PAGE_SIZES: [u32; 2] = [50, 5];
 /// The cache gives no pages. This is about 400 pods; a longer list is read from etcd after all.
 const MAX_CACHED_LIST: u64 = 4 << 20;
 /// Bookmarks come about once a minute, so a longer silence may be a dead connection.
-const MAX_SILENCE: std::time::Duration = secs(90);
+const MAX_SILENCE: Duration = secs(90);
 
 /// After etcd is restored from a backup, a watch from a version in its future is accepted and stays silent.
-const MAX_STANDSTILL: std::time::Duration = secs(900);
+const MAX_STANDSTILL: Duration = secs(900);
 
 const ANY_VERSION: &str = "0";
 
@@ -39,6 +38,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn pods_on(node: &str) -> Self {
+        Self { resource: "pods", fields: Some(format!("spec.nodeName={node}")), ..Self::default() }
+    }
+
     pub fn services_in(namespace: &str) -> Self {
         Self { resource: "services", namespace: Some(namespace.into()), ..Self::default() }
     }
@@ -84,7 +87,7 @@ struct Position {
 }
 
 impl Position {
-    fn version(self, access: Access) -> Result<String, KubeError> {
+    fn version(self, access: Access) -> Result<String> {
         Some(self.resource_version)
             .filter(|version| !version.is_empty())
             .ok_or_else(|| KubeError::new(access, "the reply is not a list"))
@@ -158,7 +161,7 @@ impl Kubernetes {
         floor: &str,
         version: &mut Option<String>,
         on: &mut impl FnMut(Change<T>),
-    ) -> Result<(), KubeError> {
+    ) -> Result<()> {
         let version = match version {
             Some(version) => version,
             None => {
@@ -176,7 +179,7 @@ impl Kubernetes {
         &self,
         selection: &Selection,
         floor: &str,
-    ) -> Result<(Vec<T>, String), KubeError> {
+    ) -> Result<(Vec<T>, String)> {
         if selection.namespace.is_some() {
             return self.list(selection).await;
         }
@@ -191,24 +194,25 @@ impl Kubernetes {
         }
     }
 
-    /// A consistent read.
-    pub async fn list<T: DeserializeOwned>(
+    /// A consistent read. Small pages keep memory flat, and objects can be so large that those do not fit.
+    pub async fn list<T: DeserializeOwned>(&self, selection: &Selection) -> Result<(Vec<T>, String)> {
+        match self.list_in_pages(selection, 50, DEADLINE).await {
+            Err(error) if error.code == Some(413) => self.list_in_pages(selection, 5, DEADLINE).await,
+            listed => listed,
+        }
+    }
+
+    pub async fn list_in_pages<T: DeserializeOwned>(
         &self,
         selection: &Selection,
-    ) -> Result<(Vec<T>, String), KubeError> {
-        let access = selection.access("list");
-        let [usual, small] = PAGE_SIZES;
-        let mut params = selection.list_params().limit(usual);
-        let mut objects = Vec::new();
+        size: u32,
+        deadline: Duration,
+    ) -> Result<(Vec<T>, String)> {
+        let (access, mut params, mut objects) =
+            (selection.access("list"), selection.list_params().limit(size), Vec::new());
         loop {
             let request = selection.request().list(&params);
-            let page: Page<T> = match self.call(access, request).await {
-                Err(error) if error.code == Some(413) && params.limit == Some(usual) => {
-                    params.limit = Some(small);
-                    continue;
-                }
-                page => page?,
-            };
+            let page: Page<T> = self.call_within(deadline, MAX_REPLY, access, request).await?;
             objects.extend(page.items.into_iter().flatten());
             if page.metadata.r#continue.is_empty() {
                 return Ok((objects, page.metadata.version(access)?));
@@ -222,7 +226,7 @@ impl Kubernetes {
         selection: &Selection,
         version: &mut String,
         on: &mut impl FnMut(Change<T>),
-    ) -> Result<(), KubeError> {
+    ) -> Result<()> {
         let access = selection.access("watch");
         let params = WatchParams {
             field_selector: selection.fields.clone(),

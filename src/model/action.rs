@@ -36,22 +36,16 @@ pub enum Action {
         of: Option<GonePod>,
     },
     /// Removes a seed, unless it has been registered by then.
-    DropSeed {
-        id: String,
-    },
+    DropSeed(String),
     /// Removes a seed's check from the service that has replaced it.
-    DropSeedCheck {
-        id: String,
-    },
+    DropSeedCheck(String),
     SetHealth {
         id: String,
         status: Health,
         output: String,
     },
     /// Renews a TTL check as it is, which the catalog does not see.
-    KeepAlive {
-        id: String,
-    },
+    KeepAlive(String),
     /// Replaces another node ID under our name.
     TakeOver(Claim),
     /// Puts back our own node, its address or its `serfHealth`.
@@ -65,17 +59,13 @@ pub enum Action {
     },
     /// From Consul 1.9.1, an agent that has been unable to delete an ID from the catalog panics when that ID
     /// is registered, until a sync has succeeded. This brings one on, and keeps these services in the catalog.
-    SyncAgent {
-        keep: Vec<String>,
-    },
+    SyncAgent(Vec<String>),
     RemoveFromCatalog {
         id: String,
         name: String,
         index: u64,
     },
-    Join {
-        address: String,
-    },
+    Join(String),
     RestartAgent,
 }
 
@@ -101,16 +91,16 @@ impl Action {
             Self::Renew(_) => "renew",
             Self::EnterMaintenance { .. } => "enter-maintenance",
             Self::Deregister { .. } => "deregister",
-            Self::DropSeed { .. } => "drop-seed",
-            Self::DropSeedCheck { .. } => "drop-seed-check",
+            Self::DropSeed(_) => "drop-seed",
+            Self::DropSeedCheck(_) => "drop-seed-check",
             Self::SetHealth { .. } => "set-health",
-            Self::KeepAlive { .. } => "keep-alive",
+            Self::KeepAlive(_) => "keep-alive",
             Self::TakeOver(_) => "takeover",
             Self::RestoreNode(_) => "restore-node",
             Self::CopyToCatalog { .. } => "copy-to-catalog",
             Self::RemoveFromCatalog { .. } => "remove-from-catalog",
-            Self::SyncAgent { .. } => "sync-agent",
-            Self::Join { .. } => "join",
+            Self::SyncAgent(_) => "sync-agent",
+            Self::Join(_) => "join",
             Self::RestartAgent => "restart-agent",
         }
     }
@@ -123,15 +113,15 @@ impl Action {
             }
             Self::AddCheck(check) => &check.id,
             Self::Deregister { id, .. }
-            | Self::DropSeed { id }
-            | Self::DropSeedCheck { id }
+            | Self::DropSeed(id)
+            | Self::DropSeedCheck(id)
             | Self::EnterMaintenance { id, .. }
             | Self::SetHealth { id, .. }
-            | Self::KeepAlive { id }
+            | Self::KeepAlive(id)
             | Self::CopyToCatalog { id, .. }
             | Self::RemoveFromCatalog { id, .. } => id,
-            Self::Join { address } => address,
-            Self::TakeOver(_) | Self::RestoreNode(_) | Self::SyncAgent { .. } | Self::RestartAgent => "",
+            Self::Join(address) => address,
+            Self::TakeOver(_) | Self::RestoreNode(_) | Self::SyncAgent(_) | Self::RestartAgent => "",
         }
     }
 

@@ -15,7 +15,7 @@ pub use self::agent::{Agent, Gossip, Member, Members, Tls, host_and_port};
 pub use self::catalog::{CatalogNode, Claim, Node, SERF_HEALTH, SerfHealth};
 pub use self::definition::{Definition, NODE_MAINTENANCE, TtlCheck, maintained_by, maintenance_check};
 pub use self::error::{
-    ConsulError, ErrorKind, Purpose, READ_CATALOG, READ_MEMBERS, READ_SERVICES, forbidden,
+    ConsulError, ErrorKind, Purpose, READ_CATALOG, READ_MEMBERS, READ_SERVICES, Result, forbidden,
 };
 pub use self::fields::{CHECK_FIELDS, Fields, Json, SERVICE_FIELDS, is_default, is_self_registered, text};
 pub use self::marks::{

@@ -81,49 +81,20 @@ pub struct KubernetesRule {
     pub why: &'static str,
 }
 
+#[rustfmt::skip]
 const KUBERNETES: &[KubernetesRule] = &[
-    KubernetesRule {
-        feature: Feature::Always,
-        scope: Scope::Cluster,
-        resource: "pods",
-        verbs: &["list", "watch"],
-        why: "Follow this node's pods. RBAC cannot limit that to one node",
-    },
-    KubernetesRule {
-        feature: Feature::Events,
-        scope: Scope::Cluster,
-        resource: "events",
-        verbs: &["create", "patch"],
-        why: "Show conditions and repairs on the pods that they concern. Optional",
-    },
-    KubernetesRule {
-        feature: Feature::JournalOrBridge,
-        scope: Scope::Cluster,
-        resource: "nodes",
-        verbs: &["get"],
-        why: "Make the Node own its journal; see that it stays, before a bridge",
-    },
-    KubernetesRule {
-        feature: Feature::Journal,
-        scope: Scope::JournalNamespace,
-        resource: "secrets",
-        verbs: &["list", "watch", "create", "update"],
-        why: "Keep this node's journal",
-    },
-    KubernetesRule {
-        feature: Feature::Mesh,
-        scope: Scope::Cluster,
-        resource: "services",
-        verbs: &["list", "watch"],
-        why: "Find the Services that select this node's mesh pods",
-    },
-    KubernetesRule {
-        feature: Feature::Mesh,
-        scope: Scope::Cluster,
-        resource: "namespaces",
-        verbs: &["list", "watch"],
-        why: "Read the label that turns transparent proxy on or off",
-    },
+    KubernetesRule { feature: Feature::Always, scope: Scope::Cluster, resource: "pods", verbs: &["list", "watch"],
+        why: "Follow this node's pods. RBAC cannot limit that to one node" },
+    KubernetesRule { feature: Feature::Events, scope: Scope::Cluster, resource: "events", verbs: &["create", "patch"],
+        why: "Show conditions and repairs on the pods that they concern. Optional" },
+    KubernetesRule { feature: Feature::JournalOrBridge, scope: Scope::Cluster, resource: "nodes", verbs: &["get"],
+        why: "Make the Node own its journal; see that it stays, before a bridge" },
+    KubernetesRule { feature: Feature::Journal, scope: Scope::JournalNamespace, resource: "secrets", verbs: &["list", "watch", "create", "update"],
+        why: "Keep this node's journal" },
+    KubernetesRule { feature: Feature::Mesh, scope: Scope::Cluster, resource: "services", verbs: &["list", "watch"],
+        why: "Find the Services that select this node's mesh pods" },
+    KubernetesRule { feature: Feature::Mesh, scope: Scope::Cluster, resource: "namespaces", verbs: &["list", "watch"],
+        why: "Read the label that turns transparent proxy on or off" },
 ];
 
 /// How far a Consul rule can be narrowed.
@@ -144,22 +115,18 @@ pub struct ConsulRule {
     pub why: &'static str,
 }
 
-const fn rule(
-    feature: Feature,
-    resource: &'static str,
-    access: &'static str,
-    reach: Reach,
-    why: &'static str,
-) -> ConsulRule {
-    ConsulRule { feature, resource, access, reach, why }
-}
-
 #[rustfmt::skip]
 const CONSUL: &[ConsulRule] = &[
-    rule(Feature::Always, "agent", "read", Reach::OwnNode, "Read the agent's name, ID and state"),
-    rule(Feature::Writing, "agent", "write", Reach::OwnNode, "Probe the agent's gossip, and make it join or leave"),
-    rule(Feature::Always, "node", "read", Reach::Everything, "Read this node's entry; see the servers and any rival"),
-    rule(Feature::Writing, "node", "write", Reach::OwnNode, "Take over, restore or remove this node's entry"),
-    rule(Feature::Always, "service", "read", Reach::Everything, "See every service on this node"),
-    rule(Feature::Writing, "service", "write", Reach::OwnServices, "Register services, and mend them in the catalog"),
+    ConsulRule { feature: Feature::Always, resource: "agent", access: "read", reach: Reach::OwnNode,
+        why: "Read the agent's name, ID and state" },
+    ConsulRule { feature: Feature::Writing, resource: "agent", access: "write", reach: Reach::OwnNode,
+        why: "Probe the agent's gossip, and make it join or leave" },
+    ConsulRule { feature: Feature::Always, resource: "node", access: "read", reach: Reach::Everything,
+        why: "Read this node's entry; see the servers and any rival" },
+    ConsulRule { feature: Feature::Writing, resource: "node", access: "write", reach: Reach::OwnNode,
+        why: "Take over, restore or remove this node's entry" },
+    ConsulRule { feature: Feature::Always, resource: "service", access: "read", reach: Reach::Everything,
+        why: "See every service on this node" },
+    ConsulRule { feature: Feature::Writing, resource: "service", access: "write", reach: Reach::OwnServices,
+        why: "Register services, and mend them in the catalog" },
 ];

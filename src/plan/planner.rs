@@ -20,7 +20,7 @@ use super::services::mesh::Mesh;
 use super::services::mesh::view::PendingLookups;
 use super::services::source::SourcePlan;
 use super::services::{self, OptionalSources, seeds};
-use crate::model::consul::{Agent, CatalogNode, ConsulError, ErrorKind, Members, Registrations};
+use crate::model::consul::{Agent, CatalogNode, ConsulError, ErrorKind, Members, Registrations, Result};
 use crate::model::kubernetes::{OwnPod, Pods};
 use crate::model::{Action, Condition, PersistedState, Reason, Step, Wanted};
 use crate::util::clock::{Moment, jitter, millis, secs};
@@ -87,7 +87,7 @@ impl Planner {
         !agent.leaving && pods.own != OwnPod::Deleted
     }
 
-    /// What an empty agent would be given, for [`seeds::choose`].
+    /// The plan for an agent that holds nothing, for [`seeds::choose`].
     pub fn plan_for_empty_agent(&mut self, pods: &Pods, now: Moment) -> SourcePlan {
         // Only the agent could be asked. A proxy that it rules out is dropped again.
         self.optional.mesh.iter_mut().for_each(|mesh| mesh.view.has_gateway_mode = Some(true));
@@ -127,7 +127,7 @@ impl Planner {
         }
         self.kept_alive.retain(|_, until| now < *until);
         let due = self.sources.keep_alive.iter().filter(|id| !self.kept_alive.contains_key(*id));
-        due.map(|id| Step::new(Action::KeepAlive { id: id.clone() }, "its TTL must not lapse")).collect()
+        due.map(|id| Step::new(Action::KeepAlive(id.clone()), "its TTL must not lapse")).collect()
     }
 
     pub fn read_is_due(&self, now: Moment) -> bool {
@@ -138,11 +138,11 @@ impl Planner {
         self.repair.read_soon();
     }
 
-    /// Whether the survey that began at `began` needs the members, and a probe of the agent's gossip.
+    /// Whether the read that began at `began` needs the members, and a probe of the agent's gossip.
     pub fn extra_reads_needed(
         &self,
         agent: &Agent,
-        entry: &Result<CatalogNode, ConsulError>,
+        entry: &Result<CatalogNode>,
         began: Moment,
     ) -> (bool, bool) {
         (self.repair.is_in_doubt(agent, entry), self.repair.membership.needs_probe(agent, entry, began))
@@ -153,7 +153,7 @@ impl Planner {
     }
 
     /// The routine look at the members, which costs the servers nothing.
-    pub fn saw_members(&mut self, agent: &Agent, members: Result<Members, ConsulError>, now: Moment) {
+    pub fn saw_members(&mut self, agent: &Agent, members: Result<Members>, now: Moment) {
         let membership = &mut self.repair.membership;
         let before = membership.members().map(<[_]>::len);
         membership.saw_members(members, agent, None, now);
@@ -198,7 +198,7 @@ impl Planner {
     /// Returns whether the steps after this one may still be taken.
     pub fn record(&mut self, step: &Step, error: Option<&ConsulError>, now: Moment) -> bool {
         let goes_on = error.is_none_or(|error| !error.kind.is_general() && !step.action.is_precondition());
-        if let Action::KeepAlive { id } = &step.action {
+        if let Action::KeepAlive(id) = &step.action {
             self.kept_alive
                 .insert(id.clone(), now + if error.is_none() { KEEP_ALIVE_EVERY } else { secs(60) });
             return goes_on;
@@ -211,7 +211,7 @@ impl Planner {
             None => self.retries.record(&step.action, error, now, &mut self.rng),
         }
         match (error, &step.action) {
-            (None, Action::SyncAgent { .. }) => self.retries = Retries::default(),
+            (None, Action::SyncAgent(_)) => self.retries = Retries::default(),
             (None, Action::Register(_) | Action::Renew(_)) => self.renewal.registered(step.action.target()),
             _ => {}
         }
@@ -279,7 +279,7 @@ impl Planner {
         &self.sources.wanted
     }
 
-    /// From the last survey, if that could read it.
+    /// From the last read of the cluster, if that could read it.
     pub fn entry(&self) -> Option<&CatalogNode> {
         self.repair.entry.as_ref()
     }

@@ -1,4 +1,4 @@
-//! Judges each survey of catalog and gossip: what is broken, what to do, and when to look again.
+//! Judges each read of catalog and gossip: what is broken, what to do, and when to look again.
 
 pub mod catalog;
 pub mod context;
@@ -6,7 +6,6 @@ pub mod diagnosis;
 mod drift;
 mod duplicates;
 pub mod gossip;
-mod mismatch;
 
 use self::catalog::{CatalogRepair, Observation, Sources};
 use self::context::{Context, Findings};
@@ -15,17 +14,17 @@ use self::duplicates::{DuplicateAgent, Evidence};
 use self::gossip::Membership;
 use super::retries::Retries;
 use crate::model::consul::{
-    Agent, CatalogNode, ConsulError, ErrorKind, Gossip, Health, Members, Registrations,
+    Agent, CatalogNode, ConsulError, ErrorKind, Gossip, Health, Members, Registrations, Result,
 };
 use crate::model::{Action, Condition, Reason, Step};
 use crate::util::clock::{Moment, jitter, millis, secs};
 
-/// One look beyond the agent's own services. Members and gossip are asked only where there is doubt.
+/// One look beyond the agent's own services. Members and gossip are read only if something looks wrong.
 pub struct ClusterRead {
     pub began: Moment,
-    pub entry: Result<CatalogNode, ConsulError>,
-    pub members: Option<Result<Members, ConsulError>>,
-    pub gossip: Option<Result<Gossip, ConsulError>>,
+    pub entry: Result<CatalogNode>,
+    pub members: Option<Result<Members>>,
+    pub gossip: Option<Result<Gossip>>,
 }
 
 #[derive(Default)]
@@ -34,18 +33,18 @@ pub struct Repair {
     catalog_repair: CatalogRepair,
     duplicate: DuplicateAgent,
     retries: Retries,
-    /// From the last survey, if that could read it.
+    /// From the last read of the cluster, if that could read it.
     pub entry: Option<CatalogNode>,
     /// Services that it lacked.
     pub missing: std::collections::BTreeSet<String>,
-    /// The catalog has shown this run of the agent, so another address there is news.
+    /// The catalog has shown this run of the agent, so another address there is another agent's write.
     was_shown: bool,
-    /// Of two claimants, we are the one that must yield.
+    /// Another live agent has our name or ID, and ours is the newcomer, so it must write nothing.
     pub must_yield: bool,
     conditions: Vec<Condition>,
     troubled_since: Option<Moment>,
     last_read: Moment,
-    /// `None` at rest, when only a change in the catalog leads to a survey.
+    /// `None` at rest, when only a change in the catalog leads to a read.
     next_read: Option<Moment>,
     has_read: bool,
 }
@@ -71,7 +70,7 @@ impl Repair {
                 .is_some_and(|entry| !Drift::between(on_agent, &entry.registrations).is_empty())
     }
 
-    /// Bursts of changes collapse into one survey.
+    /// Bursts of changes collapse into one read.
     pub fn read_soon(&mut self) {
         let soonest = self.last_read + millis(200);
         self.next_read = Some(self.next_read.map_or(soonest, |next| next.min(soonest)));
@@ -82,7 +81,7 @@ impl Repair {
         self.duplicate.is_suspected()
     }
 
-    pub fn is_in_doubt(&self, agent: &Agent, entry: &Result<CatalogNode, ConsulError>) -> bool {
+    pub fn is_in_doubt(&self, agent: &Agent, entry: &Result<CatalogNode>) -> bool {
         !self.membership.is_sound()
             || !self.membership.knows_a_server()
             || self.is_contested()
@@ -133,7 +132,7 @@ impl Repair {
             self.missing.clone_from(&drift.missing);
             self.catalog_repair.plan(cx, &seen, drift, &mut found);
         } else {
-            // Unknown is not mended: a reserved name stays reported until the catalog says otherwise.
+            // A reserved name stays reported until the catalog says otherwise.
             found
                 .conditions
                 .extend(self.conditions.iter().filter(|c| c.reason == Reason::NameReserved).cloned());
@@ -160,7 +159,7 @@ impl Repair {
         let precondition = steps.iter().find(|step| step.action.is_precondition()).cloned();
         let mut admitted = self.retries.admit(steps, now);
         if precondition.is_some_and(|step| !admitted.contains(&step)) {
-            admitted.retain(|step| matches!(step.action, Action::Join { .. }));
+            admitted.retain(|step| matches!(step.action, Action::Join(_)));
         }
         admitted
     }
@@ -208,8 +207,8 @@ impl Repair {
             format!("two live agents claim one node: this one, {us}, and {duplicate}; this one {role}");
         if self.must_yield {
             found.conditions.retain(|condition| !condition.clears_ready);
-            // A join is the only way to learn that a rival with our ID has gone.
-            found.steps.retain(|step| matches!(step.action, Action::Join { .. }));
+            // A join is the only way to learn that a duplicate with our ID has gone.
+            found.steps.retain(|step| matches!(step.action, Action::Join(_)));
         }
         found.conditions.push(Condition {
             clears_ready: self.must_yield,
@@ -217,7 +216,7 @@ impl Repair {
         });
     }
 
-    /// Trouble is looked at often while it is new, and less as it lasts.
+    /// The cluster is read often while a fault is new, and less often as the fault lasts.
     fn schedule(&mut self, cx: &mut Context, at_rest: bool, mut found: Findings) {
         (self.has_read, self.last_read) = (true, cx.now);
         self.troubled_since = (!at_rest).then(|| self.troubled_since.unwrap_or(cx.now));
@@ -239,7 +238,7 @@ impl Repair {
         rng: &mut fastrand::Rng,
     ) {
         match action {
-            Action::Join { .. } => self.membership.joined(error, &mut self.duplicate, now),
+            Action::Join(_) => self.membership.joined(error, &mut self.duplicate, now),
             // The entry has moved, so the next plan will be another one.
             _ if error.is_some_and(|error| error.kind == ErrorKind::Conflict) => {}
             _ => self.retries.record(action, error, now, rng),

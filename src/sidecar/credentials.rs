@@ -229,7 +229,7 @@ impl<'a> Credentials<'a> {
         });
     }
 
-    /// Has the tender try again at once, with the new token or roots.
+    /// Has the reconciler try again at once, with the new token or roots.
     fn announce(&self) {
         self.conditions.send_modify(|_| ());
     }

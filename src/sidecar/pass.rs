@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::model::Step;
-use crate::model::consul::{Agent, CatalogNode, ConsulError, Gossip, Members, Registrations};
+use crate::model::consul::{Agent, CatalogNode, Gossip, Members, Registrations, Result};
 use crate::model::kubernetes::Pods;
 use crate::plan::{ClusterRead, Planner};
 use crate::util::clock::{Moment, secs};
@@ -25,20 +25,20 @@ pub trait Io {
     fn planner(&mut self) -> &mut Planner;
     fn now(&self) -> Moment;
     fn pods(&self) -> Pods;
-    async fn read_agent(&mut self) -> Result<Agent, ConsulError>;
+    async fn read_agent(&mut self) -> Result<Agent>;
     /// Brings the planner's sources up to date afterwards, so that they are no older than what it returns.
-    async fn read_registrations(&mut self) -> Result<Rc<Registrations>, ConsulError>;
-    async fn read_catalog(&mut self, agent: &Agent) -> Result<CatalogNode, ConsulError>;
-    async fn read_members(&mut self) -> Result<Members, ConsulError>;
+    async fn read_registrations(&mut self) -> Result<Rc<Registrations>>;
+    async fn read_catalog(&mut self, agent: &Agent) -> Result<CatalogNode>;
+    async fn read_members(&mut self) -> Result<Members>;
     /// `None` if the answer says nothing about the agent's gossip.
-    async fn probe_gossip(&mut self, agent: &Agent) -> Option<Result<Gossip, ConsulError>>;
+    async fn probe_gossip(&mut self, agent: &Agent) -> Option<Result<Gossip>>;
     /// Returns whether anything was written.
     async fn apply(&mut self, phase: Phase, steps: Vec<Step>, agent: &Agent) -> bool;
     fn report(&mut self);
 }
 
 /// Returns how long to wait before the next one.
-pub async fn pass(io: &mut impl Io) -> Result<Duration, ConsulError> {
+pub async fn pass(io: &mut impl Io) -> Result<Duration> {
     let agent = io.read_agent().await?;
     if !plan(io, |planner, pods, now| planner.saw_agent(&agent, pods, now)) {
         return Ok(secs(1));

@@ -17,7 +17,7 @@ use super::writer::Writer;
 use crate::consul::Consul;
 use crate::disk::StateDir;
 use crate::journal::registered_with;
-use crate::model::consul::{Agent, CatalogNode, ConsulError, Gossip, Members, Registrations};
+use crate::model::consul::{Agent, CatalogNode, Gossip, Members, Registrations, Result};
 use crate::model::kubernetes::{OwnPod, Pods};
 use crate::model::{Action, Condition, NodeStatus, Reason, Step, status};
 use crate::plan::{Mesh, Planner};
@@ -150,7 +150,7 @@ impl Io for Reconciler<'_> {
         self.watchers.pods.borrow().clone()
     }
 
-    async fn read_agent(&mut self) -> Result<Agent, ConsulError> {
+    async fn read_agent(&mut self) -> Result<Agent> {
         let agent = self.consul.agent_self().await?;
         self.agent_read_at = Instant::now();
         self.start_errors
@@ -158,7 +158,7 @@ impl Io for Reconciler<'_> {
         Ok(agent)
     }
 
-    async fn read_registrations(&mut self) -> Result<Rc<Registrations>, ConsulError> {
+    async fn read_registrations(&mut self) -> Result<Rc<Registrations>> {
         self.on_agent = None; // so that there are never two in memory
         let on_agent = Rc::new(self.consul.agent_registrations().await?);
         self.watchers.update_sources(&mut self.planner, &on_agent);
@@ -169,18 +169,18 @@ impl Io for Reconciler<'_> {
         Ok(self.on_agent.insert(on_agent).clone())
     }
 
-    async fn read_catalog(&mut self, agent: &Agent) -> Result<CatalogNode, ConsulError> {
+    async fn read_catalog(&mut self, agent: &Agent) -> Result<CatalogNode> {
         if self.planner.entry().is_none() {
             self.consul.require_leader().await?;
         }
         self.consul.catalog_entry(agent).await
     }
 
-    async fn read_members(&mut self) -> Result<Members, ConsulError> {
+    async fn read_members(&mut self) -> Result<Members> {
         self.consul.members().await
     }
 
-    async fn probe_gossip(&mut self, agent: &Agent) -> Option<Result<Gossip, ConsulError>> {
+    async fn probe_gossip(&mut self, agent: &Agent) -> Option<Result<Gossip>> {
         // The probe is a PUT, so an observer assumes the best.
         if self.config.features.observe {
             return Some(Ok(Gossip::Running));

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use crate::consul::{Author, Consul};
 use crate::disk::service_tokens;
 use crate::kubernetes::{self, Kubernetes};
-use crate::model::consul::{Agent, CheckReport, ConsulError, ErrorKind, Purpose, SEED_CHECK, Token};
+use crate::model::consul::{Agent, CheckReport, ConsulError, ErrorKind, Purpose, Result, SEED_CHECK, Token};
 use crate::model::{Action, GonePod};
 use crate::util::clock::{millis, secs};
 
@@ -51,7 +51,7 @@ impl<'a> Writer<'a> {
         same
     }
 
-    pub async fn perform(&mut self, action: &Action) -> Result<(), ConsulError> {
+    pub async fn perform(&mut self, action: &Action) -> Result<()> {
         let (consul, agent) = (self.consul, self.agent);
         match action {
             Action::Register(registration) => consul.register(registration).await,
@@ -73,13 +73,13 @@ impl<'a> Writer<'a> {
                 }
                 consul.deregister(id).await
             }
-            Action::DropSeed { id } => consul.drop_seed(id).await,
-            Action::DropSeedCheck { id } => match self.checks().await?.get(id) {
+            Action::DropSeed(id) => consul.drop_seed(id).await,
+            Action::DropSeedCheck(id) => match self.checks().await?.get(id) {
                 Some(check) if check.name == SEED_CHECK => consul.drop_check(id).await,
                 _ => Ok(()),
             },
             Action::SetHealth { id, status, output } => consul.update_check(id, *status, output).await,
-            Action::KeepAlive { id } => match self.checks().await?.get(id) {
+            Action::KeepAlive(id) => match self.checks().await?.get(id) {
                 Some(check) => consul.update_check(id, check.status, &check.output).await,
                 None => Ok(()),
             },
@@ -88,13 +88,13 @@ impl<'a> Writer<'a> {
                 let author = if *checks_only || *vouched_for { Author::Sidecar } else { self.owner_of(id) };
                 self.copy_to_catalog(id, *checks_only, author).await
             }
-            Action::SyncAgent { keep } => consul.sync_keeping(agent, keep).await,
+            Action::SyncAgent(keep) => consul.sync_keeping(agent, keep).await,
             Action::RemoveFromCatalog { id, name, index } => match consul.agent_service(id).await? {
                 // Asked by ID, a weak token gets 403 where the list was merely empty.
                 None => consul.remove_from_catalog(agent, id, name, *index).await,
                 Some(_) => Ok(()),
             },
-            Action::Join { address } => consul.join(address).await,
+            Action::Join(address) => consul.join(address).await,
             Action::RestartAgent => match consul.leave().await {
                 // With its gossip down, the agent exits before it has answered.
                 Err(error) if matches!(error.kind, ErrorKind::Unreachable | ErrorKind::Dropped) => Ok(()),
@@ -103,7 +103,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    async fn confirm_gone(&mut self, GonePod { name, uid }: &GonePod) -> Result<(), ConsulError> {
+    async fn confirm_gone(&mut self, GonePod { name, uid }: &GonePod) -> Result<()> {
         let deferred = |why: &str| ConsulError::new(ErrorKind::Deferred, CONFIRM_GONE, why);
         self.api_error.clone().map_or(Ok(()), Err)?;
         let cause = match timeout(secs(2), kubernetes::live_pod(self.api, name)).await {
@@ -125,12 +125,7 @@ impl<'a> Writer<'a> {
         self.tokens.get_or_insert_with(read).remove(id).map_or(Author::Unknown, Author::Owner)
     }
 
-    async fn copy_to_catalog(
-        &mut self,
-        id: &str,
-        checks_only: bool,
-        author: Author,
-    ) -> Result<(), ConsulError> {
+    async fn copy_to_catalog(&mut self, id: &str, checks_only: bool, author: Author) -> Result<()> {
         let (consul, agent) = (self.consul, self.agent);
         let service = if checks_only { None } else { consul.agent_service(id).await? };
         if service.is_none() && !checks_only {
@@ -140,7 +135,7 @@ impl<'a> Writer<'a> {
         consul.copy_to_catalog(agent, service, &checks, author).await
     }
 
-    async fn checks(&mut self) -> Result<&BTreeMap<String, CheckReport>, ConsulError> {
+    async fn checks(&mut self) -> Result<&BTreeMap<String, CheckReport>> {
         let checks = match self.checks.take() {
             Some(checks) => checks,
             None => self.consul.agent_checks().await?,

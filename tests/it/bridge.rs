@@ -28,13 +28,17 @@ fn ready_pod(world: &World, host: u8) -> (Agent, Sidecar) {
 
 /// The sidecar calls leave after its turn of 3 s, so the bridge is prepared by then on any machine.
 fn begin_ending(world: &World, sidecar: &Sidecar) {
-    world.await_calm_leader();
     world.pods.begin_deleting(OWN_POD);
     sidecar.signal(Signal::SIGTERM);
 }
 
 /// Returns the sidecar's log.
-fn end(world: &World, (mut agent, mut sidecar): (Agent, Sidecar)) -> String {
+fn end(world: &World, pod: (Agent, Sidecar)) -> String {
+    world.await_calm_leader();
+    end_now(world, pod)
+}
+
+fn end_now(world: &World, (mut agent, mut sidecar): (Agent, Sidecar)) -> String {
     begin_ending(world, &sidecar);
     assert!(sidecar.wait().success());
     agent.wait();
@@ -256,6 +260,7 @@ fn the_agents_last_sync_is_undone_and_with_no_successor_the_leader_removes_the_b
     let world = prepared(World::new(1));
     let (agent, mut sidecar) = ready_pod(&world, 10);
     let last_sync = json!({"ID": agent.node_id(), "Node": world.node, "Address": agent.spec.ip, "Service": {"Service": "late"}});
+    world.await_calm_leader();
     begin_ending(&world, &sidecar);
     eventually("the bridge", || is_bridged(&world));
     world.server().put("catalog/register", last_sync);
@@ -285,6 +290,7 @@ fn it_is_kept_true_but_not_beyond_its_lifetime() {
             is_bridged(&world) && world.catalog() == ids
         });
     };
+    world.await_calm_leader();
     begin_ending(&world, &sidecar);
     eventually("the call", || sidecar.log().contains("calling leave"));
     let prepared_by = Instant::now();
@@ -323,6 +329,7 @@ fn an_agent_that_exits_early_leaves_the_servers_as_a_path() {
         true => Treatment::Reply(500, "rpc error: shutdown".into()),
         false => Treatment::Pass,
     });
+    world.await_calm_leader();
     begin_ending(&world, &sidecar);
     assert!(sidecar.wait().success());
     assert!(is_bridged(&world) && world.catalog() == [world.pods.id("p", "web")]);
@@ -332,7 +339,7 @@ fn an_agent_that_exits_early_leaves_the_servers_as_a_path() {
 fn a_node_that_is_going_or_unknown_gets_none() {
     let world = prepared(World::new(1));
     let assert_none = |pod, why: &str| {
-        let log = end(&world, pod);
+        let log = end_now(&world, pod);
         assert!(log.contains(&format!("no bridge: {why}")) && log.contains("leave confirmed"), "{log}");
         assert_eq!(world.entry(), json!(null));
     };

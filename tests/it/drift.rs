@@ -20,7 +20,7 @@ fn without_indexes(mut value: Value) -> Value {
 
 #[test]
 fn what_is_deleted_or_left_in_the_catalog_is_mended() {
-    let world = World::new(3);
+    let world = World::new(1);
     let web = world.pods.serve("p", "web", "192.0.2.1");
     let client = world.client(10).with(json!({"node_meta": {"rack": "a"}}));
     let (proxy, spec) = world.proxy_agent(world.sidecar(&client));
@@ -75,12 +75,11 @@ fn what_is_deleted_or_left_in_the_catalog_is_mended() {
         1,
         "a registration replaces its owner's token"
     );
-    assert!(
-        proxy
-            .requests("")
-            .iter()
-            .all(|request| !request.contains("force-leave") && !request.contains("prune"))
-    );
+    let to_catalog = proxy.writes().into_iter().filter(|(call, _)| !call.contains("/agent/"));
+    let bodies: String = to_catalog.map(|(_, body)| body.to_string()).collect();
+    let nodes: Vec<_> =
+        bodies.split(r#""Node":""#).skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+    assert!(!nodes.is_empty() && nodes.iter().all(|node| *node == world.node), "{nodes:?}");
 }
 
 #[test]

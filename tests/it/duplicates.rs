@@ -17,7 +17,7 @@ fn await_duplicate(sidecar: &Sidecar, limit: u64, mut meanwhile: impl FnMut()) -
 
 #[test]
 fn a_newcomer_with_the_owners_name_is_refused_and_evicts_nobody() {
-    let world = World::new(3);
+    let world = World::new(1);
     let web = world.pods.serve("p", "web", "192.0.2.1");
     let (owner, owners) = world.ready_pod(&world.client(10));
     owner.register("owned");
@@ -45,7 +45,7 @@ fn a_newcomer_with_the_owners_name_is_refused_and_evicts_nobody() {
 
 #[test]
 fn a_name_in_another_case_is_the_same_name() {
-    let world = World::new(3);
+    let world = World::new(1);
     let owner = world.client(10).with(json!({"node_name": world.node.to_uppercase()})).start(&world);
     owner.register("owned");
     world.await_catalog(&["owned"]);
@@ -63,7 +63,7 @@ fn a_name_in_another_case_is_the_same_name() {
 
 #[test]
 fn with_name_and_id_both_copied_the_owner_keeps_its_entry() {
-    let world = World::new(3);
+    let world = World::new(1);
     let web = world.pods.serve("p", "web", "192.0.2.1");
     let (owner, owners) = world.ready_pod(&world.client(10).with(json!({"node_id": ID})));
     owner.register("owned");
@@ -93,7 +93,7 @@ fn with_name_and_id_both_copied_the_owner_keeps_its_entry() {
 
 #[test]
 fn one_id_under_two_names_is_named_by_both_sides() {
-    let world = World::new(3);
+    let world = World::new(1);
     let web = world.pods.serve("p", "web", "192.0.2.1");
     let (mut owner, owners) = world.ready_pod(&world.client(10).with(json!({"node_id": ID})));
 

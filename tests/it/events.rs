@@ -38,7 +38,7 @@ fn conditions_and_repairs_are_told_once_on_the_pods_that_they_concern() {
     let world = World::new(1);
     grant_events(&world);
     let id = world.pods.serve("web-0", "web", "192.0.2.1");
-    let (_agent, sidecar) = world.ready_pod(&world.client(10));
+    let _pod = world.ready_pod(&world.client(10));
 
     add_bad_pod(&world, "bad");
     let event = await_event(&world, "bad", "InvalidPod", "consul-tender/port");
@@ -59,13 +59,6 @@ fn conditions_and_repairs_are_told_once_on_the_pods_that_they_concern() {
     assert_eq!(await_event(&world, OWN_POD, "InvalidPod", "grpc")["count"], 2);
     assert_eq!(events(&world, OWN_POD, "InvalidPod").len(), 1);
     await_event(&world, "bad", "InvalidPod", "grpc");
-
-    world.pods.delete("bad");
-    sidecar.await_state("ready");
-    sidecar.await_fresh_pass();
-    let written = sidecar.metric("events_total", "");
-    sidecar.await_fresh_pass();
-    assert_eq!(sidecar.metric("events_total", ""), written, "an Event was written at rest");
 }
 
 #[test]

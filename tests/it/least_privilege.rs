@@ -76,7 +76,11 @@ fn an_observer_needs_only_to_read() {
     assert!(!policy.contains("write"), "{policy}");
     world.server().set_rules("tender", &policy);
     let client = world.client(10);
-    world.start_pod(&client, &world.sidecar(&client).args(&["--observe"])).1.await_state("ready");
+    world.pods.serve("p", "web", "192.0.2.1");
+    let (_agent, sidecar) = world.start_pod(&client, &world.sidecar(&client).args(&["--observe"]));
+    sidecar.await_state("ready");
+    let results = ["observed", "failed"].map(|result| sidecar.metric("actions_total", result));
+    assert_eq!(results, [1.0, 0.0], "it has a registration to hold back");
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn assert_left(world: &World, mut agent: Agent, mut sidecar: Sidecar) {
 
 #[test]
 fn the_agents_own_leave_is_watched_and_not_repeated() {
-    let world = World::new(3);
+    let world = World::new(1);
     let (agent, sidecar, proxy) = client_pod(&world, patient);
     world.pods.begin_deleting(OWN_POD);
     sidecar.signal(Signal::SIGTERM);
@@ -59,7 +59,7 @@ fn a_slow_agent_is_never_hung_up_on() {
 
 #[test]
 fn an_agent_that_stays_in_a_deleted_pod_is_told_to_leave_once() {
-    let world = World::new(3);
+    let world = World::new(1);
     let (agent, sidecar, proxy) = client_pod(&world, patient);
     // The deletion alone stops the writes, and calls no leave.
     world.pods.begin_deleting(OWN_POD);
@@ -137,7 +137,7 @@ fn an_agent_that_begins_to_leave_stops_the_writes_before_any_signal() {
 
 #[test]
 fn an_entry_that_comes_back_is_removed() {
-    let world = World::new(3);
+    let world = World::new(1);
     let (agent, sidecar, proxy) = client_pod(&world, patient);
     agent.signal(Signal::SIGTERM);
     sidecar.signal(Signal::SIGTERM);
@@ -150,7 +150,7 @@ fn an_entry_that_comes_back_is_removed() {
 
 #[test]
 fn a_successors_entry_is_never_removed() {
-    let world = World::new(3);
+    let world = World::new(1);
     let (agent, mut sidecar, proxy) = client_pod(&world, patient);
     let successor = json!({"ID": agent.node_id(), "Node": world.node, "Address": agent.spec.ip, "NodeMeta": {"pod-name": "next"}});
     // Our own entry may linger or come back, and removing that is right. So every entry is shown as the next pod's.
@@ -192,8 +192,10 @@ fn the_timeout_or_a_second_signal_ends_the_wait() {
 
     sidecar = sidecar.spec.clone().args(&["--leave-timeout=4"]).start(&world);
     sidecar.await_state("ready");
+    proxy.treat(|request| if request == LEAVE { Treatment::Delay(secs(6)) } else { Treatment::Pass });
     assert!(sidecar.stop(Signal::SIGTERM).success());
     assert!(sidecar.log().contains("leave unconfirmed"));
+    eventually("the exit to have come before the call was let through", || proxy.abandoned() == [LEAVE]);
     // The agent never left, so its entry was not ours to remove.
     assert_eq!(world.catalog().len(), 1);
 }

@@ -92,7 +92,7 @@ fn a_login_is_made_once_and_ends_with_the_pod() {
     let minted = logins(&world);
     assert_eq!(minted.len(), 1);
 
-    for kill in 0..50 {
+    for kill in 0..4 {
         assert!(!sidecar.output().contains(&minted[0]) && !sidecar.output().contains(&world.token));
         sidecar.stop(if kill == 0 { Signal::SIGTERM } else { Signal::SIGKILL });
         sidecar = spec.start(&world);

@@ -52,7 +52,7 @@ fn assert_healed(world: &World, agent: &Agent, sidecar: &Sidecar, live: &str) {
 
 #[test]
 fn a_name_reserved_after_a_crash_is_taken_over() {
-    let mut world = World::new(3);
+    let mut world = World::new(1);
     let (agent, live) = stuck_after(&mut world, crash);
     let created = world.entry()["Services"][&live]["CreateIndex"].clone();
     let sidecar = world.sidecar(&agent.spec).without("TENDER_DATA_DIR").start(&world);
@@ -152,7 +152,7 @@ fn a_name_reserved_at_another_address_is_taken_over() {
 
 #[test]
 fn a_cleared_id_replaces_the_old_entry() {
-    let world = World::new(3);
+    let world = World::new(1);
     let live = world.pods.serve("live", "web", "192.0.2.1");
     let (mut old, _) = world.ready_pod(&world.client(10));
     let (agent, sidecar) = world.at_once(|| {
@@ -165,7 +165,7 @@ fn a_cleared_id_replaces_the_old_entry() {
 
 #[test]
 fn a_reserved_name_is_only_reported_until_the_services_are_safe_and_the_repair_is_on() {
-    let mut world = World::new(3);
+    let mut world = World::new(1);
     let (agent, live) = stuck_after(&mut world, crash);
     let before = world.snapshot();
 
@@ -228,7 +228,7 @@ fn an_agent_that_shut_down_its_gossip_is_restarted_once() {
 
 #[test]
 fn an_agent_at_a_new_address_joins_until_gossip_accepts_it() {
-    let world = World::new(3);
+    let world = World::new(1);
     let live = world.pods.serve("live", "web", "192.0.2.1");
     let (mut old, _) = world.ready_pod(&world.client(10));
     old.stop(Signal::SIGKILL);

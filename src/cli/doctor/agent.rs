@@ -8,7 +8,7 @@ use crate::cli::layout::age;
 use crate::consul::{Consul, read_token};
 use crate::disk::{LOGIN_FILE, MAX_ROOTS, ROOTS_FILE};
 use crate::model::Reason;
-use crate::model::consul::{ConsulError, ErrorKind, Tls};
+use crate::model::consul::{ConsulError, ErrorKind, Result, Tls};
 use crate::util::files;
 
 /// Auto-encrypt's certificates last 72 hours, and are renewed well before their last six.
@@ -64,7 +64,7 @@ pub async fn connect(args: &Args, findings: &mut Vec<Finding>) -> Option<Consul>
 }
 
 /// A ping's deadline suits loopback, and we may be at the far end of a port-forward.
-async fn reach(consul: &Consul) -> Result<(), ConsulError> {
+async fn reach(consul: &Consul) -> Result<()> {
     match consul.ping().await {
         Err(error) if error.kind == ErrorKind::TimedOut => match consul.require_leader().await {
             Err(error) if matches!(error.kind, ErrorKind::TimedOut | ErrorKind::Unreachable) => Err(error),

@@ -5,7 +5,7 @@ use super::findings::Finding;
 use super::node::AgentFacts;
 use crate::consul::Consul;
 use crate::kubernetes::Kubernetes;
-use crate::model::consul::{ConsulError, ErrorKind};
+use crate::model::consul::{ErrorKind, Result};
 use crate::model::kubernetes::{Access, KubeError};
 use crate::model::{ConsulRule, Feature, KubernetesRule, Reach, Scope};
 use crate::util::parse;
@@ -25,7 +25,7 @@ enum Grant {
 }
 
 impl Grant {
-    fn shown_by<T>(result: &Result<T, ConsulError>, whole: impl FnOnce(&T) -> bool) -> Self {
+    fn shown_by<T>(result: &Result<T>, whole: impl FnOnce(&T) -> bool) -> Self {
         match result {
             Ok(answer) if whole(answer) => Self::Given,
             Err(error) if error.kind != ErrorKind::Forbidden => Self::Unknown(error.to_string()),

@@ -8,7 +8,7 @@ use crate::cli::layout::count;
 use crate::consul::Consul;
 use crate::disk::gate_was_opened;
 use crate::model::consul::{
-    Agent, ConsulError, ErrorKind, Gossip, Member, Registrations, is_self_registered,
+    Agent, ConsulError, ErrorKind, Gossip, Member, Registrations, Result, is_self_registered,
 };
 use crate::model::{Condition, Reason};
 use crate::plan::{diagnose as classify, gossip_down};
@@ -17,13 +17,13 @@ use crate::util::text::{excerpt, some_of};
 
 /// What several checks share, so that each thing is asked once.
 pub struct AgentFacts {
-    pub agent: Result<Agent, ConsulError>,
-    pub leader: Result<(), ConsulError>,
+    pub agent: Result<Agent>,
+    pub leader: Result<()>,
     /// Fails unless the token sees every service.
-    pub on_agent: Result<Registrations, ConsulError>,
+    pub on_agent: Result<Registrations>,
     /// `None` inside if ACLs hide some.
-    pub members: Result<Option<Vec<Member>>, ConsulError>,
-    pub gossip: Result<Gossip, ConsulError>,
+    pub members: Result<Option<Vec<Member>>>,
+    pub gossip: Result<Gossip>,
 }
 
 impl AgentFacts {

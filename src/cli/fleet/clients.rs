@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
 use crate::model::kubernetes::PodName;
@@ -12,22 +13,9 @@ pub const PORT_NAME: &str = "tender-health";
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ClientPod {
-    metadata: Metadata,
+    metadata: ObjectMeta,
     spec: Spec,
     status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    namespace: String,
-    name: String,
-    owner_references: Vec<Owner>,
-}
-
-#[derive(Deserialize)]
-struct Owner {
-    uid: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -98,7 +86,7 @@ impl ClientPod {
     }
 
     fn owners(&self) -> impl Iterator<Item = &String> {
-        self.metadata.owner_references.iter().map(|owner| &owner.uid)
+        self.metadata.owner_references.iter().flatten().map(|owner| &owner.uid)
     }
 }
 
@@ -109,11 +97,16 @@ pub fn among(pods: Vec<ClientPod>) -> Vec<Client> {
     pods.iter()
         .filter(|pod| !matches!(&*pod.status.phase, "Succeeded" | "Failed"))
         .filter(|pod| pod.sidecar().is_some() || pod.owners().any(|owner| owners.contains(owner)))
-        .map(|pod| Client {
-            node: pod.spec.node_name.clone().unwrap_or_else(|| format!("({})", pod.metadata.name)),
-            pod: PodName { namespace: pod.metadata.namespace.clone(), name: pod.metadata.name.clone() },
-            port: pod.sidecar().map(|(_, port)| port),
-            obstacle: pod.obstacle(),
+        .map(|pod| {
+            let [namespace, name] =
+                [&pod.metadata.namespace, &pod.metadata.name].map(|text| text.clone().unwrap_or_default());
+            let node = pod.spec.node_name.clone().unwrap_or_else(|| format!("({name})"));
+            Client {
+                node,
+                pod: PodName { namespace, name },
+                port: pod.sidecar().map(|(_, port)| port),
+                obstacle: pod.obstacle(),
+            }
         })
         .collect()
 }

@@ -1,12 +1,13 @@
 //! Booleans and numbers, in every spelling that the chart takes.
 
-use std::fmt;
-
 use serde::Deserialize;
-use serde::de::{self, Deserializer, Unexpected, Visitor};
+use serde_json::Value;
+
+use crate::util::text::{excerpt, quoted};
 
 /// A boolean, or `"-"` for "as the wider setting".
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(try_from = "Value")]
 pub enum Switch {
     #[default]
     Inherit,
@@ -26,60 +27,31 @@ impl Switch {
     }
 }
 
-impl<'de> Deserialize<'de> for Switch {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        struct Spelling;
-        impl Visitor<'_> for Spelling {
-            type Value = Switch;
+impl TryFrom<Value> for Switch {
+    type Error = String;
 
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str(r#"true, false or "-""#)
-            }
-
-            fn visit_bool<E>(self, on: bool) -> Result<Switch, E> {
-                Ok(if on { Switch::On } else { Switch::Off })
-            }
-
+    fn try_from(value: Value) -> Result<Self, String> {
+        match (&value, value.as_str().unwrap_or("?").trim().to_ascii_lowercase().as_str()) {
+            (Value::Bool(true), _) | (_, "true" | "yes" | "on") => Ok(Self::On),
             // A null removes the chart's default, and a template takes a missing value as false.
-            fn visit_unit<E>(self) -> Result<Switch, E> {
-                Ok(Switch::Off)
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Switch, E> {
-                match text.trim().to_ascii_lowercase().as_str() {
-                    "-" => Ok(Switch::Inherit),
-                    "" => Ok(Switch::Off),
-                    "true" | "yes" | "on" => Ok(Switch::On),
-                    "false" | "no" | "off" => Ok(Switch::QuotedOff),
-                    _ => Err(E::invalid_value(Unexpected::Str(text), &self)),
-                }
-            }
+            (Value::Bool(false) | Value::Null, _) | (_, "") => Ok(Self::Off),
+            (_, "false" | "no" | "off") => Ok(Self::QuotedOff),
+            (_, "-") => Ok(Self::Inherit),
+            _ => Err(format!(r#"{} is not true, false or "-""#, excerpt(&value.to_string(), 64))),
         }
-        from.deserialize_any(Spelling)
     }
 }
 
 /// An ID or a port, quoted or not.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
 pub struct Number(pub u32);
-impl<'de> Deserialize<'de> for Number {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        struct Spelling;
-        impl Visitor<'_> for Spelling {
-            type Value = u32;
 
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a whole number")
-            }
+impl TryFrom<Value> for Number {
+    type Error = String;
 
-            fn visit_u64<E: de::Error>(self, number: u64) -> Result<u32, E> {
-                number.try_into().map_err(|_| E::invalid_value(Unexpected::Unsigned(number), &self))
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<u32, E> {
-                text.trim().parse().map_err(|_| E::invalid_value(Unexpected::Str(text), &self))
-            }
-        }
-        from.deserialize_any(Spelling).map(Self)
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = value.as_str().map_or(value.to_string(), |text| text.trim().into());
+        text.parse().map(Self).map_err(|_| format!("{} is not a whole number", quoted(&text)))
     }
 }

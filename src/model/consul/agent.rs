@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::service::Meta;
 
-/// The agent, in its own words.
+/// The agent, as `/v1/agent/self` describes it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Agent {
     pub id: String,

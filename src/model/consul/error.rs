@@ -5,6 +5,8 @@ use std::fmt;
 use crate::model::condition::{Condition, Reason};
 use crate::util::text::excerpt;
 
+pub type Result<T, E = ConsulError> = std::result::Result<T, E>;
+
 const NO_LEADER: &[&str] = &[
     "No cluster leader",
     "leadership lost",
@@ -87,7 +89,7 @@ impl ConsulError {
         Self { kind, purpose, detail: excerpt(detail, 300) }
     }
 
-    /// Finding that out costs nobody anything, so it may be asked often.
+    /// Nothing listens, so asking again soon burdens nobody.
     pub fn is_closed_port(&self) -> bool {
         self.kind == ErrorKind::Unreachable && self.detail.contains("Connection refused")
     }

@@ -3,6 +3,8 @@
 use crate::model::condition::{Condition, Reason};
 use crate::util::text::excerpt;
 
+pub type Result<T, E = KubeError> = std::result::Result<T, E>;
+
 /// A verb on a resource, as RBAC names them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Access {

@@ -1,7 +1,7 @@
 //! The little of a Node that we need.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::pod::PodCondition;
 
@@ -20,16 +20,9 @@ pub struct Node {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
-    metadata: Metadata,
+    metadata: ObjectMeta,
     spec: Spec,
     status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    uid: String,
-    deletion_timestamp: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,7 +46,7 @@ struct Status {
 impl From<Wire> for Node {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         Self {
-            uid: metadata.uid,
+            uid: metadata.uid.unwrap_or_default(),
             ready: status.conditions.iter().flatten().any(PodCondition::is_ready),
             cordoned: spec.unschedulable,
             deleted: metadata.deletion_timestamp.is_some(),

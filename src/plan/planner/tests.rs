@@ -199,7 +199,7 @@ fn an_agent_that_hangs_up_is_made_to_sync_and_only_what_serves_is_kept() {
         case.refusal = Some(ErrorKind::Dropped);
         change(&mut case);
         match &case.run_for(5)[..] {
-            [Action::TakeOver(_), Action::SyncAgent { keep }] => keep.clone(),
+            [Action::TakeOver(_), Action::SyncAgent(keep)] => keep.clone(),
             other => panic!("{other:?}"),
         }
     };
@@ -274,7 +274,7 @@ fn first_ready_needs_the_vote_the_entry_and_the_services() {
 
 #[test]
 fn a_failure_holds_back_the_other_writes_only_if_they_would_meet_it_too() {
-    let step = |id: &str| Step::new(Action::DropSeed { id: id.into() }, "");
+    let step = |id: &str| Step::new(Action::DropSeed(id.into()), "");
     for (kind, admitted) in [
         (ErrorKind::Refused, 1),
         (ErrorKind::Failed, 1),
@@ -292,7 +292,7 @@ fn a_failure_holds_back_the_other_writes_only_if_they_would_meet_it_too() {
 
 #[test]
 fn a_write_that_never_holds_counts_as_refused_and_slows_down() {
-    let (mut retries, action) = (Retries::default(), Action::DropSeed { id: "a".into() });
+    let (mut retries, action) = (Retries::default(), Action::DropSeed("a".into()));
     let refused_after = (1..=10).find(|_| {
         retries.record(&action, None, secs(0), &mut fastrand::Rng::new());
         retries.is_refused(&action)

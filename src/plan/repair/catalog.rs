@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::context::{Context, Findings};
-use super::drift::{self, Drift};
-use super::mismatch::mismatch;
+use super::drift::{self, Drift, mismatch};
 use crate::model::consul::{
     Agent, CatalogNode, Claim, Health, Purpose, READ_CATALOG, Registrations, SerfHealth, forbidden,
 };
@@ -37,7 +36,7 @@ pub struct Observation<'a> {
     pub sees_members: bool,
     /// A self-join has just succeeded.
     pub gossip_runs: bool,
-    /// One has succeeded after the vote on the name.
+    /// One has succeeded since the members' vote on the agent's name ended.
     pub gossip_is_sound: bool,
     pub duplicate: Option<&'a str>,
 }
@@ -207,7 +206,7 @@ fn repair(seen: &Observation, drift: &Drift, reason: Reason, found: &mut Finding
     let Sources { complete, wanted, agent_needs_sync, .. } = seen.sources;
     if *agent_needs_sync && *complete {
         // The agent's own sync removes and copies all that we would.
-        let action = Action::SyncAgent { keep: seen.still_serving(drift) };
+        let action = Action::SyncAgent(seen.still_serving(drift));
         return found.steps.push(Step::repair(action, reason, "it hangs up on registrations until then"));
     }
     let dead = drift.stale.iter().filter(|id| *complete && !wanted.contains_key(id.as_str()));

@@ -1,17 +1,16 @@
 //! Names a node's broken states from one look, for `doctor`. The planner, which acts, waits for more proof.
 
-use super::drift::Drift;
+use super::drift::{Drift, mismatch};
 use super::duplicates::{self, describe};
 use super::gossip::gossip_down;
-use super::mismatch::mismatch;
-use crate::model::consul::{Agent, CatalogNode, ConsulError, Gossip, Health, Member, Registrations};
+use crate::model::consul::{Agent, CatalogNode, Gossip, Health, Member, Registrations, Result};
 use crate::model::{Condition, Reason};
 
 /// `members` is the whole list, which shows that the token can see this node's entry.
 pub fn diagnose(
     agent: &Agent,
     members: &[Member],
-    gossip: &Result<Gossip, ConsulError>,
+    gossip: &Result<Gossip>,
     on_agent: &Registrations,
     entry: &CatalogNode,
 ) -> Vec<Condition> {

@@ -1,8 +1,10 @@
-//! How this node's catalog entry differs from what the agent holds.
+//! How this node's catalog entry differs from the agent. The repairs and `doctor` share these answers.
 
 use std::collections::BTreeSet;
 
-use crate::model::consul::{Registrations, Service};
+use super::duplicates::describe;
+use crate::model::consul::{Agent, CatalogNode, Registrations, Service};
+use crate::model::{Condition, Reason};
 use crate::util::text::some_of;
 
 /// The leader registers this on servers, and no agent holds it.
@@ -67,5 +69,21 @@ impl Drift {
     /// that is seen once may be a change in flight.
     pub fn confirmed_by(&self, earlier: &Self) -> Self {
         Self { missing: &self.missing & &earlier.missing, stale: &self.stale & &earlier.stale }
+    }
+}
+
+/// `NameReserved` if the entry has another node ID, and `CatalogDrift` if it is missing or wrong otherwise.
+pub fn mismatch(agent: &Agent, entry: &CatalogNode) -> Option<Condition> {
+    let drift = |message| Some(Condition::new(Reason::CatalogDrift, message));
+    let Some(node) = &entry.node else { return drift("the catalog lacks this node".into()) };
+    let holder = format!("the catalog has {}", describe(&node.name, &node.id, &node.address));
+    if node.id != agent.id && !node.id.is_empty() {
+        Some(Condition::new(Reason::NameReserved, format!("{holder} and the agent has ID {}", agent.id)))
+    } else if !entry.shows(agent) {
+        drift(holder)
+    } else if entry.serf_health().is_none() {
+        drift("the catalog lacks this node's serfHealth".into())
+    } else {
+        None
     }
 }

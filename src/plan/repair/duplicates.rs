@@ -25,7 +25,7 @@ pub fn among(members: &[Member], agent: &Agent, entry: &CatalogNode) -> Option<S
         .map(|member| describe(&member.name, &member.id, &host_and_port(&member.address, member.port)))
 }
 
-/// How a rival shows itself.
+/// How a duplicate agent shows itself.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Evidence {
     /// In gossip, for as long as it lives.
@@ -53,7 +53,7 @@ impl DuplicateAgent {
         self.0 = Some(Sightings { duplicate, first, last: now, evidence });
     }
 
-    /// That ends a suspicion only if the sign would have lasted, or has been absent for long.
+    /// A duplicate in gossip is gone once it is not seen. The other kinds show only now and then, so they count for longer.
     pub fn not_seen(&mut self, now: Moment) {
         self.0.take_if(|seen| seen.evidence == Evidence::Member || now >= seen.last + FORGOTTEN_AFTER);
     }

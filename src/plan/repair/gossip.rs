@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::context::{Context, Findings};
 use super::duplicates::{DuplicateAgent, Evidence};
 use crate::model::consul::{
-    Agent, CatalogNode, ConsulError, ErrorKind, Gossip, Health, Member, Members, READ_MEMBERS, forbidden,
-    host_and_port,
+    Agent, CatalogNode, ConsulError, ErrorKind, Gossip, Health, Member, Members, READ_MEMBERS, Result,
+    forbidden, host_and_port,
 };
 use crate::model::{Action, Condition, Reason, Step};
 use crate::plan::policy::RepairKind;
@@ -38,7 +38,7 @@ pub struct Membership {
     gossip: Option<Gossip>,
     shut_down_since: Option<Moment>,
     probe_error: Option<ConsulError>,
-    /// Live servers, and members that might be rivals. `None` if the list cannot be trusted.
+    /// Live servers, and members that might be duplicates of this agent. `None` if the list cannot be trusted.
     members: Option<Vec<Member>>,
     member_error: Option<Condition>,
     next_members: Moment,
@@ -75,13 +75,13 @@ impl Membership {
     }
 
     /// Each probe is announced to every member, so none is made that could not change a decision.
-    pub fn needs_probe(&self, agent: &Agent, entry: &Result<CatalogNode, ConsulError>, now: Moment) -> bool {
+    pub fn needs_probe(&self, agent: &Agent, entry: &Result<CatalogNode>, now: Moment) -> bool {
         let Some(vote_ends) = self.vote_ends else { return false };
         now >= vote_ends && (!self.is_sound() || entry.as_ref().is_ok_and(|entry| !entry.is_sound(agent)))
     }
 
     /// Returns whether the probe found gossip running.
-    pub fn probed(&mut self, result: Option<Result<Gossip, ConsulError>>, now: Moment) -> bool {
+    pub fn probed(&mut self, result: Option<Result<Gossip>>, now: Moment) -> bool {
         if let Some(Ok(gossip)) = result {
             self.gossip = Some(gossip);
             self.shut_down_since = self.is_shut_down().then(|| self.shut_down_since.unwrap_or(now));
@@ -100,13 +100,7 @@ impl Membership {
         self.members.as_deref()
     }
 
-    pub fn saw_members(
-        &mut self,
-        read: Result<Members, ConsulError>,
-        agent: &Agent,
-        entry_id: Option<&str>,
-        now: Moment,
-    ) {
+    pub fn saw_members(&mut self, read: Result<Members>, agent: &Agent, entry_id: Option<&str>, now: Moment) {
         self.next_members = now + MEMBERS_EVERY;
         let members = read.map_err(|error| error.condition()).and_then(|Members { mut all, filtered }| {
             if filtered || all.len() < agent.members || !all.iter().any(|member| member.name == agent.name) {
@@ -174,7 +168,7 @@ impl Membership {
         let serverless = self.members.is_some() && !self.knows_a_server();
         self.serverless_since = serverless.then(|| self.serverless_since.unwrap_or(now));
         if self.gossip.is_none() && self.probe_error.is_none() {
-            // The vote may have ended while this survey was being read.
+            // The vote may have ended while the cluster was being read.
             found.look_again(self.vote_ends.map(|end| end.max(now + millis(1))), now);
         }
 
@@ -249,7 +243,7 @@ impl Membership {
         found.conditions.push(Condition::new(reason, message));
         if cx.policy.allows(RepairKind::Rejoin) {
             if let Some(address) = cx.rng.choice(addresses).filter(|_| cx.now >= self.next_join) {
-                found.steps.push(Step::repair(Action::Join { address: address.clone() }, reason, finding));
+                found.steps.push(Step::repair(Action::Join(address.clone()), reason, finding));
                 (self.joins, self.next_join) = (self.joins.saturating_add(1), cx.now + pause);
             }
             found.look_again(Some(self.next_join), cx.now);

@@ -1,4 +1,4 @@
-//! Applications' own registrations: brings back what the journal is owed, and reports ghosts. Pure.
+//! Applications' own registrations: restores what the journal has and the agent lacks, and reports ghosts. Pure.
 
 use std::sync::Arc;
 
@@ -7,10 +7,10 @@ use crate::model::consul::{Definition, Health, Service, maintenance_check};
 use crate::model::{Action, Condition, GonePod, Reason, Step, Wanted};
 use crate::util::text::excerpt;
 
-/// What the journal has to say to a pass.
+/// What a pass needs to know of the journal.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JournalView {
-    /// Everything that it could be owed is known.
+    /// Journal, data directory and pods are all known, so nothing more can turn up to restore.
     pub complete: bool,
     pub lacks_permission: bool,
     /// A parent comes before its sidecar proxy.

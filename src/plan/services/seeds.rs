@@ -74,13 +74,12 @@ pub fn retire(seeds: &Seeds, is_refused: impl Fn(&Action) -> bool, plan: &mut So
         _ => true,
     });
     let unwanted = seeds.services.difference(&replaced).filter(|_| plan.complete);
-    let unwanted =
-        unwanted.map(|id| Step::new(Action::DropSeed { id: id.clone() }, "no source registers it"));
+    let unwanted = unwanted.map(|id| Step::new(Action::DropSeed(id.clone()), "no source registers it"));
     // While a registration is unfinished, the seed's check may be the only one.
     let left_over =
         seeds.replaced.iter().filter(|id| !plan.steps.iter().any(|step| step.action.registers(id)));
-    let left_over = left_over
-        .map(|id| Step::new(Action::DropSeedCheck { id: own_check(id) }, "its service is registered"));
+    let left_over =
+        left_over.map(|id| Step::new(Action::DropSeedCheck(own_check(id)), "its service is registered"));
     let first: Vec<_> = unwanted.chain(left_over).collect();
     plan.steps.splice(..0, first);
 }

@@ -126,7 +126,7 @@ impl Board {
         };
         let labels = [("action", action), ("reason", reason.unwrap_or("")), ("result", result)];
         self.metrics.actions.get_or_create(&labels).inc();
-        if matches!(step.action, Action::KeepAlive { .. }) {
+        if matches!(step.action, Action::KeepAlive(_)) {
             return;
         }
         if matches!(outcome, Outcome::Done) {

@@ -5,7 +5,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -21,41 +21,33 @@ pub struct Metrics {
     pub certificate_expiry: Family<Labels<1>, Gauge>,
 }
 
+fn add<M: Metric + Clone + Default>(to: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    to.register(name, help, metric.clone());
+    metric
+}
+
 impl Metrics {
     pub fn new() -> Self {
-        let mut metrics = Self {
-            registry: Registry::with_prefix("consul_tender"),
-            ready: Gauge::default(),
-            conditions: Family::default(),
-            services: Family::default(),
-            actions: Family::default(),
-            events: Family::default(),
-            certificate_expiry: Family::default(),
-            passes: Histogram::new([0.01, 0.1, 1.0, 10.0]),
-        };
-        let Self { registry, ready, conditions, services, actions, events, passes, certificate_expiry } =
-            &mut metrics;
-        registry.register(
-            "certificate_expiry_timestamp_seconds",
-            "The earliest expiry in the chain",
-            certificate_expiry.clone(),
-        );
-        registry.register(
-            "build",
-            "The running version",
-            Info::new([("version", env!("CARGO_PKG_VERSION"))]),
-        );
-        registry.register("ready", "1 while this node is ready or degraded", ready.clone());
-        registry.register("conditions", "Current conditions, by reason", conditions.clone());
-        registry.register(
-            "services",
-            "Services that are wanted, on the agent and in the catalog",
-            services.clone(),
-        );
-        registry.register("actions", "Writes to Consul, by the reason repaired and result", actions.clone());
-        registry.register("events", "Writes of Kubernetes Events, by result", events.clone());
-        registry.register("pass_duration_seconds", "How long passes take", passes.clone());
-        metrics
+        let (mut registry, passes) =
+            (Registry::with_prefix("consul_tender"), Histogram::new([0.01, 0.1, 1.0, 10.0]));
+        let to = &mut registry;
+        to.register("build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        to.register("pass_duration_seconds", "How long passes take", passes.clone());
+        Self {
+            ready: add(to, "ready", "1 while this node is ready or degraded"),
+            conditions: add(to, "conditions", "Current conditions, by reason"),
+            services: add(to, "services", "Services that are wanted, on the agent and in the catalog"),
+            actions: add(to, "actions", "Writes to Consul, by the reason repaired and result"),
+            events: add(to, "events", "Writes of Kubernetes Events, by result"),
+            certificate_expiry: add(
+                to,
+                "certificate_expiry_timestamp_seconds",
+                "The earliest expiry in the chain",
+            ),
+            passes,
+            registry,
+        }
     }
 
     pub fn encode(&self) -> String {

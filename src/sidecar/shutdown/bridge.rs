@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! the pod that goes                              the pod that comes
-//! leave removes the node --> write it back  ...  seeds (run::sow) --> agent starts --> registrations
+//! leave removes the node --> write it back  ...  write the seeds  --> agent starts --> registrations
 //! ```
 
 use std::cell::RefCell;
@@ -17,7 +17,7 @@ use tracing::{info, warn};
 
 use crate::consul::{BridgedService, Consul, NodeServices};
 use crate::kubernetes::{self, Kubernetes};
-use crate::model::consul::{Agent, BRIDGE_MARK, ConsulError, ErrorKind, Node};
+use crate::model::consul::{Agent, BRIDGE_MARK, ConsulError, ErrorKind, Node, Result};
 use crate::model::kubernetes::Pods;
 use crate::plan::{Checks, Planner, bridge};
 use crate::sidecar::config::Config;
@@ -114,12 +114,12 @@ impl Bridge {
     }
 
     /// In place of `found`, which is absent or this agent's own entry.
-    pub async fn write(&self, consul: &Consul, found: Option<&Node>) -> Result<(), ConsulError> {
+    pub async fn write(&self, consul: &Consul, found: Option<&Node>) -> Result<()> {
         self.write_services(consul, found, &self.serving()).await
     }
 
     /// Makes a standing bridge whole, and rids it of what the agent's last sync has added or is no longer true.
-    pub async fn repair(&self, consul: &Consul, node: &Node) -> Result<(), ConsulError> {
+    pub async fn repair(&self, consul: &Consul, node: &Node) -> Result<()> {
         let NodeServices { node: found, services: mut surplus, .. }: NodeServices =
             consul.catalog_services(&node.name).await?;
         if found.as_ref() != Some(node) {
@@ -141,7 +141,7 @@ impl Bridge {
         consul: &Consul,
         found: Option<&Node>,
         bridged: &[&BridgedService],
-    ) -> Result<(), ConsulError> {
+    ) -> Result<()> {
         let began = Instant::now();
         let refused = consul.write_bridge(&self.agent, found, bridged).await.inspect_err(|error| {
             if error.kind == ErrorKind::Forbidden {
@@ -162,6 +162,6 @@ impl Bridge {
     }
 }
 
-async fn read_agent(consul: &Consul) -> Result<(BTreeMap<String, Box<RawValue>>, Checks), ConsulError> {
+async fn read_agent(consul: &Consul) -> Result<(BTreeMap<String, Box<RawValue>>, Checks)> {
     Ok((consul.agent_services().await?, Checks::of(consul.agent_checks().await?.into_values())))
 }

@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::bridge::{Bridge, REVIEW_EVERY};
 use crate::consul::Consul;
-use crate::model::consul::{Agent, BRIDGE_MARK, ConsulError, ErrorKind, Node};
+use crate::model::consul::{Agent, BRIDGE_MARK, ConsulError, ErrorKind, Node, Result};
 use crate::plan::leave;
 use crate::util::clock::{millis, secs};
 
@@ -138,7 +138,7 @@ impl<'a> LeaveConfirmation<'a> {
         }
     }
 
-    fn note_bridge(&mut self, written: Result<(), ConsulError>) {
+    fn note_bridge(&mut self, written: Result<()>) {
         self.verdict = written.map_or_else(unconfirmed, |()| Verdict::Bridged);
         self.bridged_at = Instant::now();
     }

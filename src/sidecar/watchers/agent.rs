@@ -24,7 +24,7 @@ pub struct AgentLiveness {
     pub down: Option<Condition>,
 }
 
-/// `suspect` brings the next ping forward.
+/// `ping_now` brings the next ping forward.
 pub async fn ping_agent(
     consul: Rc<Consul>,
     ping_now: Rc<Notify>,

@@ -13,7 +13,7 @@ use crate::util::clock::{Backoff, millis, secs};
 #[derive(Clone)]
 pub struct CatalogWatch {
     pub consul: Rc<Consul>,
-    /// The node's name, while the catalog can be read. Surveys find out when it can be again.
+    /// The node's name, while the catalog can be read. The passes find out when it can be again.
     pub node: watch::Receiver<Option<String>>,
     pub changed: Rc<Notify>,
     /// A held connection is the first thing to notice that the agent has died.

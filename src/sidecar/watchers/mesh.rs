@@ -50,7 +50,7 @@ impl MeshWatch {
         self.view.borrow().clone()
     }
 
-    /// Replaces the open questions, and forgets the answers to the others.
+    /// Replaces the pending lookups, and forgets the answers to the others.
     pub fn ask(&self, lookups: &PendingLookups) {
         let mut view = self.view.borrow_mut();
         view.dead.retain(|instance, _| lookups.pods_to_check.contains(instance));

@@ -220,8 +220,8 @@ fn perform(world: &mut World, agent: &Agent, action: &Action) -> Result<(), Erro
     let (cluster, now) = (&mut world.cluster, world.now);
     let mut ours = cluster.ours.take().unwrap();
     let result = match action {
-        Action::KeepAlive { .. } => Ok(()),
-        Action::Join { .. } => {
+        Action::KeepAlive(_) => Ok(()),
+        Action::Join(_) => {
             cluster.join(&mut ours, now);
             Ok(())
         }
@@ -241,7 +241,7 @@ fn perform(world: &mut World, agent: &Agent, action: &Action) -> Result<(), Erro
         Action::TakeOver(claim) | Action::RestoreNode(claim) => {
             cluster.claim(agent, *claim).then_some(()).ok_or(ErrorKind::Conflict)
         }
-        Action::SyncAgent { keep } => {
+        Action::SyncAgent(keep) => {
             cluster.sync(&mut ours, keep);
             Ok(())
         }

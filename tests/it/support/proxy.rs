@@ -81,7 +81,6 @@ impl Proxy {
     }
 
     /// Every request but GET, with its body.
-    #[allow(dead_code, reason = "for the soak")]
     pub fn writes(&self) -> Vec<(String, Value)> {
         self.shared.writes.lock().unwrap().clone()
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -23,6 +24,8 @@ pub struct SidecarSpec {
     pub state_dir: PathBuf,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
+    /// Changes its own pod, which starts a pass at once.
+    pub wake: Arc<dyn Fn() + Send + Sync>,
 }
 
 impl SidecarSpec {
@@ -134,7 +137,10 @@ impl Sidecar {
     /// Waits until a pass has begun and ended after this call.
     pub fn await_fresh_pass(&self) {
         let before = self.metric("pass_duration_seconds_count", "");
-        eventually("two more passes", || self.metric("pass_duration_seconds_count", "") >= before + 2.0);
+        eventually("two more passes", || {
+            (self.spec.wake)();
+            self.metric("pass_duration_seconds_count", "") >= before + 2.0
+        });
     }
 }
 

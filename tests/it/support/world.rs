@@ -77,7 +77,10 @@ impl World {
 
     /// The sidecar for that client, with an empty state directory.
     pub fn sidecar(&self, agent: &AgentSpec) -> SidecarSpec {
+        let (plane, own_pod) = (self.pods.plane.clone(), self.pods.path(&format!("pods/{OWN_POD}")));
+        let touch = || json!({"metadata": {"annotations": {"consul-tender.test/wake": fastrand::u64(..).to_string()}}});
         let spec = SidecarSpec {
+            wake: Arc::new(move || drop(plane.call(Method::PATCH, &own_pod, &touch()))),
             listen: format!("{}:8590", agent.ip),
             state_dir: self.new_path("state"),
             args: Vec::new(),

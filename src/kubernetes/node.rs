@@ -1,12 +1,13 @@
-//! Watching this node's pods, and asking for one by name.
+//! This node and its pods.
 
 use std::convert::Infallible;
 
+use kube::api::GetParams;
 use tokio::sync::watch;
 
 use super::client::Kubernetes;
 use super::watch::Selection;
-use crate::model::kubernetes::{KubeError, OwnPod, Pod, PodName, Pods, is_or_replaces_a_deleted};
+use crate::model::kubernetes::{Access, Node, OwnPod, Pod, PodName, Pods, Result, is_or_replaces_a_deleted};
 
 pub async fn watch_pods(
     api: Kubernetes,
@@ -14,16 +15,14 @@ pub async fn watch_pods(
     own: Option<PodName>,
     out: watch::Sender<Pods>,
 ) -> Infallible {
-    let fields = Some(format!("spec.nodeName={node}"));
-    let selection = Selection { resource: "pods", fields, ..Selection::default() };
-    api.follow(&selection, |change| {
+    api.follow(&Selection::pods_on(&node), |change| {
         out.send_if_modified(|pods| pods.apply(change, own.as_ref()));
     })
     .await
 }
 
 /// The unfinished pod of this name, on any node, by a consistent read.
-pub async fn live_pod(api: &Kubernetes, name: &PodName) -> Result<Option<Pod>, KubeError> {
+pub async fn live_pod(api: &Kubernetes, name: &PodName) -> Result<Option<Pod>> {
     let (mut pods, _) = api.list::<Pod>(&Selection::named("pods", &name.namespace, &name.name)).await?;
     Ok(pods.pop().filter(|pod| !pod.finished))
 }
@@ -39,5 +38,13 @@ pub async fn is_being_deleted(api: &Kubernetes, own: &PodName, known: &Pods) -> 
         // A pod that never was there has not vanished: its name is wrong.
         None if known.own_uid.is_none() && matches!(known.own, OwnPod::Missing(_)) => None,
         None => Some(true),
+    }
+}
+
+const GET_NODE: Access = Access { verb: "get", resource: "nodes" };
+impl Kubernetes {
+    pub async fn node(&self, name: &str) -> Result<Node> {
+        let request = kube::core::Request::new("/api/v1/nodes").get(name, &GetParams::default());
+        self.call(GET_NODE, request).await
     }
 }
