@@ -161,7 +161,10 @@ fn what_is_serving_crosses_to_the_successor_from_all_three_sources() {
         (agent, sidecar)
     });
     eventually("the dead pod's entry to go", || !world.catalog().contains(&dying));
-    assert!(!agent.log().contains("Intention.Match"), "a proxy ran without a token");
+    // Connect is off by default before 1.14, and then every proxy is refused, whatever its token.
+    let is_denied =
+        |line: &str| line.contains("Intention.Match") && !line.contains("Connect must be enabled");
+    assert!(!agent.log().lines().any(is_denied), "a proxy ran without a token");
     assert!(!passing(&world).contains(&drained));
     assert_eq!(agent.get("agent/checks")["service:app"]["Type"], "tcp");
     as_before();

@@ -100,8 +100,14 @@ fn one_id_under_two_names_is_named_by_both_sides() {
     let client = world.client(11).with(json!({"node_id": ID, "node_name": "clone"}));
     let spec = world.sidecar(&client).env("TENDER_CONSUL_SERVERS", &world.server().spec.ip);
     let (_clone, sidecar) = world.start_pod(&client, &spec);
-    let message = await_duplicate(&sidecar, 240, || assert!(!sidecar.is_ready() && owners.is_ready()));
-    assert!(message.contains(&world.node) && message.contains("is the newcomer"), "{message}");
+    // Only a refused join tells the clone that it came second. With ACLs its sidecar may not ask for one until
+    // gossip has let the clone in after all.
+    let knows_it_is_second = !secured_run();
+    let message = await_duplicate(&sidecar, 360, || {
+        assert!(owners.is_ready() && !(knows_it_is_second && sidecar.is_ready()));
+    });
+    assert!(message.contains(&world.node), "{message}");
+    assert!(message.contains("is the newcomer") || !knows_it_is_second, "{message}");
     let message = await_duplicate(&owners, 240, || assert!(owners.is_ready()));
     assert!(message.contains("clone") && message.contains("carries on"), "{message}");
 
@@ -113,8 +119,7 @@ fn one_id_under_two_names_is_named_by_both_sides() {
 #[test]
 fn a_live_owner_on_another_port_of_our_address_is_left_alone() {
     let world = World::new(1);
-    let ports =
-        json!({"ports": {"serf_lan": 9301, "http": 9500}, "retry_join": [format!("{}:8301", world.ip(1))]});
+    let ports = json!({"ports": {"serf_lan": 9301, "http": 9500, "https": -1}, "retry_join": [format!("{}:8301", world.ip(1))]});
     let _owner = world.client(10).with(ports).spawn(&world);
     world.await_health("serfHealth", "passing");
     let owner_id = world.entry()["Node"]["ID"].take();

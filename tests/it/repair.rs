@@ -92,8 +92,13 @@ fn an_agent_that_hangs_up_is_made_to_sync_and_its_live_services_are_written_back
     });
     let sidecar = spec.start(&world);
     eventually("the sync", || sidecar.count("sync-agent") == 1);
-    assert_eq!((world.catalog(), agent.services()), (vec![live.clone()], vec![]));
-    assert!(agent.log().contains("Deregistered service") && !sidecar.is_ready());
+    // With ACLs, Consul 1.7 cannot delete what only the catalog has, so the dead entry is left to the sidecar.
+    if secured_run() && !consul_is_at_least(10) {
+        assert!(agent.log().contains("Service deregistration blocked") && world.catalog().contains(&live));
+    } else {
+        assert!(agent.log().contains("Deregistered service") && world.catalog() == [live.clone()]);
+    }
+    assert!(agent.services().is_empty() && !sidecar.is_ready());
     proxy.heal();
     assert_healed(&world, &agent, &sidecar, &live);
 }

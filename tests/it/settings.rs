@@ -68,7 +68,7 @@ fn settings_as_people_type_them_work() {
         ("TENDER_LEAVE_TIMEOUT", String::new()),
         ("TENDER_ALLOW", " ns-* = web,\n".into()),
         ("CONSUL_HTTP_ADDR", format!(" http://{}:8500/\n", client.ip)),
-        ("CONSUL_HTTP_TOKEN_FILE", world.file("token", "\u{feff}token\r\n")),
+        ("CONSUL_HTTP_TOKEN_FILE", world.file("token", format!("\u{feff}{SIDECAR_TOKEN}\r\n"))),
         // The agent is local, so a proxy for the rest of the world must not get its traffic.
         ("HTTP_PROXY", format!("http://{}:1", world.ip(99))),
         ("HTTPS_PROXY", format!("http://{}:1", world.ip(99))),
