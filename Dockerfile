@@ -1,4 +1,4 @@
-# A static consul-tender and nothing else, for the builder's own architecture.
+# A static consul-tender and the public CAs, for the builder's own architecture.
 #
 #   docker build -t consul-tender .
 #
@@ -14,9 +14,13 @@ COPY . .
 RUN cargo rustc --release --locked --bin consul-tender -- -C target-feature=+crt-static \
  && cp target/release/consul-tender /consul-tender
 
+# Consul is verified with these only if no CA is configured, or with --consul-servers-system-roots.
+FROM ${BUILDER} AS certificates
+
 FROM scratch
 LABEL org.opencontainers.image.title=consul-tender org.opencontainers.image.licenses=Apache-2.0
 COPY --from=binary --chmod=755 /consul-tender /usr/local/bin/consul-tender
+COPY --from=certificates /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 ENV PATH=/usr/local/bin
 # The agent's user in the official chart: the two share a data directory.
 USER 100:1000
