@@ -3,6 +3,8 @@
 mod completions;
 mod doctor;
 mod fleet;
+mod import;
+mod kubeconfig;
 mod layout;
 mod output;
 mod policy;
@@ -42,6 +44,8 @@ enum Command {
     Doctor(Box<DoctorArgs>),
     /// Ask every sidecar in the cluster, and group the nodes by what is wrong
     Fleet(fleet::Args),
+    /// Save what applications have registered with a stock agent, so that the first rollout keeps it
+    Import(import::Args),
     /// Print the Helm values that add the sidecar to the official Consul chart
     Values(ValuesArgs),
     /// Print the least Consul policy, or Kubernetes roles, that the chosen features need
@@ -61,6 +65,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => on_one_thread(async { conclude(status::run(args).await) }),
         Command::Doctor(args) => on_one_thread(async { conclude(Ok(doctor::run(*args).await)) }),
         Command::Fleet(args) => on_one_thread(async { conclude(fleet::run(args).await) }),
+        Command::Import(args) => on_one_thread(async { conclude(import::run(args).await) }),
         Command::Completions(args) => print(&completions::render(&args, Cli::command())),
         Command::Policy(args) => print(&policy::render(&args)),
         Command::Values(args) => values::run(&args).map(|()| ExitCode::SUCCESS).map_err(|e| e.to_string()),

@@ -3,15 +3,18 @@
 //! ```text
 //! agent's files --------+                          +--> Secret
 //! Secret (watch) -------+--> merge --> review -----+
-//! pods -----------------+                          +--> Recall --> sources
+//! pods -----------------+                          +--> JournalView --> sources
 //! ```
 //!
-//! It never talks to Consul, and a pass never waits for its calls to Kubernetes.
+//! The ledger finds each registration's owner once, and the review asks the judge about every entry. It never
+//! talks to Consul, and a pass waits for its calls to Kubernetes only before a deregistration.
 
 mod format;
 mod history;
 mod judge;
 mod merge;
+mod mistakes;
+mod owner;
 mod pacing;
 mod renewal;
 mod replay;
@@ -19,7 +22,9 @@ mod review;
 #[cfg(test)]
 mod scenarios;
 mod state;
+mod survey;
 mod task;
 
 pub use self::renewal::registered_with;
+pub use self::survey::{Fates, Imported, import, survey};
 pub use self::task::Journal;

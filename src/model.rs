@@ -12,7 +12,9 @@ pub mod status;
 mod wanted;
 
 pub use self::action::{Action, GonePod, Step};
-pub use self::allow::{Allow, Rules};
+#[cfg(test)]
+pub use self::allow::Rules;
+pub use self::allow::{Allow, AllowFlag};
 pub use self::condition::{Condition, Reason};
 pub use self::node_id::{IdFile, Owner};
 pub use self::permissions::{ConsulRule, Feature, Features, KubernetesRule, Reach, Scope};

@@ -36,6 +36,7 @@ spec:
             - {name: TENDER_DATA_DIR, value: /consul/data}
             - {name: TENDER_STATE_DIR, value: /consul/tender}
             - {name: TENDER_JOURNAL_NAMESPACE, value: $(TENDER_POD_NAMESPACE)-tender}
+            - {name: TENDER_FOLLOW_PODS, value: "true"}
             - {name: TENDER_CONSUL_SERVERS, value: consul-server} # your servers
           ports:
             - {name: tender-health, containerPort: 8590} # add hostPort to reach it on the node

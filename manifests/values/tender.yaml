@@ -39,6 +39,8 @@ client:
           value: /consul/tender
         - name: TENDER_JOURNAL_NAMESPACE
           value: $(TENDER_POD_NAMESPACE)-tender
+        - name: TENDER_FOLLOW_PODS
+          value: "true"
         - name: TENDER_CONSUL_SERVERS
           value: consul-consul-server.$(TENDER_POD_NAMESPACE).svc
       ports:

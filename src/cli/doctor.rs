@@ -6,6 +6,7 @@ mod data_dir;
 mod findings;
 mod grants;
 mod node;
+mod self_registered;
 
 use self::args::Args;
 use self::findings::{Finding, Findings};
@@ -33,6 +34,6 @@ async fn of_consul(args: &Args) -> (Vec<Finding>, Option<String>) {
     findings.extend(grants::in_consul(&consul, &facts, args).await);
     findings.push(facts.servers());
     findings.extend(node::diagnose(&consul, &facts).await);
-    findings.push(node::self_registered(&consul, &facts, args).await);
+    findings.push(self_registered::check(&consul, &facts, args).await);
     (findings, facts.agent.ok().map(|agent| agent.id))
 }

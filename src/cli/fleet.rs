@@ -4,7 +4,6 @@ mod clients;
 mod report;
 
 use std::io::{IsTerminal, Write};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -12,6 +11,7 @@ use jiff::Timestamp;
 
 use self::clients::{Client, ClientPod, PORT_NAME};
 use self::report::{FleetReport, Node};
+use super::kubeconfig::Kubeconfig;
 use super::output::{Failure, Output, Report};
 use crate::kubernetes::Kubernetes;
 use crate::model::kubernetes::KubeError;
@@ -28,13 +28,8 @@ const AT_ONCE: usize = 64;
     server did not answer or refused."
 )]
 pub struct Args {
-    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, value_name = "FILE", value_parser = parse::path)]
-    kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig's context [default: the current one]
-    #[arg(long, value_name = "NAME", value_parser = |text: &str| Ok::<_, String>(text.trim().to_owned()))]
-    context: Option<String>,
+    #[command(flatten)]
+    kubeconfig: Kubeconfig,
 
     /// The namespace of the Consul client pods [default: all, or the context's if you may not list all]
     #[arg(long, short, value_name = "NAME", value_parser = parse::name)]
@@ -57,8 +52,7 @@ fn deadline(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn run(args: Args) -> Result<Report, Failure> {
-    let api = Kubernetes::for_operator(args.kubeconfig.clone(), args.context.clone()).await;
-    let api = api.map_err(|cause| Failure::BadInput(format!("kubeconfig: {cause}")))?;
+    let api = args.kubeconfig.connect().await?;
     let clients = find(&api, &args).await?;
 
     let progress = Progress { total: clients.len(), on_terminal: std::io::stderr().is_terminal() };

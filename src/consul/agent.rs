@@ -9,7 +9,7 @@ use super::client::Consul;
 use super::transport::Call;
 use crate::model::consul::{
     Agent, CheckReport, ConsulError, ErrorKind, Gossip, Health, Member, Members, Meta, Purpose, READ_MEMBERS,
-    READ_SERVICES, Registration, Registrations, Result, host_and_port,
+    READ_SERVICES, Registration, Registrations, Result, host_and_port, is_addressable,
 };
 use crate::util::clock::secs;
 use crate::util::text::or_default;
@@ -143,6 +143,11 @@ impl Consul {
 
     /// One service with every field, or `None` if the agent does not have it.
     pub async fn agent_service(&self, id: &str) -> Result<Option<Value>> {
+        if !is_addressable(id) {
+            let mut all: BTreeMap<String, Value> =
+                self.read(Call::get(READ_SERVICES, "v1/agent/services")).await?;
+            return Ok(all.remove(id));
+        }
         match self.transport.send(Call::get(READ_SERVICES, "v1/agent/service").of(id)).await {
             Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
             reply => reply?.json().map(Some),

@@ -53,7 +53,7 @@ impl Feed {
     }
 }
 
-/// Whose token a copy is written with. Ours would let in what its owner may not register.
+/// Whose token a write for another writer's service is made with. Ours would let in what its owner may not register.
 pub enum Author {
     Sidecar,
     /// The token, if any, that the service was registered with.
@@ -226,6 +226,11 @@ impl Consul {
         let purpose = if of_service { WRITE_SERVICE } else { WRITE_NODE };
         let body = agent.catalog_registration(service.map(as_catalog_takes_it).as_ref(), checks);
         let call = Call::put(purpose, "v1/catalog/register").json(&body);
+        self.write_as(author, call).await
+    }
+
+    pub(super) async fn write_as(&self, author: Author, call: Call) -> Result<()> {
+        let purpose = call.purpose;
         let refused = |why| Err(ConsulError::new(ErrorKind::Refused, purpose, why));
         match author {
             Author::Sidecar => self.write(call).await,

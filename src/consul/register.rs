@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::agent::REGISTER;
-use super::catalog::as_catalog_takes_it;
+use super::catalog::{Author, as_catalog_takes_it};
 use super::client::Consul;
 use super::transport::Call;
 use crate::model::consul::{
@@ -41,6 +41,11 @@ impl Consul {
         body.as_object_mut().map(|fields| fields.insert("ServiceID".into(), check.service_id.clone().into()));
         self.transport.send(Call::put(ADD_CHECK, "v1/agent/check/register").json(&body)).await?;
         self.confirm(check).await
+    }
+
+    /// A check that exists keeps its status.
+    pub async fn register_check(&self, check: &Definition, author: Author) -> Result<()> {
+        self.write_as(author, Call::put(ADD_CHECK, "v1/agent/check/register").json(&check.body)).await
     }
 
     /// A registration can carry no output, and the agent saves a status only when it is updated.
@@ -110,7 +115,7 @@ fn nest(parent: Value, proxy: &Definition) -> Option<Map<String, Value>> {
     Some(parent)
 }
 
-const DROP_CHECK: Purpose = Purpose { what: "remove a seed's check", needs: "service:write" };
+const DROP_CHECK: Purpose = Purpose { what: "remove a check of ours", needs: "service:write" };
 /// Of a service as the agent's API has it. For the last look before a write: the plan has seen its check.
 pub fn is_seed(service: &Value) -> bool {
     service.get("Meta").is_some_and(|meta| meta.get(SEED_MARK).is_some())

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::settings::Settings;
 use super::tls::{self, Material};
 use super::verifier::Expiry;
-use crate::model::consul::{ConsulError, ErrorKind, Purpose, Result, Token};
+use crate::model::consul::{ConsulError, ErrorKind, Purpose, Result, Token, is_addressable};
 use crate::util::clock::secs;
 use crate::util::http::read_body;
 use crate::util::setting::BadSetting;
@@ -25,7 +25,7 @@ const DEADLINE: Duration = secs(20);
 
 #[derive(Clone)]
 pub struct Call {
-    purpose: Purpose,
+    pub purpose: Purpose,
     method: Method,
     path: Vec<String>,
     query: Vec<(&'static str, String)>,
@@ -203,6 +203,9 @@ impl Transport {
     }
 
     pub async fn send_once(&self, call: &Call) -> Result<Reply> {
+        if !call.path.iter().all(|segment| is_addressable(segment)) {
+            return Err(ConsulError::new(ErrorKind::Refused, call.purpose, "no URL can name this ID"));
+        }
         let token = call.token.clone().unwrap_or_else(|| self.token());
         // It goes on if the caller gives up. Hanging up earns the agent a SIGPIPE, and one that is leaving
         // takes any signal as an order to exit at once.

@@ -8,15 +8,11 @@ use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use jiff::Timestamp;
 
 use super::gate::Gate;
-use super::persisted::{Persisted, portable_check, portable_service, sidecar_checks, unknown_fields};
-use crate::model::consul::{
-    Fields, Json, SEED_CHECK, SEED_MARK, is_self_registered, maintained_by, own_check, text,
-};
+use super::records::{Contents, Record};
 use crate::util::clock::{Moment, secs};
 use crate::util::files;
 
@@ -24,63 +20,6 @@ use crate::util::files;
 pub const HISTORY_FILE: &str = "consul-tender.ledger";
 pub const FOLDERS: [&str; 2] = ["services", "checks"];
 pub const MAX_FILE: u64 = 1 << 20;
-
-/// A self-registered service, or a maintenance mode.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Found {
-    /// Relative to the data directory.
-    pub file: String,
-    pub modified: Timestamp,
-    pub address: String,
-    pub service: Option<Json>,
-    pub checks: BTreeMap<String, Json>,
-    pub maintenance: Option<String>,
-}
-
-/// Tells a folder from a later one of the same name: its inode and, where known, when it was made.
-pub type FolderId = (u64, Option<SystemTime>);
-
-#[derive(Debug, Default, PartialEq)]
-pub struct Contents {
-    pub found: BTreeMap<String, Found>,
-    /// Files that are there and make no sense.
-    pub damaged: BTreeSet<String>,
-    /// Services in a namespace of Consul Enterprise, which the agent's lists do not show us.
-    pub namespaced: BTreeSet<String>,
-    /// Fields of a later Consul, as `ID (FIELD)`. Their services are saved without them.
-    pub unknown_fields: BTreeSet<String>,
-    pub folders: [Option<FolderId>; 2],
-}
-
-enum Record {
-    /// Without a definition unless it is self-registered.
-    Service {
-        id: String,
-        address: String,
-        definition: Option<Box<OwnService>>,
-    },
-    Check {
-        id: String,
-        service_id: String,
-        has_seeds_name: bool,
-        definition: Json,
-    },
-    Maintenance {
-        id: String,
-        reason: String,
-    },
-    Namespaced(String),
-    Irrelevant,
-    Damaged,
-}
-
-struct OwnService {
-    json: Json,
-    has_seed_mark: bool,
-    /// For when it has no file of a check.
-    default_checks: Vec<(String, Json)>,
-    unknown_fields: Vec<String>,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 struct Stamp {
@@ -158,58 +97,7 @@ impl DataDir {
     }
 
     fn assemble(&self) -> Contents {
-        let mut contents = Contents::default();
-        // Oldest first: a change of Consul's version can leave one ID under both names.
-        let mut records: Vec<_> = self.records.iter().collect();
-        records.sort_by_key(|(file, (stamp, _))| (file.starts_with("checks"), stamp.modified));
-        let (mut addresses, mut own) = (BTreeMap::new(), BTreeMap::new());
-        for (file, (stamp, record)) in records {
-            let found = |address: &str| Found {
-                file: file.clone(),
-                modified: stamp.modified,
-                address: address.into(),
-                ..Found::default()
-            };
-            match record {
-                Record::Service { id, address, definition } => {
-                    addresses.insert(id.as_str(), address.as_str());
-                    if let Some(service) = definition {
-                        own.insert(id, service);
-                        contents.found.insert(
-                            id.clone(),
-                            Found { service: Some(service.json.clone()), ..found(address) },
-                        );
-                    }
-                }
-                Record::Check { id, service_id, has_seeds_name, definition } => {
-                    if *has_seeds_name && own.get(service_id).is_some_and(|service| service.has_seed_mark) {
-                        contents.found.remove(service_id);
-                    } else if let Some(service) = contents.found.get_mut(service_id)
-                        && *id != own_check(service_id)
-                    {
-                        service.checks.insert(id.clone(), definition.clone());
-                    }
-                }
-                Record::Maintenance { id, reason } => {
-                    let address = maintained_by(id).and_then(|service| addresses.get(service)).unwrap_or(&"");
-                    contents
-                        .found
-                        .insert(id.clone(), Found { maintenance: Some(reason.clone()), ..found(address) });
-                }
-                Record::Namespaced(id) => drop(contents.namespaced.insert(id.clone())),
-                Record::Damaged => drop(contents.damaged.insert(file.clone())),
-                Record::Irrelevant => {}
-            }
-        }
-        for (id, service) in own {
-            if let Some(found) = contents.found.get_mut(id).filter(|found| found.checks.is_empty()) {
-                found.checks.extend(service.default_checks.iter().cloned());
-            }
-            contents
-                .unknown_fields
-                .extend(service.unknown_fields.iter().map(|field| format!("{id} ({field})")));
-        }
-        contents
+        Contents::of(self.records.iter().map(|(file, (stamp, record))| (file, stamp.modified, record)))
     }
 }
 
@@ -218,11 +106,25 @@ pub fn list(data_dir: &Path, folder: &str) -> io::Result<BTreeSet<String>> {
     let mut files = BTreeSet::new();
     for entry in if_present(fs::read_dir(data_dir.join(folder)))?.into_iter().flatten() {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        if matches!(name.len(), 32 | 64) && name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        if is_hash(&name) {
             files.insert(format!("{folder}/{name}"));
         }
     }
     Ok(files)
+}
+
+/// The agent's other files there are drafts.
+pub fn is_hash(name: &str) -> bool {
+    matches!(name.len(), 32 | 64) && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Moves what the agent would load, and our record of it, into a folder that nothing reads.
+pub fn set_registrations_aside(data_dir: &Path) -> io::Result<()> {
+    let aside = tempfile::Builder::new().prefix("other-node.").tempdir_in(data_dir)?.keep();
+    for name in FOLDERS.into_iter().chain([HISTORY_FILE]) {
+        if_present(fs::rename(data_dir.join(name), aside.join(name)))?;
+    }
+    Ok(())
 }
 
 fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -237,51 +139,7 @@ fn read_record(path: &Path) -> io::Result<Record> {
         Err(error) if matches!(error.kind(), ErrorKind::FileTooLarge | ErrorKind::InvalidData) => {
             Ok(Record::Damaged)
         }
-        read => read.map(|json| decode(&json)),
-    }
-}
-
-fn decode(json: &[u8]) -> Record {
-    let is_namespaced = |fields: &Fields| !matches!(text(fields, "Namespace"), "" | "default");
-    match serde_json::from_slice(json) {
-        Ok(Persisted { service: Some(service), locally_registered_as_sidecar, .. })
-            if !text(&service, "ID").is_empty() =>
-        {
-            let (id, address) = (text(&service, "ID").into(), text(&service, "Address").into());
-            match (is_self_registered(&service), is_namespaced(&service)) {
-                (true, true) => Record::Namespaced(id),
-                (false, true) => Record::Irrelevant,
-                (wanted, false) => {
-                    let own = || OwnService {
-                        has_seed_mark: service.get("Meta").is_some_and(|meta| meta.get(SEED_MARK).is_some()),
-                        default_checks: if locally_registered_as_sidecar {
-                            sidecar_checks(&service)
-                        } else {
-                            Vec::new()
-                        },
-                        unknown_fields: unknown_fields(&service),
-                        json: portable_service(service),
-                    };
-                    Record::Service { id, address, definition: wanted.then(own).map(Box::new) }
-                }
-            }
-        }
-        Ok(Persisted { check: Some(check), chk_type, .. }) => {
-            let (id, service_id) = (text(&check, "CheckID").to_owned(), text(&check, "ServiceID").into());
-            if is_namespaced(&check) {
-                Record::Irrelevant
-            } else if maintained_by(&id).is_some() {
-                Record::Maintenance { id, reason: text(&check, "Notes").into() }
-            } else {
-                Record::Check {
-                    id,
-                    service_id,
-                    has_seeds_name: text(&check, "Name") == SEED_CHECK,
-                    definition: portable_check(&check, chk_type.unwrap_or_default()),
-                }
-            }
-        }
-        _ => Record::Damaged,
+        read => read.map(|json| Record::decode(&json)),
     }
 }
 

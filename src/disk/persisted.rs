@@ -3,7 +3,9 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::model::consul::{CHECK_FIELDS, Fields, Json, SERVICE_FIELDS, host_and_port, is_default, text};
+use crate::model::consul::{
+    CHECK_FIELDS, Fields, Json, SERVICE_FIELDS, host_and_port, is_default, text, unhurry,
+};
 
 /// The agent works these out again.
 const DERIVED_SERVICE_FIELDS: &[&str] =
@@ -61,6 +63,7 @@ pub fn portable_check(check: &Fields, mut definition: Fields) -> Json {
     for key in ["CheckID", "Name", "Notes"] {
         definition.insert(key.into(), text(check, key).into());
     }
+    unhurry(&mut definition);
     // The one field whose default is not its zero.
     let is_h2ping = !text(&definition, "H2PING").is_empty();
     definition.retain(|key, value| {

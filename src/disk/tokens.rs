@@ -57,3 +57,15 @@ pub fn services_with_token(
         Some((id, portable_service(service), checks.unwrap_or_default()))
     })
 }
+
+const OWN_TOKEN_FILE: &str = "consul-tender.token-fingerprint";
+
+/// The fingerprint of the token with which a sidecar last registered this directory's services. On a host
+/// path they outlive that sidecar's pod, and its login.
+pub fn last_own_token(data_dir: &Path) -> Option<Uuid> {
+    files::read_json(&data_dir.join(OWN_TOKEN_FILE), MAX_FILE)
+}
+
+pub fn record_own_token(data_dir: &Path, fingerprint: Option<Uuid>) -> std::io::Result<()> {
+    files::replace(&data_dir.join(OWN_TOKEN_FILE), &serde_json::to_vec(&fingerprint)?, files::PRIVATE)
+}

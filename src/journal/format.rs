@@ -1,12 +1,12 @@
 //! The journal as it is stored. docs/journal.md describes it, and every later release must read version 1.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::owner::StoredOwner;
 use crate::model::consul::{Health, Json};
 use crate::util::text::json_error;
 
@@ -15,27 +15,13 @@ const VERSION: u64 = 1;
 pub const MAX_JOURNAL: usize = 900 << 10;
 pub const MAX_ENTRY: usize = 64 << 10;
 
-/// The pod that an entry belongs to.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Binding {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-}
-
-impl fmt::Display for Binding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
 /// Either a service with its checks, or one maintenance mode under the ID of Consul's check for it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub id: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pod: Option<Binding>,
-    /// Only while it has no pod: one that started later cannot be its owner.
+    #[serde(flatten)]
+    pub owner: StoredOwner,
+    /// When its owner first registered it as it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub registered: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,6 +34,12 @@ pub struct Entry {
     /// The operator's reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub maintenance: Option<String>,
+    /// The catalog's, where `EnableTagOverride` has let them differ from the definition's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tags: Option<Vec<String>>,
+    /// `import` wrote it, and no sidecar has seen it on an agent since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub imported: bool,
 }
 
 impl Entry {
@@ -56,8 +48,8 @@ impl Entry {
     }
 
     fn equals_but_for_health(&self, other: &Self) -> bool {
-        (&self.id, &self.pod, &self.service, &self.checks, &self.maintenance)
-            == (&other.id, &other.pod, &other.service, &other.checks, &other.maintenance)
+        (&self.id, &self.owner, &self.service, &self.checks, &self.maintenance, &self.tags)
+            == (&other.id, &other.owner, &other.service, &other.checks, &other.maintenance, &other.tags)
     }
 }
 
@@ -66,6 +58,8 @@ pub struct Document {
     pub entries: BTreeMap<String, Arc<Entry>>,
     /// Entries that make no sense to us, with the ID if there is one. They are written back as they are.
     pub unreadable: Vec<(Option<String>, Json)>,
+    /// What the node is serving from any source, for the brake: each as `NAMESPACE/SERVICE`.
+    pub served: BTreeSet<String>,
 }
 
 impl Document {
@@ -78,6 +72,8 @@ impl Document {
         #[derive(Deserialize)]
         struct Body {
             entries: Vec<Json>,
+            #[serde(default)]
+            served: BTreeSet<String>,
         }
         if json.len() > MAX_JOURNAL {
             return Err(format!("is larger than {} KiB", MAX_JOURNAL >> 10));
@@ -87,8 +83,9 @@ impl Document {
         if version != VERSION {
             return Err(format!("has format version {version}, and this release reads only {VERSION}"));
         }
-        let mut document = Self::default();
-        for raw in serde_json::from_slice::<Body>(json).map_err(unreadable)?.entries {
+        let Body { entries, served } = serde_json::from_slice(json).map_err(unreadable)?;
+        let mut document = Self { served, ..Self::default() };
+        for raw in entries {
             match serde_json::from_str::<Entry>(raw.0.get()) {
                 Ok(entry)
                     if !entry.id.is_empty() && entry.service.is_some() != entry.maintenance.is_some() =>
@@ -107,11 +104,13 @@ impl Document {
     pub fn encode(&self) -> Vec<u8> {
         let entries = self.entries.values().filter_map(|entry| serde_json::to_string(entry).ok());
         let all: Vec<_> = entries.chain(self.unreadable.iter().map(|(_, raw)| raw.0.get().into())).collect();
-        format!(r#"{{"version":{VERSION},"entries":[{}]}}"#, all.join(",")).into_bytes()
+        let served = serde_json::to_string(&self.served).ok().filter(|_| !self.served.is_empty());
+        let served = served.map(|names| format!(r#","served":{names}"#)).unwrap_or_default();
+        format!(r#"{{"version":{VERSION},"entries":[{}]{served}}}"#, all.join(",")).into_bytes()
     }
 
     pub fn equals_but_for_health(&self, other: &Self) -> bool {
-        self.entries.len() == other.entries.len()
+        (self.entries.len(), &self.served) == (other.entries.len(), &other.served)
             && self.entries.values().zip(other.entries.values()).all(|(a, b)| a.equals_but_for_health(b))
     }
 }

@@ -1,35 +1,119 @@
-//! What this data directory has held, and for which pod. Pure.
+//! The ledger: what this data directory has held, and whose each registration is. Pure.
 //!
-//! The history is a file in that directory, so it lasts exactly as long as the agent's own memory. An entry of
-//! the journal that the agent lacks was deregistered on purpose if it is in here, and was lost if it is not.
+//! It is a file in that directory, so it lasts exactly as long as the agent's own memory. An entry of the
+//! journal that the agent lacks was deregistered on purpose if it is in here, and was lost if it is not.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::format::{Binding, Document};
-use crate::disk::{Contents, FolderId};
+use super::format::{Document, Entry};
+use super::owner::{Endpoint, Owner, PodRef, StoredOwner};
+use crate::disk::{Contents, FolderId, Found};
+use crate::model::consul::Health;
 use crate::model::kubernetes::{Pod, Pods};
 
 /// The pod list can be older than a registration: the kubelet publishes an address only after the postStart
-/// hook, and a dead watch goes unnoticed for 90 s. Until then a binding may be corrected.
+/// hook, and a dead watch goes unnoticed for 90 s. Until then a newer pod may turn out to be the owner.
 const SETTLES_AFTER: SignedDuration = SignedDuration::from_mins(2);
 /// A predecessor's last save may put back what has been deregistered here.
-const REMEMBERED_FOR: SignedDuration = SignedDuration::from_mins(10);
+pub const REMEMBERED_FOR: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SeenService {
     file: String,
-    modified: Timestamp,
+    pub modified: Timestamp,
     address: String,
-    pub pod: Option<Binding>,
-    #[serde(rename = "settled")]
-    pub binding_final: bool,
+    #[serde(flatten)]
+    pub owner: StoredOwner,
+    pub settled: bool,
     /// When its file was found gone.
     removed: Option<Timestamp>,
+    /// Of the owner's newest pod. Only a pod that is newer still can have taken over its address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owner_started: Option<Timestamp>,
+    /// The owner that was still running when another pod registered this ID, and when that was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taken_from: Option<(PodRef, Timestamp)>,
+    /// By check ID, since a damaged file does not say whose it was.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub check_files: BTreeMap<String, String>,
+    /// When the application had registered it, if its file is our own work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restored_from: Option<Timestamp>,
+    /// Since when it has been back, with no owner and with a check that has never passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unproven_since: Option<Timestamp>,
+}
+
+impl SeenService {
+    pub fn registered(&self) -> Timestamp {
+        self.restored_from.unwrap_or(self.modified)
+    }
+
+    /// Whether a pod whose address is not published yet may be the true owner.
+    pub fn is_in_doubt(&self, pods: &Pods) -> bool {
+        !self.settled && pods.live().any(|pod| pod.ip.is_none() && self.could_be_by(pod))
+    }
+
+    fn could_be_by(&self, pod: &Pod) -> bool {
+        pod.started <= self.registered() && Some(pod.started) > self.owner_started
+    }
+
+    fn set_owner(&mut self, owner: Owner, pods: &Pods) {
+        self.owner_started = owner.living(pods).map(|pod| pod.started).max().or(self.owner_started);
+        self.owner = StoredOwner::new(Some(owner), &self.address);
+    }
+
+    /// A file that is new to us. With no pod behind it now, it is as its last owner left it: that may have
+    /// registered again just before it died, or we have just restored it.
+    fn of_new_file(found: &Found, earlier: Option<Self>, saved: Option<&Entry>, pods: &Pods) -> Self {
+        let (file, modified, address) = (found.file.clone(), found.modified, found.address.clone());
+        let (mut seen, endpoints) = (Self { file, modified, address, ..Self::default() }, endpoints(found));
+        let last_owner = match &earlier {
+            Some(earlier) => earlier.owner.get(&earlier.address).filter(|_| earlier.removed.is_none()),
+            None => {
+                saved.filter(|saved| saved.service == found.service).and_then(|s| s.owner.get(&found.address))
+            }
+        };
+        match (Owner::find(&endpoints, modified, pods), &last_owner) {
+            (Some(owner), _) => seen.set_owner(owner, pods),
+            (None, Some(last)) if endpoints.contains(&last.at) => {
+                seen.owner = StoredOwner::new(Some(last.clone()), &seen.address);
+                seen.owner_started = earlier.as_ref().and_then(|earlier| earlier.owner_started);
+            }
+            (None, _) => {}
+        }
+        let mut running = last_owner.iter().flat_map(|last| last.living(pods));
+        let replaced = running.find(|pod| seen.owner.pods().all(|own| own.uid != pod.uid));
+        seen.taken_from =
+            replaced.map(|pod| (PodRef::of(pod), modified)).or(earlier.and_then(|e| e.taken_from));
+        seen
+    }
+
+    /// Takes in what the pod list did not show at first.
+    fn settle(&mut self, found: &Found, pods: &Pods, now: Timestamp) {
+        let is_open = self.owner.is_none() || !self.settled;
+        let newer = || pods.live().filter(|pod| self.could_be_by(pod)).map(|pod| pod.uid.as_str());
+        let holds_it = self.owner.get(&self.address).is_some_and(|owner| owner.living(pods).next().is_some());
+        if is_open
+            && (!holds_it || newer().next().is_some())
+            && let Some(owner) = Owner::find(&endpoints(found), self.registered(), pods)
+            && owner.pods.iter().any(|pod| newer().any(|uid| uid == pod.uid))
+        {
+            self.set_owner(owner, pods);
+        }
+        self.settled |= pods.is_complete() && now.duration_since(found.modified) >= SETTLES_AFTER;
+    }
+}
+
+fn endpoints(found: &Found) -> Vec<Endpoint> {
+    match &found.service {
+        Some(service) => Endpoint::all_of(service, found.checks.values()),
+        None => vec![Endpoint::address(&found.address)],
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,16 +121,17 @@ pub struct SeenService {
 pub struct DataDirHistory {
     folders: [Option<FolderId>; 2],
     #[serde(rename = "sightings")]
-    services: BTreeMap<String, SeenService>,
+    pub services: BTreeMap<String, SeenService>,
 }
 
 impl DataDirHistory {
-    pub fn seen(&self, id: &str) -> Option<&SeenService> {
-        self.services.get(id)
+    pub fn was_deregistered(&self, id: &str) -> bool {
+        self.services.get(id).is_some_and(|seen| seen.removed.is_some())
     }
 
-    pub fn was_deregistered(&self, id: &str) -> bool {
-        self.seen(id).is_some_and(|seen| seen.removed.is_some())
+    /// For a reading that does not say which folders it is of.
+    pub fn in_any_folder(self) -> Self {
+        Self { folders: Default::default(), ..self }
     }
 
     /// `stored` is the journal as it is saved, if that is known.
@@ -61,72 +146,45 @@ impl DataDirHistory {
                 || stored.is_none_or(|stored| stored.entries.contains_key(id))
         });
         for (id, found) in &disk.found {
-            let (mut pod, mut binding_final) = match services.remove(id) {
-                Some(earlier) if earlier.modified == found.modified => (earlier.pod, earlier.binding_final),
-                // Whoever registers it again may be another pod, or we ourselves, just as its pod has gone.
-                Some(earlier) if earlier.address == found.address && earlier.removed.is_none() => {
-                    (earlier.pod, false)
+            let saved = stored.and_then(|stored| stored.entries.get(id)).map(AsRef::as_ref);
+            let mut seen = match services.remove(id) {
+                Some(earlier) if earlier.modified == found.modified && earlier.address == found.address => {
+                    SeenService { file: found.file.clone(), removed: None, ..earlier }
                 }
-                _ => (None, false),
+                earlier => SeenService::of_new_file(found, earlier, saved, pods),
             };
-            if pod.is_none() || !binding_final {
-                pod = owner(&found.address, found.modified, pods).map(bind).or(pod);
-                binding_final = pod.is_some()
-                    && pods.is_complete()
-                    && now.duration_since(found.modified) >= SETTLES_AFTER;
-            }
-            let (file, modified, address) = (found.file.clone(), found.modified, found.address.clone());
-            services.insert(
-                id.clone(),
-                SeenService { file, modified, address, pod, binding_final, removed: None },
-            );
+            seen.settle(found, pods, now);
+            seen.check_files.retain(|_, file| disk.damaged.contains(file));
+            seen.check_files.extend(found.check_files.clone());
+            services.insert(id.clone(), seen);
         }
         Self { folders: disk.folders, services }
     }
-}
 
-pub fn bind(pod: &Pod) -> Binding {
-    Binding { namespace: pod.name.namespace.clone(), name: pod.name.name.clone(), uid: pod.uid.clone() }
-}
+    /// `restored` says by when we had written each. A file that is no newer is our work, and no new registration.
+    pub fn note_restores(
+        &mut self,
+        restored: &BTreeMap<String, Timestamp>,
+        stored: &Document,
+        now: Timestamp,
+    ) {
+        for (id, at) in restored {
+            let gone = SeenService { removed: Some(now), ..SeenService::default() };
+            let (seen, entry) = (self.services.entry(id.clone()).or_insert(gone), stored.entries.get(id));
+            if seen.modified <= *at {
+                seen.settled = true;
+                seen.restored_from = entry.and_then(|entry| entry.registered);
+                seen.unproven_since = seen.owner.is_none().then_some(*at);
+            }
+        }
+    }
 
-/// The one pod that has this address and had started when it was registered.
-pub fn owner<'a>(address: &str, registered: Timestamp, pods: &'a Pods) -> Option<&'a Pod> {
-    let mut candidates = holders(address, pods).filter(|pod| pod.started <= registered);
-    candidates.next().filter(|_| candidates.next().is_none())
-}
-
-/// The live pods that have this address as IP or host name. The node's own address is no pod's.
-pub fn holders<'a>(address: &str, pods: &'a Pods) -> impl Iterator<Item = &'a Pod> + use<'a> {
-    let address = match address.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(ip) => ip.to_canonical().to_string(),
-        Err(_) => address.trim_end_matches('.').to_ascii_lowercase(),
-    };
-    pods.live().filter(move |pod| !pod.host_network && pod.answers_to(&address))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::disk::Found;
-
-    #[test]
-    fn a_service_registered_again_after_its_pod_has_gone_stays_bound_unless_it_moved() {
-        let disk = |address: &str, second| {
-            let found = Found {
-                address: address.into(),
-                modified: Timestamp::constant(second, 0),
-                ..Found::default()
-            };
-            Contents { found: [("web".into(), found)].into(), ..Contents::default() }
-        };
-        let (pod, now) = (
-            Pod { uid: "u".into(), ip: Some("192.0.2.1".into()), ..Pod::default() },
-            Timestamp::constant(3, 0),
-        );
-        let bound = DataDirHistory::default().after(&disk("192.0.2.1", 1), &Pods::listing([pod]), None, now);
-        let is_bound = |address| {
-            bound.after(&disk(address, 2), &Pods::listing([]), None, now).seen("web").unwrap().pod.is_some()
-        };
-        assert!(is_bound("192.0.2.1") && !is_bound("192.0.2.2"));
+    /// `health` is by check ID.
+    pub fn note_health(&mut self, disk: &Contents, health: &BTreeMap<String, Health>) {
+        let passes = |check| health.get(check).is_some_and(|status| *status != Health::Critical);
+        for (id, seen) in &mut self.services {
+            seen.unproven_since
+                .take_if(|_| disk.found.get(id).is_some_and(|found| found.checks.keys().all(passes)));
+        }
     }
 }

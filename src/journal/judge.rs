@@ -1,77 +1,97 @@
-//! Whether an entry may come back, and whether one that is there has outlived its pod. Pure.
-//!
-//! Both need a complete and current pod list.
+//! The one verdict on an entry, whether the agent holds it or not. Pure.
 
-use super::format::{Binding, Entry};
-use super::history::{SeenService, bind, holders, owner};
+use super::format::Entry;
+use super::owner::{Endpoint, Owner};
 use super::replay::Replay;
-use crate::disk::Found;
 use crate::model::Allow;
 use crate::model::kubernetes::{Pod, Pods};
-use crate::util::text::{excerpt, quoted};
+use crate::plan::served_name;
 
-pub struct Approved {
-    pub replay: Replay,
-    pub pod: Option<Binding>,
-    /// Its pod is Ready, so its checks may start as they last were.
-    pub serves: bool,
+pub enum Verdict<'a> {
+    /// It comes back after a rollout.
+    Lives(Approved<'a>),
+    /// Its pod is terminating.
+    Ending(String),
+    /// Its pod is gone, or has lost the address.
+    Dead(String),
+    /// It may well be alive, and does not come back.
+    Refused(Refusal),
 }
 
-pub struct Withheld {
+pub struct Approved<'a> {
+    pub replay: Replay,
+    /// The fittest of its owner's pods.
+    pub pod: Option<&'a Pod>,
+}
+
+pub struct Refusal {
     pub why: String,
     /// Its pod runs on, so a change of settings or of release may yet bring it back.
     pub worth_keeping: bool,
+    /// Its name for the brake, if `--allow` is all that is in the way.
+    pub forbidden_name: Option<String>,
 }
 
-pub fn may_restore(entry: &Entry, pods: &Pods, allow: &Allow) -> Result<Approved, Withheld> {
-    let lost = |why| Withheld { why, worth_keeping: false };
-    let bound = entry.pod.as_ref().map(|binding| live_pod(binding, pods)).transpose().map_err(lost)?;
-    let replay = Replay::of(entry).map_err(|why| Withheld { why, worth_keeping: bound.is_some() })?;
-    let address = replay.text("Address");
-    let pod = bound.or_else(|| owner(address, entry.registered?, pods));
-    let holds = |pod: &Pod| holders(address, pods).any(|holder| holder.uid == pod.uid);
-    match (pod, holders(address, pods).next()) {
-        (Some(pod), _) if pod.terminating => {
-            return Err(lost(format!("its pod {} is terminating", pod.name)));
+pub fn judge<'a>(entry: &Entry, pods: &'a Pods, allow: &Allow) -> Verdict<'a> {
+    let replay = Replay::of(entry);
+    let endpoints =
+        || entry.service.iter().flat_map(|s| Endpoint::all_of(s, &entry.checks)).collect::<Vec<_>>();
+    let address = match &replay {
+        Ok(replay) => replay.text("Address").to_owned(),
+        Err(_) => endpoints().first().map(|own| own.host.clone()).unwrap_or_default(),
+    };
+    // It may have been saved before the pod list showed its pod's address.
+    let owner = entry.owner.get(&address).or_else(|| Owner::find(&endpoints(), entry.registered?, pods));
+    let pod = match owner.map(|owner| fittest_pod(&owner, pods)).transpose() {
+        Ok(pod) => pod,
+        Err(verdict) => return *verdict,
+    };
+    let refuse =
+        |why, forbidden_name| Verdict::Refused(Refusal { why, worth_keeping: pod.is_some(), forbidden_name });
+    let replay = match replay {
+        Ok(replay) => replay,
+        Err(why) => return refuse(why, None),
+    };
+    if pod.is_none() {
+        // Its checks would pass on that pod's answers.
+        if let Some(why) = endpoints().iter().find_map(|at| taken(at, pods)) {
+            return refuse(why, None);
         }
-        (Some(pod), _) if holds(pod) => {}
-        (_, Some(other)) => return Err(lost(taken(address, other))),
-        (Some(pod), None) => {
-            return Err(lost(format!("its pod {} no longer has the address {}", pod.name, quoted(address))));
+        if !replay.has_check_of_its_own() {
+            return refuse("it has no pod on this node, and no check of its own".into(), None);
         }
-        (None, None) if replay.has_check_of_its_own() => {}
-        (None, None) => return Err(lost("it has no pod on this node, and no check of its own".into())),
     }
     // With no pod there is no namespace, and only a rule for every namespace matches.
     let namespace = pod.map_or("", |pod| &pod.name.namespace);
-    for name in replay.claimed_names() {
-        allow.check(namespace, name).map_err(|why| Withheld { why, worth_keeping: pod.is_some() })?;
-    }
-    Ok(Approved { replay, pod: pod.map(bind), serves: pod.is_some_and(Pod::serves) })
-}
-
-/// Why a service on the agent is a ghost, if it is one.
-pub fn ghost_reason(found: &Found, seen: &SeenService, pods: &Pods) -> Option<String> {
-    let binding = seen.pod.as_ref().filter(|_| found.service.is_some())?;
-    if holders(&found.address, pods).any(|holder| holder.uid == binding.uid) {
-        return None;
-    }
-    // A pod whose address is not published yet may be the true owner.
-    if !seen.binding_final && pods.live().any(|pod| pod.ip.is_none() && pod.started <= found.modified) {
-        return None;
-    }
-    let other = || holders(&found.address, pods).next().map(|other| taken(&found.address, other));
-    live_pod(binding, pods).err().or_else(other)
-}
-
-pub fn live_pod<'a>(binding: &Binding, pods: &'a Pods) -> Result<&'a Pod, String> {
-    match pods.list.by_key.as_ref().and_then(|pods| pods.get(&binding.uid)) {
-        Some(pod) if pod.finished => Err(format!("its pod {} has finished", pod.name)),
-        Some(pod) => Ok(pod),
-        None => Err(format!("its pod {} is gone", excerpt(&binding.to_string(), 320))),
+    match replay.claimed_names().into_iter().try_for_each(|name| allow.check(namespace, name)) {
+        Ok(()) => Verdict::Lives(Approved { replay, pod }),
+        Err(why) => refuse(why, Some(served_name(namespace, replay.text("Name")))),
     }
 }
 
-fn taken(address: &str, other: &Pod) -> String {
-    format!("its address {} now belongs to pod {}", quoted(address), other.name)
+fn fittest_pod<'a>(owner: &Owner, pods: &'a Pods) -> Result<&'a Pod, Box<Verdict<'a>>> {
+    let verdict = match owner.living(pods).max_by_key(|pod| (!pod.terminating, pod.ready)) {
+        Some(pod) if !pod.terminating => return Ok(pod),
+        Some(pod) => Verdict::Ending(format!("its pod {} is terminating", pod.name)),
+        None => {
+            let mut fates = owner.pods.iter().map(|pod| pod.live(pods));
+            match (fates.clone().find_map(Result::ok), taken(&owner.at, pods)) {
+                (None, _) => Verdict::Dead(fates.find_map(Result::err).unwrap_or("it names no pod".into())),
+                (Some(_), Some(why)) => Verdict::Dead(why),
+                (Some(pod), None) => {
+                    let why = format!("its pod {} no longer has the {}", pod.name, owner.at);
+                    // With no address at all it may yet get this one back.
+                    match pod.ip {
+                        Some(_) => Verdict::Dead(why),
+                        None => Verdict::Refused(Refusal { why, worth_keeping: true, forbidden_name: None }),
+                    }
+                }
+            }
+        }
+    };
+    Err(verdict.into())
+}
+
+fn taken(at: &Endpoint, pods: &Pods) -> Option<String> {
+    at.holders(pods).next().map(|other| format!("its {at} now belongs to pod {}", other.name))
 }

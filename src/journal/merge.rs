@@ -1,37 +1,60 @@
 //! What the journal should hold: the data directory, and whatever that has never held. Pure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use jiff::Timestamp;
 
 use super::format::{Document, Entry, MAX_ENTRY, MAX_JOURNAL};
 use super::history::DataDirHistory;
 use crate::disk::{Contents, Found};
-use crate::model::consul::Health;
+use crate::model::Allow;
+use crate::model::consul::{Health, Json, NODE_MAINTENANCE, text};
+use crate::model::kubernetes::Pods;
 
 /// Room for what surrounds the entries.
 const ENVELOPE: usize = 64;
 
+/// What the reconciler has told the journal, which never asks Consul itself.
+#[derive(Default)]
+pub struct Heard {
+    /// By check ID.
+    pub health: BTreeMap<String, Health>,
+    /// The catalog's tags of each service that lets them be changed there, and when they were read.
+    pub tags: (BTreeMap<String, Vec<String>>, Timestamp),
+    pub served: Option<BTreeSet<String>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub stored: &'a Document,
+    pub disk: &'a Contents,
+    pub history: &'a DataDirHistory,
+    pub heard: &'a Heard,
+    pub pods: &'a Pods,
+    pub allow: &'a Allow,
+    /// This client pod is being replaced.
+    pub departing: bool,
+    pub time: Timestamp,
+}
+
 pub struct Merged {
     pub document: Document,
     /// What is not saved as it is now, for lack of room.
-    pub left_out: Vec<String>,
+    pub left_out: Vec<Entry>,
 }
 
-/// `health` is by check ID, as the last pass saw it.
-pub fn merge(
-    stored: &Document,
-    disk: &Contents,
-    history: &DataDirHistory,
-    health: &BTreeMap<String, Health>,
-) -> Merged {
+pub fn merge(facts: &Facts) -> Merged {
+    let Facts { stored, disk, history, .. } = *facts;
     let mut document = stored.clone();
     document.entries.retain(|id, _| !history.was_deregistered(id));
     document.unreadable.retain(|(id, _)| id.as_ref().is_none_or(|id| !disk.found.contains_key(id)));
     let (mut left_out, mut size) = (Vec::new(), None);
     for (id, found) in &disk.found {
         let earlier = stored.entries.get(id).map(Arc::as_ref);
-        let entry = entry(id, found, earlier, disk, history, health);
-        if earlier == Some(&entry) {
+        let entry = entry(id, found, earlier, facts);
+        // A preStop hook drains the pod that is going, and not its successor.
+        if earlier == Some(&entry) || facts.departing && id == NODE_MAINTENANCE && earlier.is_none() {
             continue;
         }
         // A definition that is out of date must not be restored, so it goes even if the new one cannot stay.
@@ -42,41 +65,57 @@ pub fn merge(
                 *size += needed + 1;
                 document.entries.insert(id.clone(), Arc::new(entry));
             }
-            _ => left_out.push(id.clone()),
+            _ => left_out.push(entry),
+        }
+    }
+    if let Some(served) = facts.heard.served.as_ref().filter(|served| **served != document.served) {
+        let earlier = std::mem::replace(&mut document.served, served.clone());
+        if document.encode().len() > MAX_JOURNAL {
+            document.served = earlier;
         }
     }
     Merged { document, left_out }
 }
 
-fn entry(
-    id: &str,
-    found: &Found,
-    earlier: Option<&Entry>,
-    disk: &Contents,
-    history: &DataDirHistory,
-    health: &BTreeMap<String, Health>,
-) -> Entry {
-    let pod = history.seen(id).and_then(|seen| seen.pod.clone());
+pub fn entry(id: &str, found: &Found, earlier: Option<&Entry>, facts: &Facts) -> Entry {
+    let seen = facts.history.services.get(id);
+    let owner = seen.map(|seen| seen.owner.clone()).unwrap_or_default();
     // Some applications register again every few seconds, which must not cost a write.
-    let registered = earlier.filter(|earlier| earlier.service == found.service).and_then(|e| e.registered);
-    let status = |check: &String| health.get(check).or_else(|| earlier?.health.get(check)).copied();
-    let mut entry = Entry {
+    let unchanged = earlier.filter(|earlier| earlier.service == found.service && earlier.owner == owner);
+    let registered = unchanged.and_then(|earlier| earlier.registered).or(seen.map(|seen| seen.registered()));
+
+    let id_of = |check: &Json| check.fields().map(|check| text(&check, "CheckID").to_owned());
+    let is_damaged = |check: &String| {
+        !found.checks.contains_key(check) && seen.is_some_and(|seen| seen.check_files.contains_key(check))
+    };
+    let saved_checks = earlier.filter(|_| !facts.disk.damaged.is_empty()).into_iter().flat_map(|e| &e.checks);
+    let mut checks = found.checks.clone();
+    checks.extend(saved_checks.filter_map(|check| Some((id_of(check).filter(is_damaged)?, check.clone()))));
+
+    let status =
+        |check: &String| facts.heard.health.get(check).or_else(|| earlier?.health.get(check)).copied();
+    let (catalogs_tags, read_at) = &facts.heard.tags;
+    Entry {
         id: id.into(),
-        registered: (pod.is_none() && found.service.is_some()).then(|| registered.unwrap_or(found.modified)),
+        registered: registered.filter(|_| found.service.is_some()),
         // Without a pod it starts critical anyway.
-        health: (found.checks.keys().filter(|_| pod.is_some()))
+        health: (checks.keys().filter(|_| !owner.is_none()))
             .filter_map(|check| Some((check.clone(), status(check).filter(|s| *s != Health::Critical)?)))
             .collect(),
-        pod,
+        tags: match catalogs_tags.get(id).filter(|_| *read_at > found.modified) {
+            Some(tags) => overriding(tags, found),
+            None => unchanged.and_then(|earlier| earlier.tags.clone()),
+        },
+        owner,
         service: found.service.clone(),
-        checks: found.checks.values().cloned().collect(),
+        checks: checks.into_values().collect(),
         maintenance: found.maintenance.clone(),
-    };
-    // A damaged file does not say whose check it was.
-    if let Some(earlier) = earlier.filter(|earlier| earlier.checks.len() > entry.checks.len())
-        && disk.damaged.iter().any(|file| file.starts_with("checks"))
-    {
-        entry.checks.clone_from(&earlier.checks);
+        imported: false,
     }
-    entry
+}
+
+fn overriding(tags: &[String], found: &Found) -> Option<Vec<String>> {
+    let service = found.service.as_ref()?.fields()?;
+    let own = service.get("Tags").and_then(|own| own.as_array()).into_iter().flatten();
+    (service.contains_key("EnableTagOverride") && !own.eq(tags)).then(|| tags.to_vec())
 }

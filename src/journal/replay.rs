@@ -5,9 +5,11 @@
 
 use serde_json::{Value, json};
 
+use std::time::Duration;
+
 use super::format::Entry;
 use crate::model::consul::{
-    CHECK_FIELDS, Fields, Health, Json, SERVICE_FIELDS, is_default, is_self_registered, text,
+    CHECK_FIELDS, Fields, Health, Json, SERVICE_FIELDS, hurry, is_default, is_self_registered, text,
 };
 use crate::util::text::quoted;
 
@@ -57,6 +59,7 @@ impl Replay {
             }
         }
         service.insert("ID".into(), entry.id.clone().into());
+        service.extend(entry.tags.clone().map(|tags| ("Tags".into(), tags.into())));
         Ok(Self { service, checks })
     }
 
@@ -67,6 +70,23 @@ impl Replay {
     /// A service that speaks the mesh's protocol by itself takes no sidecar.
     pub fn takes_a_sidecar(&self) -> bool {
         self.is_self_registered() && !self.service.contains_key("Connect")
+    }
+
+    /// With `EnableTagOverride` its tags can move, as a database's `primary` does.
+    pub fn has_role(&self) -> bool {
+        self.service.contains_key("EnableTagOverride")
+    }
+
+    /// What tells it from another service of the same pod, apart from its ID.
+    pub fn identity(&self) -> String {
+        json!(["Name", "Address", "Port", "Tags"].map(|key| self.service.get(key))).to_string()
+    }
+
+    /// The longest that one of its checks may wait for a heartbeat.
+    pub fn longest_ttl(&self) -> Duration {
+        Duration::from_nanos(
+            self.checks.iter().filter_map(|check| check.get("TTL")?.as_u64()).max().unwrap_or(0),
+        )
     }
 
     pub fn port(&self) -> i64 {
@@ -104,6 +124,20 @@ impl Replay {
         proxy
             .filter(move |(k, _)| k.replace('_', "").eq_ignore_ascii_case(key))
             .filter_map(|(_, v)| v.as_str())
+    }
+
+    /// The body that registers one check by itself, as critical if it is new.
+    pub fn check_body(&self, id: &str) -> Option<Fields> {
+        let mut check = self.checks.iter().find(|check| text(check, "CheckID") == id)?.clone();
+        check.remove("CheckID");
+        check.extend([("ID".into(), id.into()), ("ServiceID".into(), self.text("ID").into())]);
+        Some(check)
+    }
+
+    pub fn hurried(&self) -> Self {
+        let mut checks = self.checks.clone();
+        checks.iter_mut().for_each(|check| _ = hurry(check));
+        Self { service: self.service.clone(), checks }
     }
 
     /// The body of its registration.

@@ -1,168 +1,255 @@
 //! Puts journal, data directory and pods side by side: what to save, to restore and to report. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::format::{Document, Entry, MAX_ENTRY, MAX_JOURNAL};
-use super::history::DataDirHistory;
-use super::judge::{self, Approved};
-use super::merge::{Merged, merge};
-use crate::disk::Contents;
-use crate::model::consul::{Definition, Fields, Health, maintained_by, maintenance_check};
-use crate::model::kubernetes::Pods;
-use crate::model::{Allow, Condition, GonePod, Reason, Wanted};
-use crate::plan::{Ghost, JournalView, Kept, SavedMaintenance, ToRestore};
-use crate::util::clock::{Moment, secs};
+use super::history::SeenService;
+use super::judge::{Approved, Refusal, Verdict, judge};
+use super::merge::{Facts, Merged, merge};
+use super::mistakes::Mistakes;
+use crate::disk::{Contents, Found};
+use crate::model::consul::{Definition, Health, hurry, maintained_by, maintenance_check};
+use crate::model::kubernetes::Pod;
+use crate::model::{Condition, Reason, Wanted};
+use crate::plan::{
+    CheckNeed, CheckToRegister, Dropped, Ended, JournalView, Kept, SavedMaintenance, ToRestore, Withheld,
+};
+use crate::util::clock::{Moment, millis, secs};
 use crate::util::text::{excerpt, some_of};
 
-/// Time for the pod list to catch up, and for the application to deregister by itself.
+/// Time for the application to deregister by itself.
 const GHOST_AFTER: Duration = secs(5);
 /// How long an entry that cannot come back is reported before it is dropped.
 const WITHHELD_FOR: Duration = secs(600);
-
-pub struct Facts<'a> {
-    pub stored: &'a Document,
-    pub disk: &'a Contents,
-    pub history: &'a DataDirHistory,
-    pub health: &'a BTreeMap<String, Health>,
-    pub pods: &'a Pods,
-    pub allow: &'a Allow,
-}
+/// How long a restored service with no owner has to pass its checks, unless their TTL is longer.
+const TIME_TO_PASS: Duration = secs(600);
+/// Long enough for a hurried check to run twice.
+const HURRIED_FOR: Duration = millis(2500);
 
 #[derive(Default)]
 pub struct Review {
     pub to_save: Document,
     pub view: JournalView,
     pub conditions: Vec<Condition>,
-    /// When a ghost's grace ends.
+    /// When one of the waits ends.
     pub next_look: Option<Moment>,
-    /// Since when each entry has looked dead.
-    dead_since: BTreeMap<String, Moment>,
+    /// Since when each entry has looked dead, and its file's time then.
+    dead_since: BTreeMap<String, (Moment, Option<Timestamp>)>,
     /// What we have had to bring back, as opposed to what was there.
     restored: BTreeSet<String>,
 }
 
+/// One review in the making.
+struct Reviewing<'a> {
+    next: Review,
+    earlier: &'a Review,
+    facts: &'a Facts<'a>,
+    now: Moment,
+}
+
 impl Review {
     pub fn next(&self, facts: &Facts, now: Moment) -> Self {
-        let Merged { document, left_out } = merge(facts.stored, facts.disk, facts.history, facts.health);
-        let mut next = Self { conditions: faults(&document, facts.disk, &left_out), ..Self::default() };
-        next.restored =
-            self.restored.iter().filter(|id| document.entries.contains_key(*id)).cloned().collect();
-        let to_restore: Vec<_> =
-            document.entries.values().filter(|e| !facts.disk.found.contains_key(&e.id)).cloned().collect();
-        next.to_save = document;
-        next.view.complete = facts.pods.is_complete();
-        if next.view.complete {
-            next.judge_missing(&to_restore, self, facts, now);
-        }
-        next.judge_present(self, facts, now);
-        next
-    }
-
-    /// Starts or continues an entry's clock, and returns when it started.
-    fn looks_dead(&mut self, id: &str, earlier: &Self, now: Moment) -> Moment {
-        *self.dead_since.entry(id.into()).or_insert(earlier.dead_since.get(id).copied().unwrap_or(now))
-    }
-
-    fn judge_missing(&mut self, to_restore: &[Arc<Entry>], earlier: &Self, facts: &Facts, now: Moment) {
-        let mut approved = BTreeMap::new();
-        for entry in to_restore {
-            let worth_keeping = match (&entry.maintenance, maintained_by(&entry.id)) {
-                (Some(reason), Some(service)) => {
-                    let pod = entry.pod.as_ref().map(|pod| judge::live_pod(pod, facts.pods).is_ok());
-                    if pod != Some(false) {
-                        self.view
-                            .maintenance
-                            .push(SavedMaintenance { service: service.into(), reason: reason.clone() });
-                    }
-                    pod.unwrap_or(service.is_empty() || facts.stored.entries.contains_key(service))
+        let Merged { document, left_out } = merge(facts);
+        let next = Self {
+            conditions: faults(&document, facts.disk, &left_out),
+            restored: self.restored.iter().filter(|id| document.entries.contains_key(*id)).cloned().collect(),
+            view: JournalView {
+                complete: facts.pods.is_complete(),
+                judged: true,
+                served: facts.stored.served.clone(),
+                ..JournalView::default()
+            },
+            to_save: document.clone(),
+            ..Self::default()
+        };
+        let (mut review, mut mistakes) = (Reviewing { next, earlier: self, facts, now }, Mistakes::default());
+        for entry in document.entries.values().map(AsRef::as_ref).chain(&left_out) {
+            match facts.disk.found.get(&entry.id).zip(facts.history.services.get(&entry.id)) {
+                Some((found, seen)) if entry.service.is_some() => {
+                    review.held(entry, found, seen, &mut mistakes)
                 }
-                _ => match judge::may_restore(entry, facts.pods, facts.allow) {
-                    Ok(verdict) => approved.insert(entry.id.as_str(), (entry.as_ref(), verdict)).is_none(),
-                    Err(withheld) => {
-                        self.view.withheld.push((entry.id.clone(), withheld.why));
-                        withheld.worth_keeping
-                    }
-                },
-            };
-            if !worth_keeping && now >= self.looks_dead(&entry.id, earlier, now) + WITHHELD_FOR {
-                self.to_save.entries.remove(&entry.id);
+                None if facts.pods.is_complete() => review.missing(entry),
+                _ => {}
             }
         }
-        for (id, (entry, verdict)) in &approved {
-            let replay = &verdict.replay;
-            if replay.parent().is_some_and(|parent| facts.history.was_deregistered(parent)) {
-                self.to_save.entries.remove(*id);
-                continue;
-            }
-            // Nesting registers the parent again, so that must be allowed too.
-            let parent = replay.parent().filter(|parent| {
-                let verdict =
-                    self.to_save.entries.get(*parent).map(|e| judge::may_restore(e, facts.pods, facts.allow));
-                verdict.is_some_and(|verdict| verdict.is_ok_and(|parent| parent.replay.takes_a_sidecar()))
-            });
-            let definition = Definition::new(id, &self.body(entry, verdict)).within(parent).into();
-            let wanted = Wanted {
-                id: entry.id.clone(),
-                name: replay.text("Name").into(),
-                source: JournalView::SOURCE,
-                pod: verdict.pod.as_ref().map(ToString::to_string),
-                address: replay.text("Address").into(),
-                port: replay.port(),
-                health: Health::Critical,
-                awaited: true,
-                vouched_for: false,
-            };
-            let checks = replay.check_ids().map(Into::into).collect();
-            let is_proxy = !replay.text("Kind").is_empty();
-            self.view.to_restore.push(ToRestore { wanted, definition, checks, is_proxy });
-            self.restored.insert(entry.id.clone());
-        }
-    }
-
-    fn body(&self, entry: &Entry, verdict: &Approved) -> Fields {
-        // Maintenance mode takes a second call, and until then nothing may be routed to it.
-        let drained = [entry.id.as_str(), ""]
-            .iter()
-            .any(|id| self.to_save.entries.contains_key(&maintenance_check(id)));
-        let last = |check: &str| entry.health.get(check).copied().filter(|_| verdict.serves && !drained);
-        verdict.replay.body(|check| last(check).unwrap_or(Health::Critical))
-    }
-
-    fn judge_present(&mut self, earlier: &Self, facts: &Facts, now: Moment) {
-        for (id, found) in facts.disk.found.iter().filter(|(_, found)| found.service.is_some()) {
-            let Some(seen) = facts.history.seen(id) else { continue };
-            if let Some(why) =
-                facts.pods.is_complete().then(|| judge::ghost_reason(found, seen, facts.pods)).flatten()
-            {
-                match self.looks_dead(id, earlier, now) + GHOST_AFTER {
-                    due if due <= now => {
-                        let gone = seen.pod.as_ref().filter(|pod| judge::live_pod(pod, facts.pods).is_err());
-                        let pod = gone.map(|pod| GonePod::new(&pod.namespace, &pod.name, &pod.uid));
-                        self.view.ghosts.push(Ghost { id: id.clone(), why, pod });
-                    }
-                    due => self.next_look = Some(self.next_look.map_or(due, |next| next.min(due))),
-                }
-            } else if facts.stored.entries.contains_key(id) {
-                let pod = seen.pod.as_ref().map(ToString::to_string);
-                self.view.kept.push(Kept { id: id.clone(), pod, restored: self.restored.contains(id) });
-            }
-        }
+        review.next.conditions.extend(mistakes.finish(facts));
+        review.next
     }
 }
 
-fn faults(document: &Document, disk: &Contents, left_out: &[String]) -> Vec<Condition> {
+impl Reviewing<'_> {
+    /// Starts or continues an entry's clock.
+    fn looks_dead(&mut self, id: &str, modified: Option<Timestamp>) -> (Moment, Option<Timestamp>) {
+        let since = self.earlier.dead_since.get(id).copied().unwrap_or((self.now, modified));
+        *self.next.dead_since.entry(id.into()).or_insert(since)
+    }
+
+    /// Otherwise there is another look then.
+    fn has_come(&mut self, due: Moment) -> bool {
+        if due > self.now {
+            self.next.next_look = Some(self.next.next_look.map_or(due, |next| next.min(due)));
+        }
+        due <= self.now
+    }
+
+    /// By the wall clock, which a step backwards must not turn into a long wait.
+    fn has_lasted(&mut self, since: Timestamp, span: Duration) -> bool {
+        self.has_come(self.now + span.saturating_sub(self.facts.time.duration_since(since).unsigned_abs()))
+    }
+
+    fn withhold(&mut self, entry: &Entry, why: String) {
+        self.next.view.withheld.push(Withheld { id: entry.id.clone(), why });
+    }
+
+    fn held(&mut self, entry: &Entry, found: &Found, seen: &SeenService, mistakes: &mut Mistakes) {
+        let Facts { pods, allow, stored, .. } = *self.facts;
+        let (why, is_gone) = match judge(entry, pods, allow) {
+            Verdict::Lives(approved) => {
+                mistakes.look_at(&entry.id, &approved);
+                self.tend_checks(found, &approved);
+                let patience = TIME_TO_PASS.max(approved.replay.longest_ttl());
+                let is_known = found.checks.keys().all(|check| self.facts.heard.health.contains_key(check));
+                if !seen.unproven_since.is_some_and(|since| is_known && self.has_lasted(since, patience)) {
+                    self.next.view.kept.extend(stored.entries.contains_key(&entry.id).then(|| Kept {
+                        id: entry.id.clone(),
+                        pod: approved.pod.map(|pod| pod.name.to_string()),
+                        restored: self.next.restored.contains(&entry.id),
+                        has_role: approved.replay.has_role(),
+                    }));
+                    return;
+                }
+                (
+                    "it has no pod on this node, and has never passed its checks since it was restored"
+                        .into(),
+                    true,
+                )
+            }
+            Verdict::Refused(_) if seen.is_in_doubt(pods) => return,
+            Verdict::Refused(Refusal { why, .. }) => return self.withhold(entry, why),
+            Verdict::Ending(why) => (why, false),
+            Verdict::Dead(why) => (why, true),
+        };
+        let (since, modified) =
+            if is_gone { self.looks_dead(&entry.id, Some(found.modified)) } else { (self.now, None) };
+        let is_certain = pods.is_complete() && !seen.is_in_doubt(pods);
+        let is_ghost = is_gone && is_certain && self.has_come(since + GHOST_AFTER);
+        let may_hide = !is_gone || modified == Some(found.modified) && !entry.owner.is_none();
+        self.next.view.ended.push(Ended {
+            id: entry.id.clone(),
+            why,
+            is_gone,
+            is_certain,
+            is_ghost,
+            may_hide,
+        });
+    }
+
+    fn tend_checks(&mut self, found: &Found, Approved { replay, .. }: &Approved) {
+        for id in replay.check_ids() {
+            let need = match found.hurried.get(id) {
+                Some(since) if self.has_lasted(*since, HURRIED_FOR) => CheckNeed::OwnInterval,
+                None if !found.checks.contains_key(id) => CheckNeed::PutBack,
+                None if self.facts.heard.health.get(id) == Some(&Health::Critical) => CheckNeed::Hurry,
+                _ => continue,
+            };
+            let Some(mut body) = replay.check_body(id) else { continue };
+            if need == CheckNeed::OwnInterval || hurry(&mut body) || need == CheckNeed::PutBack {
+                let (service, check) = (replay.text("ID").into(), Definition::new(id, &body).into());
+                self.next.view.checks.push(CheckToRegister { service, check, need });
+            }
+        }
+    }
+
+    fn missing(&mut self, entry: &Entry) {
+        let Facts { pods, allow, stored, .. } = *self.facts;
+        let worth_keeping = match (&entry.maintenance, maintained_by(&entry.id)) {
+            (Some(reason), Some(service)) => {
+                let lives = entry.owner.pods().any(|pod| pod.live(pods).is_ok());
+                if lives || entry.owner.is_none() {
+                    let maintenance = SavedMaintenance { service: service.into(), reason: reason.clone() };
+                    self.next.view.maintenance.push(maintenance);
+                }
+                lives || entry.owner.is_none() && (service.is_empty() || stored.entries.contains_key(service))
+            }
+            _ => match judge(entry, pods, allow) {
+                Verdict::Lives(approved) => return self.restore(entry, &approved),
+                Verdict::Ending(why) | Verdict::Dead(why) => (self.withhold(entry, why), false).1,
+                Verdict::Refused(Refusal { why, worth_keeping, forbidden_name }) => {
+                    self.withhold(entry, why);
+                    let holds_the_brake =
+                        forbidden_name.as_ref().is_some_and(|name| stored.served.contains(name));
+                    self.next
+                        .view
+                        .dropped
+                        .extend(forbidden_name.map(|name| Dropped { name, setting: Dropped::ALLOW }));
+                    worth_keeping || holds_the_brake
+                }
+            },
+        };
+        if !worth_keeping && self.looks_dead(&entry.id, None).0 + WITHHELD_FOR <= self.now {
+            self.next.to_save.entries.remove(&entry.id);
+        }
+    }
+
+    fn restore(&mut self, entry: &Entry, Approved { replay, pod }: &Approved) {
+        let (Facts { pods, allow, history, .. }, saved) = (*self.facts, &mut self.next.to_save.entries);
+        if replay.parent().is_some_and(|parent| history.was_deregistered(parent)) {
+            return drop(saved.remove(&entry.id));
+        }
+        // Nesting registers the parent again, so that must be allowed too.
+        let parent = replay.parent().filter(|parent| {
+            let verdict = saved.get(*parent).map(|parent| judge(parent, pods, allow));
+            matches!(verdict, Some(Verdict::Lives(parent)) if parent.replay.takes_a_sidecar())
+        });
+        // Maintenance mode takes a second call, and until then nothing may be routed to it.
+        let drained = [entry.id.as_str(), ""].iter().any(|id| saved.contains_key(&maintenance_check(id)));
+        let is_as_it_was = pod.is_some_and(Pod::serves) && !drained && !replay.has_role();
+        let last = |check: &str| entry.health.get(check).copied().filter(|_| is_as_it_was);
+        let body = replay.hurried().body(|check| last(check).unwrap_or(Health::Critical));
+        let wanted = Wanted {
+            id: entry.id.clone(),
+            name: replay.text("Name").into(),
+            source: JournalView::SOURCE,
+            pod: pod.map(|pod| pod.name.to_string()),
+            address: replay.text("Address").into(),
+            port: replay.port(),
+            health: Health::Critical,
+            awaited: true,
+            vouched_for: false,
+            has_role: replay.has_role(),
+        };
+        self.next.view.to_restore.push(ToRestore {
+            wanted,
+            definition: Definition::new(&entry.id, &body).within(parent).into(),
+            checks: replay.check_ids().map(Into::into).collect(),
+            is_proxy: !replay.text("Kind").is_empty(),
+        });
+        self.next.restored.insert(entry.id.clone());
+    }
+}
+
+/// The last look before a deregistration, with `facts` freshly read.
+pub fn has_ended(id: &str, facts: &Facts) -> bool {
+    let history = &facts.history.after(facts.disk, facts.pods, Some(facts.stored), facts.time);
+    let review = Review::default().next(&Facts { history, ..*facts }, Moment::ZERO);
+    review.view.ended.iter().any(|ended| ended.id == id && ended.is_certain)
+}
+
+pub fn limits() -> String {
+    format!("the journal's limits ({} KiB for an entry, {} KiB in all)", MAX_ENTRY >> 10, MAX_JOURNAL >> 10)
+}
+
+fn faults(document: &Document, disk: &Contents, left_out: &[Entry]) -> Vec<Condition> {
     let unreadable = document.unreadable.iter().map(|(id, _)| id.as_deref().unwrap_or("(no ID)"));
-    let limits = format!("{} KiB for an entry, {} KiB in all", MAX_ENTRY >> 10, MAX_JOURNAL >> 10);
     [
         ("the journal has unreadable entries, which are left as they are", some_of(unreadable)),
-        (&format!("not saved, being over the journal's limits ({limits})"), some_of(left_out)),
-        ("damaged files in the agent's data directory", some_of(&disk.damaged)),
-        ("not saved, being in a Consul Enterprise namespace", some_of(&disk.namespaced)),
-        ("saved without a field that this release does not know", some_of(&disk.unknown_fields)),
+        (&format!("not saved, being over {}", limits()), some_of(left_out.iter().map(|entry| &entry.id))),
     ]
     .into_iter()
+    .chain(disk.faults().map(|(what, items)| (what, some_of(items))))
     .filter(|(_, items)| !items.is_empty())
     .map(|(what, items)| {
         Condition::new(Reason::JournalError, format!("{what}: {}", excerpt(&items, 700))).about(what)

@@ -7,11 +7,13 @@ use serde_json::{Value, json};
 
 use super::format::{Document, MAX_JOURNAL};
 use super::history::DataDirHistory;
-use super::review::{Facts, Review};
+use super::merge::{Facts, Heard};
+use super::review::Review;
 use crate::disk::{Contents, Found};
 use crate::model::consul::{Health, Json};
 use crate::model::kubernetes::{Pod, PodName, Pods};
 use crate::model::{Allow, Rules};
+use crate::plan::CheckNeed;
 use crate::util::clock::secs;
 
 const IP: &str = "192.0.2.1";
@@ -21,7 +23,10 @@ struct Node {
     disk: Contents,
     history: DataDirHistory,
     stored: Document,
-    health: BTreeMap<String, Health>,
+    heard: Heard,
+    departing: bool,
+    /// Restores that the ledger has yet to hear of.
+    restored: BTreeMap<String, Timestamp>,
     pods: Vec<Pod>,
     allow: Allow,
     review: Review,
@@ -37,20 +42,26 @@ impl Node {
         Timestamp::UNIX_EPOCH + secs(self.seconds)
     }
 
-    fn start(&mut self, name: &str, ip: Option<&str>) {
+    fn start(&mut self, name: &str, ip: Option<&str>) -> &mut Pod {
         let (uid, ip) = (format!("uid-{name}"), ip.map(Into::into));
         let name = PodName { namespace: "shop".into(), name: name.into() };
-        self.pods.push(Pod { name, uid, ip, ready: true, started: self.time(), ..Pod::default() });
+        self.pods.push_mut(Pod { name, uid, ip, ready: true, started: self.time(), ..Pod::default() })
     }
 
     fn register(&mut self, id: &str, address: &str) {
+        self.register_as(id, json!({"Name": "web", "Address": address}), json!({"TTL": 1}));
+    }
+
+    fn register_as(&mut self, id: &str, service: Value, mut check: Value) {
+        check["CheckID"] = id.into();
         let found = Found {
             file: format!("services/{id}"),
             modified: self.time(),
-            address: address.into(),
-            service: Some(text(json!({"Name": "web", "Address": address}))),
-            checks: [(id.into(), text(json!({"CheckID": id, "TTL": 1})))].into(),
-            maintenance: None,
+            address: service["Address"].as_str().unwrap_or_default().into(),
+            service: Some(text(service)),
+            checks: [(id.into(), text(check))].into(),
+            check_files: [(id.into(), format!("checks/{id}"))].into(),
+            ..Found::default()
         };
         self.disk.found.insert(id.into(), found);
     }
@@ -58,15 +69,18 @@ impl Node {
     /// Lets time pass, then looks and saves.
     fn after(&mut self, seconds: u64) {
         self.seconds += seconds;
-        let (pods, now) = (&Pods::listing(self.pods.clone()), self.time());
-        let Self { disk, history, stored, health, allow, review, .. } = self;
-        *history = history.after(disk, pods, Some(stored), now);
-        *review = review.next(&Facts { stored, disk, history, health, pods, allow }, secs(self.seconds));
+        let (pods, time, departing) = (&Pods::listing(self.pods.clone()), self.time(), self.departing);
+        let Self { disk, history, stored, heard, allow, review, restored, .. } = self;
+        *history = history.after(disk, pods, Some(stored), time);
+        history.note_restores(&std::mem::take(restored), stored, time);
+        history.note_health(disk, &heard.health);
+        let facts = Facts { stored, disk, history, heard, pods, allow, departing, time };
+        *review = review.next(&facts, secs(self.seconds));
         *stored = Document::decode(&review.to_save.encode()).unwrap();
     }
 
     fn replace_agent(&mut self) {
-        (self.disk, self.history, self.review, self.health) = Default::default();
+        (self.disk, self.history, self.review, self.heard) = Default::default();
         self.after(1);
     }
 
@@ -75,13 +89,21 @@ impl Node {
     }
 
     fn withheld(&self) -> String {
-        self.review.view.withheld.iter().map(|(_, why)| why.as_str()).collect()
+        self.review.view.withheld.iter().map(|withheld| withheld.why.as_str()).collect()
+    }
+
+    fn ghosts(&self) -> Vec<&str> {
+        self.review.view.ended.iter().filter(|ended| ended.is_ghost).map(|ended| ended.why.as_str()).collect()
+    }
+
+    fn mistakes(&self) -> String {
+        self.review.conditions.iter().map(|condition| condition.message.as_str()).collect()
     }
 
     fn has_ghost_in_time(&mut self) -> bool {
         self.after(0);
         self.after(10);
-        !self.review.view.ghosts.is_empty()
+        !self.ghosts().is_empty()
     }
 }
 
@@ -167,6 +189,7 @@ fn a_damaged_check_file_does_not_strip_a_service_of_its_check() {
     node.disk.damaged.insert("checks/a".into());
     node.after(1);
     assert_eq!(node.stored.entries["a"].checks.len(), 1);
+    assert_eq!(node.review.view.checks[0].need, CheckNeed::PutBack);
 }
 
 #[test]
@@ -195,7 +218,7 @@ fn a_registration_that_is_newer_than_the_pod_list_is_no_ghost() {
     assert!(!node.has_ghost_in_time());
     node.pods.clear();
     assert!(node.has_ghost_in_time());
-    assert_eq!(node.review.view.ghosts[0].why, "its pod shop/successor is gone");
+    assert_eq!(node.ghosts(), ["its pod shop/successor is gone"]);
 }
 
 #[test]
@@ -207,7 +230,7 @@ fn a_later_pod_does_not_inherit_an_entry_with_its_address() {
     node.start("other", Some(IP));
     node.start("another", Some("192.0.2.2"));
     assert!(node.has_ghost_in_time());
-    assert_eq!(node.review.view.ghosts.len(), 1, "what never had a pod is never a ghost");
+    assert_eq!(node.ghosts().len(), 1, "what never had a pod is never a ghost");
     node.replace_agent();
     assert!(node.to_restore().is_empty());
     assert!(node.withheld().contains("shop/web is gone") && node.withheld().contains("pod shop/another"));
@@ -232,7 +255,7 @@ fn the_nodes_own_address_is_no_pods() {
     node.pods.push(Pod { ip: Some(IP.into()), host_network: true, ..Pod::default() });
     node.register("a", IP);
     node.after(1);
-    assert_eq!(node.stored.entries["a"].pod, None);
+    assert!(node.stored.entries["a"].owner.is_none());
 }
 
 #[test]
@@ -259,4 +282,180 @@ fn past_the_limits_what_was_saved_stays_and_the_rest_is_named() {
     node.after(1);
     assert!(node.stored.entries.contains_key("a") && node.stored.encode().len() <= MAX_JOURNAL);
     assert!(node.review.conditions[0].message.contains("Huge, big-14"), "{:?}", node.review.conditions);
+}
+
+#[test]
+fn a_check_that_is_deregistered_stays_so_beside_anothers_damaged_file() {
+    let mut node = node();
+    node.disk
+        .found
+        .entry("a".into())
+        .and_modify(|found| (found.checks, found.check_files) = Default::default());
+    node.disk.damaged.insert("checks/other".into());
+    node.after(1);
+    assert!(node.stored.entries["a"].checks.is_empty() && node.review.view.checks.is_empty());
+}
+
+#[test]
+fn a_service_registered_again_after_its_pod_has_gone_keeps_its_owner_unless_it_moved() {
+    for (address, is_ghost) in [(IP, true), ("192.0.2.2", false)] {
+        let mut node = node();
+        node.pods.clear();
+        node.register("a", address);
+        assert_eq!(node.has_ghost_in_time(), is_ghost);
+    }
+}
+
+#[test]
+fn each_kind_of_evidence_finds_the_owner_and_no_later_pod_inherits() {
+    const NODE: &str = "198.51.100.1";
+    let ttl = json!({"TTL": 1});
+    for (service, check) in [
+        (json!({"Address": "192-0-2-1.shop.pod.cluster.local."}), &ttl),
+        (json!({"Address": "Shared"}), &ttl),
+        (json!({"Port": 9000}), &ttl),
+        (json!({"Address": NODE, "Port": 9000}), &ttl),
+        (json!({"Address": "web.shop.svc"}), &json!({"HTTP": format!("http://{IP}/health")})),
+        (json!({"Address": "web.shop.svc"}), &json!({"GRPC": format!("{NODE}:9000/web")})),
+    ] {
+        let start = |node: &mut Node, name| {
+            let pod = node.start(name, Some(IP));
+            (pod.host_ports, pod.node_addresses) = (vec![9000], vec![NODE.into()]);
+            pod.host_name = Some("shared".into());
+        };
+        let (mut node, mut named) = (Node::default(), service.clone());
+        named["Name"] = "web".into();
+        start(&mut node, "first");
+        node.register_as("a", named, check.clone());
+        node.after(1);
+        node.replace_agent();
+        assert_eq!(node.review.view.to_restore[0].wanted.pod.as_deref(), Some("shop/first"), "{service}");
+        node.pods.clear();
+        start(&mut node, "later");
+        node.after(1);
+        assert_eq!(
+            (node.to_restore().len(), &*node.withheld()),
+            (0, "its pod shop/first is gone"),
+            "{service}"
+        );
+    }
+}
+
+#[test]
+fn a_service_of_several_pods_lives_while_any_of_them_does() {
+    let mut node = Node::default();
+    ["one", "two"].into_iter().for_each(|name| node.start(name, Some(IP)).host_name = Some("web".into()));
+    node.register("a", "web");
+    node.after(1);
+    node.pods[0].terminating = true;
+    node.replace_agent();
+    assert_eq!(node.review.view.to_restore[0].wanted.pod.as_deref(), Some("shop/two"));
+    node.pods.pop();
+    node.after(1);
+    assert_eq!(node.withheld(), "its pod shop/one is terminating");
+}
+
+#[test]
+fn a_pod_that_was_waiting_for_an_address_does_not_adopt_a_later_pods_service() {
+    let mut node = Node::default();
+    node.start("waiting", None);
+    node.after(1);
+    node.start("later", Some(IP));
+    node.register("a", IP);
+    node.after(30);
+    node.pods.pop();
+    node.pods[0].ip = Some(IP.into());
+    assert!(node.has_ghost_in_time());
+}
+
+#[test]
+fn what_would_not_come_back_is_named_from_its_registration_on() {
+    let mut node = node();
+    node.start("starting", None);
+    node.register("early", "192.0.2.2");
+    node.allow = Allow::new(&[Rules::parse("bank=*").unwrap()]);
+    node.after(1);
+    let withheld = |node: &Node| node.review.view.withheld.iter().map(|w| w.id.clone()).collect::<Vec<_>>();
+    assert_eq!(withheld(&node), ["a"], "a pod with no address yet may own `early`");
+    node.pods[1].ip = Some("192.0.2.2".into());
+    node.after(0);
+    let before = (withheld(&node), node.withheld());
+    node.replace_agent();
+    assert_eq!((before.0.len(), before), (2, (withheld(&node), node.withheld())));
+}
+
+#[test]
+fn a_restored_service_with_no_owner_must_pass_once() {
+    for (status, is_ghost) in [(Health::Critical, true), (Health::Passing, false)] {
+        let mut node = Node::default();
+        node.register("a", "web.shop.svc");
+        node.restored.insert("a".into(), node.time());
+        node.heard.health.insert("a".into(), status);
+        node.after(1);
+        node.heard.health.insert("a".into(), Health::Critical);
+        node.after(580);
+        assert!(!node.has_ghost_in_time());
+        node.after(20);
+        assert_eq!(node.has_ghost_in_time(), is_ghost);
+    }
+}
+
+#[test]
+fn a_service_with_a_role_starts_critical_with_the_catalogs_last_tags() {
+    let mut node = node();
+    let service = |role| json!({"Name": "db", "Address": IP, "Tags": [role], "EnableTagOverride": true});
+    node.register_as("a", service("primary"), json!({"TTL": 1}));
+    node.heard.health.insert("a".into(), Health::Passing);
+    node.heard.tags = ([("a".into(), vec!["moved".into()])].into(), node.time() + secs(1));
+    node.after(2);
+    let stored = node.stored.clone();
+    node.register_as("a", service("replica"), json!({"TTL": 1}));
+    node.after(1);
+    assert_eq!(node.stored.entries["a"].tags, None, "a registration outdates an earlier read of the catalog");
+
+    node.stored = stored;
+    node.replace_agent();
+    let body = node.review.view.to_restore[0].definition.body();
+    assert_eq!((&body["Tags"], &body["Checks"][0]["Status"]), (&json!(["moved"]), &json!("critical")));
+}
+
+#[test]
+fn node_maintenance_outlives_a_client_pod_only_if_it_was_there_before_that_began_to_go() {
+    for departing in [false, true] {
+        let mut node = Node { departing, ..Node::default() };
+        node.disk
+            .found
+            .insert("_node_maintenance".into(), Found { maintenance: Some("x".into()), ..Found::default() });
+        node.after(1);
+        node.departing = true;
+        node.after(1);
+        assert_eq!(node.stored.entries.is_empty(), departing);
+    }
+}
+
+#[test]
+fn an_applications_mistakes_are_named_with_their_cure() {
+    let says = |mistake: fn(&mut Node)| {
+        let mut node = node();
+        mistake(&mut node);
+        node.after(1);
+        node.mistakes()
+    };
+    assert_eq!(says(|_| ()), "");
+    assert!(says(|node| node.register("a", "web")).contains("prefer-ip-address"));
+    assert!(says(|node| node.register("b", IP)).contains("is also registered as b"));
+    assert!(says(|node| node.register("http://x", "db")).contains("no URL"));
+    let shared = says(|node| {
+        node.start("next", Some("192.0.2.2"));
+        node.register("a", "192.0.2.2");
+        node.after(1);
+        node.disk.found.clear();
+    });
+    assert!(shared.starts_with("\"a\" of pod shop/next was also the ID of pod shop/web"), "{shared}");
+    let succeeded = says(|node| {
+        node.pods.clear();
+        node.start("next", Some("192.0.2.2"));
+        node.register("a", "192.0.2.2");
+    });
+    assert_eq!(succeeded, "");
 }

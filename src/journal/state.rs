@@ -1,23 +1,28 @@
 //! The journal's local side: reads the data directory, keeps its history, and says when a save is due.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
 use super::format::Document;
-use super::history::DataDirHistory;
+use super::history::{DataDirHistory, SeenService};
+use super::merge::{Facts, Heard};
 use super::pacing::{Difference, Pacing};
-use super::review::{Facts, Review};
+use super::review::{Review, has_ended};
 use crate::disk::{Contents, DataDir, HISTORY_FILE};
 use crate::kubernetes::{Secret, SecretHead};
-use crate::model::consul::{Health, Registrations};
+use crate::model::consul::Registrations;
 use crate::model::kubernetes::{KubeError, OwnPod, Pods};
 use crate::model::{Allow, Condition, Reason};
 use crate::plan::JournalView;
 use crate::util::{clock, files};
 
 const MAX_HISTORY: u64 = 16 << 20;
+
+pub fn read_history(data_dir: &Path) -> DataDirHistory {
+    files::read_json(&data_dir.join(HISTORY_FILE), MAX_HISTORY)
+}
 
 /// The Secret as last read or written.
 struct Stored {
@@ -35,7 +40,7 @@ pub struct State {
     history: DataDirHistory,
     history_file: PathBuf,
     history_error: Option<String>,
-    health: BTreeMap<String, Health>,
+    heard: Heard,
     stored: Option<Stored>,
     /// `None` while journal, data directory or pods are unknown.
     review: Option<Review>,
@@ -47,17 +52,15 @@ pub struct State {
 
 impl State {
     pub fn new(secret: String, data_dir: &Path, allow: Allow) -> Self {
-        let history_file = data_dir.join(HISTORY_FILE);
-        let history = files::read_json(&history_file, MAX_HISTORY);
         Self {
             secret,
             allow,
             data_dir: DataDir::new(data_dir.into()),
             disk: Err(String::new()),
-            history,
-            history_file,
+            history: read_history(data_dir),
+            history_file: data_dir.join(HISTORY_FILE),
             history_error: None,
-            health: BTreeMap::new(),
+            heard: Heard::default(),
             stored: None,
             review: None,
             pacing: Pacing::default(),
@@ -89,20 +92,40 @@ impl State {
         let checks =
             self.disk.iter().flat_map(|disk| disk.found.values()).flat_map(|found| found.checks.keys());
         let health = checks.filter_map(|id| Some((id.clone(), on_agent.checks.get(id)?.status))).collect();
-        self.pacing.dirty |= health != self.health;
-        self.health = health;
+        self.pacing.dirty |= health != self.heard.health;
+        self.heard.health = health;
+    }
+
+    /// `in_catalog` was read after `asked_at`. Returns whether it has news.
+    pub fn saw_catalog(&mut self, in_catalog: &Registrations, asked_at: Timestamp) -> bool {
+        let with_role = in_catalog.services.iter().filter(|(_, service)| service.enable_tag_override);
+        let tags: BTreeMap<_, _> =
+            with_role.map(|(id, service)| (id.clone(), service.tags.clone())).collect();
+        let changed = tags != self.heard.tags.0;
+        (self.pacing.dirty, self.heard.tags) = (self.pacing.dirty || changed, (tags, asked_at));
+        changed
+    }
+
+    /// Returns whether it is news.
+    pub fn saw_served(&mut self, served: BTreeSet<String>) -> bool {
+        let changed = self.heard.served.as_ref() != Some(&served);
+        (self.pacing.dirty, self.heard.served) = (self.pacing.dirty || changed, Some(served));
+        changed
     }
 
     pub fn review_is_due(&self) -> bool {
         self.review.as_ref().and_then(|review| review.next_look).is_some_and(|due| due <= clock::now())
     }
 
-    pub fn review(&mut self, pods: &Pods) {
+    /// Returns whether the ledger on disk now shows what has been `restored`.
+    pub fn review(&mut self, pods: &Pods, restored: &BTreeMap<String, Timestamp>) -> bool {
         self.pacing.departing |= pods.own == OwnPod::Deleted;
         let earlier = self.review.take().unwrap_or_default();
-        let Ok(disk) = &self.disk else { return };
-        let stored = self.stored.as_ref().and_then(|stored| stored.document.as_ref().ok());
-        let history = self.history.after(disk, pods, stored, Timestamp::now());
+        let Ok(disk) = &self.disk else { return false };
+        let (stored, now) = (self.document(), Timestamp::now());
+        let mut history = self.history.after(disk, pods, stored, now);
+        stored.iter().for_each(|stored| history.note_restores(restored, stored, now));
+        history.note_health(disk, &self.heard.health);
         if history != self.history || self.history_error.is_some() {
             let json = serde_json::to_vec(&history).unwrap_or_default();
             let error = files::replace(&self.history_file, &json, files::PRIVATE).err();
@@ -111,15 +134,29 @@ impl State {
             self.pacing.dirty |= history != self.history;
             self.history = history;
         }
-        // Under a wrong node name the Secret is another node's.
-        let Some(stored) = stored.filter(|_| pods.is_this_nodes()) else { return };
-        let facts =
-            Facts { stored, disk, history: &self.history, health: &self.health, pods, allow: &self.allow };
-        let review = earlier.next(&facts, clock::now());
-        if review.to_save == *stored && self.head().is_some() {
+        self.review = self.facts(pods).map(|facts| earlier.next(&facts, clock::now()));
+        if self.review.is_some() && !self.is_unsaved() && self.head().is_some() {
             (self.pacing.dirty, self.save_error) = (false, None);
         }
-        self.review = Some(review);
+        self.review.is_some() && self.history_error.is_none()
+    }
+
+    fn facts<'a>(&'a self, pods: &'a Pods) -> Option<Facts<'a>> {
+        let Self { history, heard, allow, .. } = self;
+        // Under a wrong node name the Secret is another node's.
+        let (stored, disk) = (self.document().filter(|_| pods.is_this_nodes())?, self.disk.as_ref().ok()?);
+        let (departing, time) = (self.pacing.departing, Timestamp::now());
+        Some(Facts { stored, disk, history, heard, pods, allow, departing, time })
+    }
+
+    pub fn seen(&self, id: &str) -> SeenService {
+        self.history.services.get(id).cloned().unwrap_or_default()
+    }
+
+    /// `None` if the agent no longer has a file for it. One that is newer than `modified` may be newer than `pods`.
+    pub fn has_ended(&self, id: &str, modified: Timestamp, pods: &Pods) -> Option<bool> {
+        let facts = self.facts(pods)?;
+        facts.disk.found.get(id).map(|found| found.modified == modified && has_ended(id, &facts))
     }
 
     pub fn head(&self) -> Option<&SecretHead> {

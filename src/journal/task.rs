@@ -1,19 +1,23 @@
 //! The task that keeps the Secret equal to what the journal should hold.
 
 use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
+use super::history::SeenService;
 use super::state::State;
-use crate::kubernetes::{Kubernetes, SecretName};
+use crate::disk::RestoreLog;
+use crate::kubernetes::{Kubernetes, SecretName, Selection, live_pod};
 use crate::model::consul::Registrations;
-use crate::model::kubernetes::{Change, KubeError, Pods};
+use crate::model::kubernetes::{Change, KubeError, Pod, PodName, Pods};
 use crate::model::{Allow, Condition};
 use crate::plan::JournalView;
 use crate::util::clock::{self, millis};
@@ -33,6 +37,9 @@ pub struct Journal {
     wake: Notify,
     saving: Mutex<()>,
     had_owner: Cell<bool>,
+    /// Admission lets us save the Secret, but not give it an owner.
+    owner_is_refused: Cell<bool>,
+    pub restores: RestoreLog,
 }
 
 impl Journal {
@@ -45,18 +52,64 @@ impl Journal {
         changed: Rc<Notify>,
     ) -> Self {
         let state = RefCell::new(State::new(secret.to_string(), data_dir, allow));
-        let (published, wake, saving, had_owner) = Default::default();
-        Self { api, secret, pods, state, changed, published, wake, saving, had_owner }
+        let (published, wake, saving, had_owner, owner_is_refused) = Default::default();
+        let restores = RestoreLog::new(data_dir);
+        Self {
+            api,
+            secret,
+            pods,
+            state,
+            changed,
+            published,
+            wake,
+            saving,
+            had_owner,
+            owner_is_refused,
+            restores,
+        }
     }
 
-    /// Call after `held` is read, so that what has just been deregistered is not taken for lost.
+    /// Call after `on_agent` is read, so that what has just been deregistered is not taken for lost.
     pub fn view(&self, on_agent: &Registrations) -> JournalView {
         let mut state = self.state.borrow_mut();
         state.read_disk();
         state.saw_health(on_agent);
-        state.review(&self.pods.borrow());
+        let restored = self.restores.read();
+        if state.review(&self.pods.borrow(), &restored) && !restored.is_empty() {
+            self.restores.clear();
+        }
         self.published.replace((state.view(), state.conditions(false)));
         state.view()
+    }
+
+    pub fn saw_catalog(&self, in_catalog: &Registrations, asked_at: Timestamp) {
+        if self.state.borrow_mut().saw_catalog(in_catalog, asked_at) {
+            self.review();
+        }
+    }
+
+    pub fn saw_served(&self, served: BTreeSet<String>) {
+        if self.state.borrow_mut().saw_served(served) {
+            self.review();
+        }
+    }
+
+    /// Judges a service again by pods and files as they are now, since our watch may have stalled unnoticed.
+    /// `None` if the agent no longer has it.
+    pub async fn has_ended(&self, id: &str) -> Result<Option<bool>, KubeError> {
+        let SeenService { owner, settled, modified, .. } = self.state.borrow().seen(id);
+        let mut pods: Vec<Pod> = match settled {
+            false => self.api.list_cached(&Selection::pods_on(&self.secret.name)).await?,
+            true => self.pods.borrow().live().cloned().collect(),
+        };
+        for owner in owner.pods().cloned() {
+            let name = PodName { namespace: owner.namespace, name: owner.name };
+            pods.retain(|pod| pod.name != name);
+            pods.extend(live_pod(&self.api, &name).await?);
+        }
+        let mut state = self.state.borrow_mut();
+        state.read_disk();
+        Ok(state.has_ended(id, modified, &Pods::listing(pods)))
     }
 
     pub fn conditions(&self, agent_answers: bool) -> Vec<Condition> {
@@ -120,7 +173,7 @@ impl Journal {
 
     fn review(&self) {
         let mut state = self.state.borrow_mut();
-        state.review(&self.pods.borrow());
+        state.review(&self.pods.borrow(), &BTreeMap::new());
         let current = (state.view(), state.conditions(false));
         if *self.published.borrow() != current {
             self.published.replace(current);
@@ -158,7 +211,7 @@ impl Journal {
         let stored = self.state.borrow().head().cloned();
         let mut head = stored.clone().unwrap_or_else(|| self.secret.new_head());
         let mut owner_error = None;
-        if !head.has_owner() {
+        if !head.has_owner() && !self.owner_is_refused.get() {
             // Read afresh each time: a Secret whose owner has another UID is deleted at once.
             match self.api.node(&self.secret.name).await {
                 Ok(node) => head.set_owner(&self.secret.name, &node.uid),
@@ -172,7 +225,21 @@ impl Journal {
         self.state.borrow_mut().owner_error = owner_error;
         if stored.as_ref() != Some(&head) || self.state.borrow().is_unsaved() {
             debug!(bytes = json.len(), "saving the journal");
-            let secret = self.api.write_secret(&self.secret, head, json).await?;
+            let without_owner = stored.filter(|stored| *stored != head);
+            let secret = match (self.api.write_secret(&self.secret, head, json.clone()).await, without_owner)
+            {
+                // With OwnerReferencesPermissionEnforcement, adding an owner needs `delete`.
+                (Err(error), Some(head)) if error.is_forbidden() => {
+                    let secret = self.api.write_secret(&self.secret, head, json).await?;
+                    warn!(
+                        "the journal is saved without an owner, and will outlive its Node: {}",
+                        error.detail
+                    );
+                    self.owner_is_refused.set(true);
+                    secret
+                }
+                (written, _) => written?,
+            };
             self.state.borrow_mut().saw_secret(Some(secret));
         }
         Ok(())

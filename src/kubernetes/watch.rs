@@ -173,6 +173,11 @@ impl Kubernetes {
         self.watch(selection, version, on).await
     }
 
+    /// As the API server's cache has them now, whatever has become of our watch.
+    pub async fn list_cached<T: DeserializeOwned>(&self, selection: &Selection) -> Result<Vec<T>> {
+        Ok(self.list_cheaply(selection, ANY_VERSION).await?.0)
+    }
+
     /// From the API server's cache, where a list of one node's pods would otherwise scan all pods in etcd. The
     /// cache may lag, so whoever acts on a pod's absence asks for it by name first.
     async fn list_cheaply<T: DeserializeOwned>(

@@ -35,6 +35,17 @@ pub enum Action {
         /// If that is because the pod list lacks this pod, which is then asked for by name first.
         of: Option<GonePod>,
     },
+    /// Deregisters an application's own service, if fresh reads of it and of its pods still show that they end.
+    Prune(String),
+    /// Takes an application's own service out of `?passing`.
+    Hide(TtlCheck),
+    /// Removes the check that did that.
+    Unhide(String),
+    /// Registers one check of an application's own service, with that service's token.
+    RegisterCheck {
+        service: String,
+        check: Arc<Definition>,
+    },
     /// Removes a seed, unless it has been registered by then.
     DropSeed(String),
     /// Removes a seed's check from the service that has replaced it.
@@ -90,7 +101,10 @@ impl Action {
             Self::Restore { .. } => "restore",
             Self::Renew(_) => "renew",
             Self::EnterMaintenance { .. } => "enter-maintenance",
-            Self::Deregister { .. } => "deregister",
+            Self::Deregister { .. } | Self::Prune(_) => "deregister",
+            Self::Hide(_) => "hide",
+            Self::Unhide(_) => "unhide",
+            Self::RegisterCheck { .. } => "register-check",
             Self::DropSeed(_) => "drop-seed",
             Self::DropSeedCheck(_) => "drop-seed-check",
             Self::SetHealth { .. } => "set-health",
@@ -112,7 +126,11 @@ impl Action {
                 &definition.id
             }
             Self::AddCheck(check) => &check.id,
+            Self::Hide(check) => &check.service_id,
+            Self::RegisterCheck { check, .. } => &check.id,
             Self::Deregister { id, .. }
+            | Self::Prune(id)
+            | Self::Unhide(id)
             | Self::DropSeed(id)
             | Self::DropSeedCheck(id)
             | Self::EnterMaintenance { id, .. }

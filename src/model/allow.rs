@@ -28,6 +28,20 @@ impl Rules {
     }
 }
 
+// Not a doc comment, which clap would show as help.
+#[derive(Debug, clap::Args)]
+pub struct AllowFlag {
+    /// Let these namespaces register these names; repeatable, with * and ? [default: all]
+    #[arg(long, env = "TENDER_ALLOW", value_name = "NAMESPACE=SERVICE", value_parser = Rules::parse)]
+    allow: Vec<Rules>,
+}
+
+impl AllowFlag {
+    pub fn rules(&self) -> Allow {
+        Allow::new(&self.allow)
+    }
+}
+
 /// With no rules, everything but the servers' own name is allowed.
 #[derive(Clone, Debug, Default)]
 pub struct Allow(Vec<(WildMatch, WildMatch)>);

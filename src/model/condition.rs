@@ -29,6 +29,7 @@ reasons! {
     DuplicateNode: "Stop one of the two agents, or give it a name and a node ID of its own.",
     GossipDown: "Wait: the agent is restarted 30 s after its old address has failed. Or delete this pod then.",
     NameReserved: "Wait: the entry is taken over once that is safe. The message says what is missing.",
+    ServicesDropped: "Correct the setting that the message names, or roll back. If the loss is meant, set --accept-loss.",
     Forbidden: "Grant what the message names. No restart is needed.",
     TlsError: "Check the CA and the certificates. If they have just been replaced, roll the client pods.",
     LoginFailed: "Check the auth method, its binding rule for this service account, and its reviewer's permissions.",
@@ -43,10 +44,12 @@ reasons! {
     VersionSkew: "Finish or roll back the servers' upgrade.",
     StorageError: "Make the directory writable for the sidecar's user.",
     JournalError: "Mend what the message names. To start a node's journal afresh, delete its Secret.",
+    NodeMaintenance: "When the node should serve again, run `consul maint -disable` in its agent's container.",
     ServiceRefused: "Change the service as the message says.",
     InvalidPod: "Correct the pod's annotations.",
-    Ghost: "Deregister it, or set --prune-ghosts.",
-    Withheld: "None if its pod has gone. Otherwise have the application register again, or change --allow.",
+    InvalidRegistration: "Change how the application registers, as the message says.",
+    Ghost: "Deregister it, or set --follow-pods.",
+    Withheld: "None if its pod has gone. Otherwise change --allow or the registration, as the message says.",
     Starting: "Wait. The message says for what.",
 }
 
@@ -57,7 +60,14 @@ impl Reason {
 
     /// As opposed to the whole node.
     pub fn is_about_one_service(self) -> bool {
-        matches!(self, Self::ServiceRefused | Self::InvalidPod | Self::Ghost | Self::Withheld)
+        matches!(
+            self,
+            Self::ServiceRefused
+                | Self::InvalidPod
+                | Self::InvalidRegistration
+                | Self::Ghost
+                | Self::Withheld
+        )
     }
 }
 
@@ -73,8 +83,14 @@ pub struct Condition {
 
 impl Condition {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        let clears_ready =
-            matches!(reason, Reason::Leaving | Reason::AgentDown | Reason::GossipDown | Reason::NameReserved);
+        let clears_ready = matches!(
+            reason,
+            Reason::Leaving
+                | Reason::AgentDown
+                | Reason::GossipDown
+                | Reason::NameReserved
+                | Reason::ServicesDropped
+        );
         Self { reason, subject: String::new(), message: message.into(), clears_ready }
     }
 

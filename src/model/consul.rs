@@ -6,6 +6,7 @@ mod catalog;
 mod definition;
 mod error;
 mod fields;
+mod interval;
 mod marks;
 mod seed;
 mod service;
@@ -18,8 +19,10 @@ pub use self::error::{
     ConsulError, ErrorKind, Purpose, READ_CATALOG, READ_MEMBERS, READ_SERVICES, Result, forbidden,
 };
 pub use self::fields::{CHECK_FIELDS, Fields, Json, SERVICE_FIELDS, is_default, is_self_registered, text};
+pub use self::interval::{hurry, unhurry};
 pub use self::marks::{
-    BRIDGE_MARK, CONTROLLER, MANAGER, OWN_META, SEED_CHECK, SEED_MARK, STAND_IN, own_check,
+    BRIDGE_MARK, CONTROLLER, HIDE_CHECK, MANAGER, OWN_META, SEED_CHECK, SEED_MARK, STAND_IN, hide_check,
+    is_addressable, own_check,
 };
 pub use self::seed::Seed;
 pub use self::service::{

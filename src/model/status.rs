@@ -188,7 +188,13 @@ mod tests {
             Reason::ALL.iter().filter(|reason| !state(&[**reason], true).is_ready()).collect();
         assert_eq!(
             clearing,
-            [&Reason::Leaving, &Reason::AgentDown, &Reason::GossipDown, &Reason::NameReserved]
+            [
+                &Reason::Leaving,
+                &Reason::AgentDown,
+                &Reason::GossipDown,
+                &Reason::NameReserved,
+                &Reason::ServicesDropped
+            ]
         );
     }
 

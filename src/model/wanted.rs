@@ -17,6 +17,8 @@ pub struct Wanted {
     pub awaited: bool,
     /// Its pod asks for it and `--allow` agrees, so our token may write it to the catalog.
     pub vouched_for: bool,
+    /// Its tags may name a role, such as `primary`, so only a check that has run may call it passing.
+    pub has_role: bool,
 }
 
 impl Wanted {
@@ -38,6 +40,7 @@ impl Wanted {
             health,
             awaited: true,
             vouched_for: true,
+            has_role: false,
         }
     }
 }

@@ -6,9 +6,10 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::brake::{self, Dropped, served_name};
 use super::policy::Policy;
 use super::readiness::FirstReady;
 use super::renewal::Renewal;
@@ -16,8 +17,9 @@ use super::repair::catalog::Sources;
 use super::repair::context::Context;
 use super::repair::{ClusterRead, Repair};
 use super::retries::Retries;
-use super::services::mesh::Mesh;
+use super::services::journaled::Rechecks;
 use super::services::mesh::view::PendingLookups;
+use super::services::mesh::{self, Mesh};
 use super::services::source::SourcePlan;
 use super::services::{self, OptionalSources, seeds};
 use crate::model::consul::{Agent, CatalogNode, ConsulError, ErrorKind, Members, Registrations, Result};
@@ -56,11 +58,16 @@ impl Planner {
                 observe: policy.observe,
                 ..FirstReady::default()
             },
+            optional: OptionalSources {
+                following: policy.following,
+                // A new pod's agent may have loaded its checks from a host path.
+                rechecks: if persisted.was_ready { Rechecks::None } else { Rechecks::Due },
+                ..OptionalSources::default()
+            },
             policy,
             persisted,
             rng,
             agent: None,
-            optional: OptionalSources::default(),
             sources: SourcePlan::default(),
             retries: Retries::default(),
             renewal: Renewal::default(),
@@ -73,6 +80,7 @@ impl Planner {
     pub fn agent_restarted(&mut self) {
         self.retries = Retries::default();
         self.kept_alive.clear();
+        self.optional.rechecks = Rechecks::Due;
         self.optional.mesh.iter_mut().for_each(Mesh::agent_restarted);
         self.repair.agent_restarted();
     }
@@ -103,6 +111,10 @@ impl Planner {
             self.sources.complete && steps.iter().all(|step| self.retries.is_refused(&step.action))
         };
         if let Some(unchanged) = unchanged {
+            // A ghost that is registered again would pass to the pod that has its address now.
+            if let Some(view) = &self.optional.journal {
+                self.renewal.inherited.retain(|one| view.judged && view.ended.iter().all(|e| e.id != one.id));
+            }
             steps.extend(self.renewal.plan(unchanged, is_done(&steps), &mut self.persisted));
         }
         let applied = is_done(&steps) || self.sources.complete && self.policy.observe;
@@ -114,8 +126,9 @@ impl Planner {
         let refused = steps.iter().map(|step| &step.action).filter(|action| self.retries.is_refused(action));
         self.first_ready.refused = refused.map(|action| action.target().into()).collect();
         let admitted = self.retries.admit(if self.repair.must_yield { Vec::new() } else { steps }, now);
-        self.first_ready.all_forbidden = self.retries.forbids_registering()
-            && !self.sources.wanted.iter().any(|w| on_agent.services.contains_key(&w.id));
+        self.first_ready.all_forbidden =
+            self.retries.forbidden().any(|action| matches!(action, Action::Register(_)))
+                && !self.sources.wanted.iter().any(|w| on_agent.services.contains_key(&w.id));
         admitted
     }
 
@@ -184,7 +197,11 @@ impl Planner {
             self.persisted.restarts.clear();
         }
         // An observer has registered nothing, so what it sees proves nothing for a later, real run.
-        if !self.persisted.was_ready && !self.policy.observe && self.awaited_proof(now).is_none() {
+        if !self.persisted.was_ready
+            && !self.policy.observe
+            && self.awaited_proof(now).is_none()
+            && self.brake().is_empty()
+        {
             self.persisted.was_ready = true;
         }
         steps
@@ -237,6 +254,36 @@ impl Planner {
         self.first_ready.awaited(self.agent.as_ref(), &self.repair, &self.sources, &self.optional, now)
     }
 
+    /// The controller restores its services once this pod is Ready, so a brake for those would cause the loss.
+    fn brakeable(&self) -> impl Iterator<Item = (&Wanted, String)> {
+        self.sources.wanted.iter().filter(|wanted| wanted.source != mesh::SOURCE).map(|wanted| {
+            let namespace = wanted.pod.as_deref().and_then(|pod| pod.split('/').next());
+            (wanted, served_name(namespace.unwrap_or_default(), &wanted.name))
+        })
+    }
+
+    /// What keeps a new pod from turning Ready, with no timeout.
+    fn brake(&self) -> Vec<Condition> {
+        let is_off = self.persisted.was_ready || self.policy.accept_loss;
+        let Some(view) = self.optional.journal.as_ref().filter(|_| !is_off) else { return Vec::new() };
+        let forbidden = self.retries.forbidden().filter(|action| action.registers(action.target()));
+        let forbidden: BTreeSet<_> = forbidden.map(Action::target).collect();
+        let by_token = self.brakeable().filter(|(wanted, _)| forbidden.contains(wanted.id.as_str()));
+        let by_token = by_token.map(|(_, name)| Dropped { name, setting: Dropped::TOKEN });
+        brake::conditions(
+            &by_token.chain(self.sources.dropped.iter().cloned()).collect::<Vec<_>>(),
+            &view.served,
+        )
+    }
+
+    /// The names for the journal to note, if they are known. A new pod forgets none until it is Ready.
+    pub fn served(&self, on_agent: &Registrations) -> Option<BTreeSet<String>> {
+        let view = self.optional.journal.as_ref().filter(|_| self.sources.complete)?;
+        let inherited = view.served.iter().filter(|_| !self.persisted.was_ready).cloned();
+        let held = self.brakeable().filter(|(wanted, _)| on_agent.services.contains_key(&wanted.id));
+        Some(held.map(|(_, name)| name).chain(inherited).collect())
+    }
+
     /// Adds the planner's own to the `conditions` that the watchers have found.
     pub fn conditions(&mut self, mut conditions: Vec<Condition>, pods: &Pods, now: Moment) -> Vec<Condition> {
         conditions.splice(..0, services::conditions(pods));
@@ -247,8 +294,12 @@ impl Planner {
         }
         conditions.extend(self.repair.conditions().chain(self.retries.conditions()));
         conditions.extend(self.sources.conditions.iter().cloned());
-        self.persisted.was_ready |= self.first_ready.gives_up(&conditions, &self.optional, now);
+        let brake = self.brake();
+        let is_braked = !brake.is_empty();
+        conditions.extend(brake);
+        self.persisted.was_ready |= !is_braked && self.first_ready.gives_up(&conditions, &self.optional, now);
         let awaited = match self.persisted.was_ready {
+            false if is_braked => None,
             false if self.policy.observe => self.awaited_proof(now),
             false => self.awaited_proof(now).or(Some("the next look at the catalog")),
             true => (pods.list.by_key.is_none() && pods.list.error.is_none())

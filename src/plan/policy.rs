@@ -1,4 +1,4 @@
-//! What the operator has chosen, and what the planner must remember across its own restarts.
+//! What the operator has chosen.
 
 use std::time::Duration;
 
@@ -20,10 +20,29 @@ pub struct Policy {
     pub disabled: Vec<RepairKind>,
     pub ready_timeout: Duration,
     pub observe: bool,
+    pub accept_loss: bool,
+    pub following: Following,
 }
 
 impl Policy {
     pub fn allows(&self, kind: RepairKind) -> bool {
         !self.disabled.contains(&kind)
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Hide {
+    /// Keep it listed, with a critical check
+    #[default]
+    Critical,
+    /// Deregister it, for callers that do not filter on health
+    Deregister,
+}
+
+/// What becomes of a service whose pod is ending or gone.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Following {
+    pub prune_ghosts: bool,
+    pub follow_pods: bool,
+    pub hide: Hide,
 }

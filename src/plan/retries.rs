@@ -85,11 +85,11 @@ impl Retries {
         self.attempts.values().any(|a| a.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Dropped))
     }
 
-    pub fn forbids_registering(&self) -> bool {
-        self.attempts
-            .values()
-            .filter(|a| matches!(a.action, Action::Register(_)))
-            .any(|a| a.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Forbidden))
+    /// The steps that our token may not take.
+    pub fn forbidden(&self) -> impl Iterator<Item = &Action> {
+        let is_forbidden =
+            |a: &&Attempt| a.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Forbidden);
+        self.attempts.values().filter(is_forbidden).map(|attempt| &attempt.action)
     }
 
     pub fn next_due(&self) -> Option<Moment> {

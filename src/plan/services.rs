@@ -11,10 +11,11 @@ pub mod source;
 
 use std::collections::BTreeSet;
 
-use self::journaled::JournalView;
+use self::journaled::{JournalView, Rechecks};
 use self::mesh::Mesh;
 use self::source::{Inputs, SourcePlan};
-use crate::model::consul::{Health, READ_SERVICES, Registrations, forbidden};
+use super::policy::Following;
+use crate::model::consul::{Health, NODE_MAINTENANCE, READ_SERVICES, Registrations, forbidden};
 use crate::model::kubernetes::{OwnPod, Pods};
 use crate::model::{Action, Allow, Condition, Reason};
 use crate::util::clock::Moment;
@@ -23,8 +24,9 @@ use crate::util::clock::Moment;
 #[derive(Default)]
 pub struct OptionalSources {
     pub journal: Option<JournalView>,
-    pub prune_ghosts: bool,
-    /// Whether to fill [`SourcePlan::settled`], which is large and needed only after a change of token.
+    pub following: Following,
+    pub rechecks: Rechecks,
+    /// Whether to fill [`SourcePlan::unchanged`], which is large and needed only after a change of token.
     pub list_unchanged: bool,
     pub mesh: Option<Mesh>,
 }
@@ -64,11 +66,16 @@ pub fn plan(
     if on_agent.filtered {
         plan.conditions.push(forbidden(READ_SERVICES, "ACLs hide some of them, so nothing is removed"));
     }
+    if on_agent.checks.contains_key(NODE_MAINTENANCE) {
+        let message = "the node is in maintenance mode, so none of its services gets traffic";
+        plan.conditions.push(Condition::new(Reason::NodeMaintenance, message));
+    }
     if let Some(by_uid) = pods.list.by_key.as_ref().filter(|_| pods.is_this_nodes()) {
         let inputs = Inputs {
             pods: by_uid,
             on_agent,
             allow,
+            following: optional.following,
             may_delete: plan.complete,
             is_current: pods.is_complete(),
             now,
@@ -79,7 +86,7 @@ pub fn plan(
             mesh.plan(&inputs, &mut plan);
         }
         if let Some(view) = &optional.journal {
-            journaled::plan(view, optional.prune_ghosts, &inputs, &mut plan);
+            journaled::plan(view, &mut optional.rechecks, &inputs, &mut plan);
         }
     }
     if let Some(view) = &optional.journal {
@@ -93,8 +100,9 @@ pub fn plan(
 /// What stops traffic to a dead address goes before what adds an address.
 fn urgency(action: &Action, proxies: &BTreeSet<String>) -> u8 {
     match action {
-        Action::SetHealth { status: Health::Critical, .. } => 0,
-        Action::Deregister { .. } => 1,
+        Action::SetHealth { status: Health::Critical, .. } | Action::Hide(_) => 0,
+        Action::Deregister { .. } | Action::Prune(_) => 1,
+        Action::RegisterCheck { .. } => 4,
         _ if proxies.contains(action.target()) => 3,
         _ => 2,
     }

@@ -8,8 +8,8 @@ use clap::{ArgAction, ValueEnum};
 
 use crate::consul::ServerApi;
 use crate::model::kubernetes::PodName;
-use crate::model::{Allow, Features, Rules};
-use crate::plan::{LeaveMode, MeshSettings, NodeIdMode, Policy, RepairKind};
+use crate::model::{AllowFlag, Features};
+use crate::plan::{Following, Hide, LeaveMode, MeshSettings, NodeIdMode, Policy, RepairKind};
 use crate::util::setting::BadSetting;
 use crate::util::{logging, parse};
 
@@ -55,14 +55,28 @@ pub struct Config {
     #[arg(long, env = "TENDER_STATE_DIR", value_name = "DIR", value_parser = parse::path)]
     pub state_dir: Option<PathBuf>,
 
-    /// Let these namespaces register these names; repeatable, with * and ? [default: all]
-    #[arg(long, env = "TENDER_ALLOW", value_name = "NAMESPACE=SERVICE", value_parser = Rules::parse)]
-    allow: Vec<Rules>,
+    #[command(flatten)]
+    allow: AllowFlag,
+
+    /// Hide an application's own service when its pod terminates, and deregister it once that is gone
+    #[arg(long, env = "TENDER_FOLLOW_PODS", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub follow_pods: bool,
+
+    /// How to keep callers from a pod that should get no traffic
+    #[arg(long, env = "TENDER_HIDE", value_name = "MODE", value_parser = parse::choice::<Hide>())]
+    #[arg(default_value = "critical")]
+    hide: Hide,
+
+    /// Turn Ready even if these settings drop services that the node was serving
+    #[arg(long, env = "TENDER_ACCEPT_LOSS", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    accept_loss: bool,
 
     /// Deregister what an application has left behind, once its pod is gone
     #[arg(long, env = "TENDER_PRUNE_GHOSTS", value_name = "BOOL", value_parser = parse::boolean)]
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
-    pub prune_ghosts: bool,
+    prune_ghosts: bool,
 
     /// The servers' gossip port
     #[arg(long, env = "TENDER_CONSUL_SERVERS_GOSSIP_PORT", value_name = "PORT", value_parser = parse::port)]
@@ -216,7 +230,13 @@ impl Config {
 
     pub fn policy(&self) -> Policy {
         Policy {
-            allow: Allow::new(&self.allow),
+            allow: self.allow.rules(),
+            accept_loss: self.accept_loss,
+            following: Following {
+                prune_ghosts: self.prune_ghosts,
+                follow_pods: self.follow_pods,
+                hide: self.hide,
+            },
             servers: parse::all(&self.server_api.consul_servers)
                 .map(|host| format!("{host}:{}", self.consul_servers_gossip_port))
                 .collect(),

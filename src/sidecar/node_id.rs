@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::config::Config;
 use crate::consul::Consul;
-use crate::disk::{Gate, NodeIdFile, StateDir};
+use crate::disk::{Gate, NodeIdFile, StateDir, set_registrations_aside};
 use crate::model::consul::ErrorKind;
 use crate::model::{IdFile, Owner};
 use crate::plan::{AgentStage, Decision, Facts, NodeIdMode, node_id};
@@ -93,6 +93,11 @@ impl Identity {
                 Ok(())
             }
             Decision::Write { id, why } => {
+                // First, since the old ID is what tells a later start that they are not ours.
+                if facts.made_for.as_ref().is_some_and(|owner| owner.node_name != facts.us.node_name) {
+                    set_registrations_aside(&self.data_dir)?;
+                    warn!("set aside the services in the data directory, which were another node's");
+                }
                 match self.file.write(id, file) {
                     Err(error) if error.kind() == io::ErrorKind::AlreadyExists && self.file.path.exists() => {
                         info!("the agent has just made its own node ID; keeping that one");

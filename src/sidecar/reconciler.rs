@@ -5,7 +5,10 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+use tokio::task::spawn_local;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::config::Config;
 use super::node_id::Identity;
@@ -15,7 +18,7 @@ use super::seeding::seed_agent;
 use super::watchers::Watchers;
 use super::writer::Writer;
 use crate::consul::Consul;
-use crate::disk::StateDir;
+use crate::disk::{StateDir, last_own_token, record_own_token};
 use crate::journal::registered_with;
 use crate::model::consul::{Agent, CatalogNode, Gossip, Members, Registrations, Result};
 use crate::model::kubernetes::{OwnPod, Pods};
@@ -31,6 +34,8 @@ pub struct Reconciler<'a> {
     pub planner: Planner,
     state: StateDir,
     identity: Option<Identity>,
+    /// The fingerprint in the data directory.
+    recorded_token: Option<Uuid>,
     /// When this pass last found the agent there, and not leaving.
     agent_read_at: Instant,
     /// What the agent held at the last pass, if that could read it.
@@ -50,9 +55,10 @@ impl<'a> Reconciler<'a> {
         watchers: Watchers,
     ) -> Self {
         let state = StateDir::open(config.state_dir.clone());
-        let mut planner =
-            Planner::new(config.policy(), state.persisted().clone(), clock::now(), fastrand::Rng::new());
-        planner.optional.prune_ghosts = config.prune_ghosts;
+        let mut persisted = state.persisted().clone();
+        let recorded_token = config.data_dir.as_deref().and_then(last_own_token);
+        persisted.token = persisted.token.or(recorded_token);
+        let mut planner = Planner::new(config.policy(), persisted, clock::now(), fastrand::Rng::new());
         planner.optional.mesh = config.features.mesh.then(|| Mesh::new(config.mesh.clone()));
         let (identity, agent_read_at) = (Identity::new(config, &state), Instant::now());
         let (on_agent, pass_error, start_errors, observed) = Default::default();
@@ -64,6 +70,7 @@ impl<'a> Reconciler<'a> {
             planner,
             state,
             identity,
+            recorded_token,
             agent_read_at,
             on_agent,
             pass_error,
@@ -116,12 +123,27 @@ impl<'a> Reconciler<'a> {
         if let Some(identity) = &mut self.identity {
             self.start_errors.extend(identity.prepare(self.consul, first_start).await.err());
         }
+        // Not sooner: until now the data directory may have held another node's services.
+        self.watchers.journal.iter().for_each(|journal| drop(spawn_local(journal.clone().run())));
         if let Some(data_dir) =
             self.config.data_dir.as_ref().filter(|_| first_start && self.config.features.bridges())
         {
             seed_agent(data_dir, self.consul, &mut self.watchers, &mut self.planner).await;
         }
         self.start_errors.extend(self.state.open_gate().err());
+    }
+
+    fn tell_the_next_pod(&mut self) {
+        let served = self.on_agent.as_ref().and_then(|on_agent| self.planner.served(on_agent));
+        if let Some((journal, served)) = self.watchers.journal.as_ref().zip(served) {
+            journal.saw_served(served);
+        }
+        let token = self.planner.persisted().token;
+        if let Some(data_dir) = self.config.data_dir.as_ref().filter(|_| token != self.recorded_token)
+            && record_own_token(data_dir, token).is_ok()
+        {
+            self.recorded_token = token;
+        }
     }
 
     /// Reports each step once, for as long as it stays planned.
@@ -173,7 +195,11 @@ impl Io for Reconciler<'_> {
         if self.planner.entry().is_none() {
             self.consul.require_leader().await?;
         }
-        self.consul.catalog_entry(agent).await
+        let (asked_at, entry) = (Timestamp::now(), self.consul.catalog_entry(agent).await?);
+        if let Some(journal) = self.watchers.journal.as_ref().filter(|_| entry.shows(agent)) {
+            journal.saw_catalog(&entry.registrations, asked_at);
+        }
+        Ok(entry)
     }
 
     async fn read_members(&mut self) -> Result<Members> {
@@ -201,7 +227,7 @@ impl Io for Reconciler<'_> {
         // After this time a change of pods ends the run, so that it is not kept waiting behind the rest.
         let patience = if phase == Phase::Upkeep { Duration::ZERO } else { secs(1) };
         let (data_dir, began, mut wrote) = (self.config.data_dir.as_deref(), Instant::now(), false);
-        let mut writer = Writer::new(self.consul, &self.watchers.api, data_dir, agent, self.agent_read_at);
+        let mut writer = Writer::new(self.consul, &self.watchers, data_dir, agent, self.agent_read_at);
         for step in &steps {
             let pods_changed = self.watchers.pods.has_changed().unwrap_or(false);
             let overdue = began.elapsed() >= if pods_changed { patience } else { MAX_RUN };
@@ -226,6 +252,7 @@ impl Io for Reconciler<'_> {
     }
 
     fn report(&mut self) {
+        self.tell_the_next_pod();
         let mut conditions = self.watchers.conditions(self.on_agent.is_some());
         conditions.extend(self.pass_error.clone());
         let mut conditions = self.planner.conditions(conditions, &self.watchers.pods.borrow(), clock::now());

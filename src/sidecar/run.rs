@@ -46,6 +46,10 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
         warn!("CONSUL_HTTP_SSL_VERIFY is false, so Consul's certificates are not verified");
     }
 
+    if config.follow_pods && config.features.journal_namespace.is_none() {
+        warn!("--follow-pods does nothing without --journal-namespace, which ties a service to its pod");
+    }
+
     let board = Rc::new(RefCell::new(Board::new(&config)));
     let watchers = Watchers::start(&config, &consul, &api, &credentials);
     let (pods, journal) = (watchers.pods.clone(), watchers.journal.clone());

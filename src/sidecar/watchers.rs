@@ -60,16 +60,13 @@ impl Watchers {
         spawn_local(watch.clone().run(Feed::Services));
         spawn_local(watch.run(Feed::Checks));
 
-        let start_journal = |(namespace, data_dir): (String, &PathBuf)| {
+        let new_journal = |(namespace, data_dir): (String, &PathBuf)| {
             let (secret, allow) =
                 (SecretName { namespace, name: config.node_name.clone() }, config.policy().allow);
-            let journal =
-                Rc::new(Journal::new(api.clone(), secret, data_dir, allow, pods.clone(), changed.clone()));
-            spawn_local(journal.clone().run());
-            journal
+            Rc::new(Journal::new(api.clone(), secret, data_dir, allow, pods.clone(), changed.clone()))
         };
         let journal =
-            config.features.journal_namespace.clone().zip(config.data_dir.as_ref()).map(start_journal);
+            config.features.journal_namespace.clone().zip(config.data_dir.as_ref()).map(new_journal);
         let start_mesh = || {
             MeshWatch::start(api.clone(), consul.clone(), config.mesh.clone(), pods.clone(), changed.clone())
         };

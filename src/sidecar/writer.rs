@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
+use super::watchers::Watchers;
 use crate::consul::{Author, Consul};
 use crate::disk::service_tokens;
-use crate::kubernetes::{self, Kubernetes};
+use crate::kubernetes;
 use crate::model::consul::{Agent, CheckReport, ConsulError, ErrorKind, Purpose, Result, SEED_CHECK, Token};
+use crate::model::kubernetes::KubeError;
 use crate::model::{Action, GonePod};
 use crate::util::clock::{millis, secs};
 
@@ -19,7 +21,7 @@ const RECHECK_AFTER: Duration = millis(200);
 
 pub struct Writer<'a> {
     consul: &'a Consul,
-    api: &'a Kubernetes,
+    watchers: &'a Watchers,
     data_dir: Option<&'a Path>,
     agent: &'a Agent,
     checked_at: Instant,
@@ -33,12 +35,12 @@ impl<'a> Writer<'a> {
     /// `agent` is the one that the plan was made for, as read at `checked_at`.
     pub fn new(
         consul: &'a Consul,
-        api: &'a Kubernetes,
+        watchers: &'a Watchers,
         data_dir: Option<&'a Path>,
         agent: &'a Agent,
         checked_at: Instant,
     ) -> Self {
-        Self { consul, api, data_dir, agent, checked_at, checks: None, tokens: None, api_error: None }
+        Self { consul, watchers, data_dir, agent, checked_at, checks: None, tokens: None, api_error: None }
     }
 
     /// Whether that agent is still there, and staying.
@@ -52,11 +54,14 @@ impl<'a> Writer<'a> {
     }
 
     pub async fn perform(&mut self, action: &Action) -> Result<()> {
-        let (consul, agent) = (self.consul, self.agent);
+        let (consul, agent, journal) = (self.consul, self.agent, self.watchers.journal.as_deref());
         match action {
             Action::Register(registration) => consul.register(registration).await,
             Action::Restore { definition, replaces } => {
-                consul.register_if_absent(definition, replaces.as_deref()).await.map(drop)
+                journal.iter().for_each(|journal| journal.restores.begin(&definition.id));
+                let wrote = consul.register_if_absent(definition, replaces.as_deref()).await;
+                journal.iter().for_each(|journal| journal.restores.end(wrote == Ok(true)));
+                wrote.map(drop)
             }
             Action::FillIn { definition, replaces, check } => {
                 match (consul.register_if_absent(definition, replaces.as_deref()).await?, check) {
@@ -64,7 +69,19 @@ impl<'a> Writer<'a> {
                     _ => Ok(()),
                 }
             }
-            Action::AddCheck(check) => consul.add_check(check).await,
+            Action::AddCheck(check) | Action::Hide(check) => consul.add_check(check).await,
+            Action::Unhide(id) => consul.drop_check(id).await,
+            Action::RegisterCheck { service, check } => {
+                consul.register_check(check, self.owner_of(service)).await
+            }
+            Action::Prune(id) => {
+                let Some(journal) = journal else { return Ok(()) };
+                match self.ask_kubernetes(journal.has_ended(id)).await? {
+                    Some(true) => consul.deregister(id).await,
+                    Some(false) => Err(deferred("a pod that runs may have registered it")),
+                    None => Ok(()),
+                }
+            }
             Action::EnterMaintenance { id, reason } => consul.enter_maintenance(id, reason).await,
             Action::Renew(definition) => consul.register_again(definition).await,
             Action::Deregister { id, of } => {
@@ -104,13 +121,16 @@ impl<'a> Writer<'a> {
     }
 
     async fn confirm_gone(&mut self, GonePod { name, uid }: &GonePod) -> Result<()> {
-        let deferred = |why: &str| ConsulError::new(ErrorKind::Deferred, CONFIRM_GONE, why);
+        match self.ask_kubernetes(kubernetes::live_pod(&self.watchers.api, name)).await? {
+            Some(pod) if pod.uid == *uid => Err(deferred("it runs, so our list of pods is behind")),
+            _ => Ok(()),
+        }
+    }
+
+    async fn ask_kubernetes<T>(&mut self, question: impl Future<Output = Result<T, KubeError>>) -> Result<T> {
         self.api_error.clone().map_or(Ok(()), Err)?;
-        let cause = match timeout(secs(2), kubernetes::live_pod(self.api, name)).await {
-            Ok(Ok(Some(pod))) if pod.uid == *uid => {
-                return Err(deferred("it runs, so our list of pods is behind"));
-            }
-            Ok(Ok(_)) => return Ok(()),
+        let cause = match timeout(secs(2), question).await {
+            Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => error.detail,
             Err(_) => "the API server does not answer".into(),
         };
@@ -122,7 +142,7 @@ impl<'a> Writer<'a> {
             return Author::Sidecar;
         }
         let read = || self.data_dir.map(service_tokens).unwrap_or_default();
-        self.tokens.get_or_insert_with(read).remove(id).map_or(Author::Unknown, Author::Owner)
+        self.tokens.get_or_insert_with(read).get(id).cloned().map_or(Author::Unknown, Author::Owner)
     }
 
     async fn copy_to_catalog(&mut self, id: &str, checks_only: bool, author: Author) -> Result<()> {
@@ -142,4 +162,8 @@ impl<'a> Writer<'a> {
         };
         Ok(self.checks.insert(checks))
     }
+}
+
+fn deferred(why: &str) -> ConsulError {
+    ConsulError::new(ErrorKind::Deferred, CONFIRM_GONE, why)
 }

@@ -1,21 +1,7 @@
 //! The parts of the world's behaviour that the property tests and the simulation share.
 
-use std::sync::Arc;
-
 use crate::model::Action;
 use crate::model::consul::{Check, Registrations, Service};
-use crate::model::kubernetes::{Pod, Pods, Watched};
-
-impl Pods {
-    /// A complete and current list.
-    pub fn listing(pods: impl IntoIterator<Item = Pod>) -> Self {
-        let by_uid = pods.into_iter().map(|pod| (pod.uid.clone(), Arc::new(pod))).collect();
-        Self {
-            list: Watched { by_key: Some(Arc::new(by_uid)), watching: true, error: None },
-            ..Self::default()
-        }
-    }
-}
 
 impl Registrations {
     /// What an agent does with a write.

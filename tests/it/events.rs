@@ -22,7 +22,7 @@ fn events(world: &World, pod: &str, reason: &str) -> Vec<Value> {
 }
 
 #[track_caller]
-fn await_event(world: &World, pod: &str, reason: &str, saying: &str) -> Value {
+pub fn await_event(world: &World, pod: &str, reason: &str, saying: &str) -> Value {
     let says = |event: &Value| event["message"].as_str().unwrap().contains(saying);
     within(2 * PATIENCE, &format!("{reason} on {pod}"), || events(world, pod, reason).iter().any(says));
     events(world, pod, reason).into_iter().find(says).unwrap()

@@ -1,5 +1,12 @@
 //! What applications register by themselves outlives the agent, and what is dead does not.
 
+mod brake;
+mod following;
+mod health;
+mod import;
+mod owners;
+mod releases;
+
 use std::process::Command;
 
 use k8s_openapi::ByteString;
@@ -14,6 +21,7 @@ fn grant(world: &World, on_secrets: &[&str]) {
     world.pods.grant(json!([
         {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
         {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]},
+        {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]},
         {"apiGroups": [""], "resources": ["secrets"], "verbs": on_secrets}]));
 }
 
@@ -36,6 +44,28 @@ fn new_pod(world: &World, args: &[&str]) -> (Agent, Sidecar) {
 fn kill((mut agent, mut sidecar): (Agent, Sidecar)) {
     sidecar.stop(Signal::SIGKILL);
     agent.stop(Signal::SIGKILL);
+}
+
+/// Kills the client pod, and starts the next.
+fn replace(world: &World, pod: (Agent, Sidecar), args: &[&str]) -> (Agent, Sidecar) {
+    kill(pod);
+    new_pod(world, args)
+}
+
+/// An application's HTTP server, which answers 200 until it is told otherwise.
+fn http_server(ip: &str) -> Proxy {
+    let server = Proxy::start(ip, "");
+    server.treat(|_| Treatment::Reply(200, "ok".into()));
+    server
+}
+
+/// With an interval so long that the agent will not get to it by itself.
+fn http_check(server: &Proxy) -> Value {
+    json!({"Check": null, "Checks": [{"HTTP": format!("http://{}/", server.address), "Interval": "20h", "Status": "passing"}]})
+}
+
+fn is_passing(world: &World, service: &str) -> bool {
+    world.server().get(&format!("health/service/{service}?passing&consistent")) != json!([])
 }
 
 fn secret_path(world: &World) -> String {

@@ -224,3 +224,35 @@ fn a_token_file_is_read_again_and_dead_tokens_are_named() {
         200
     );
 }
+
+#[test]
+fn on_a_host_path_what_an_earlier_pod_restored_gets_the_new_pods_login() {
+    let world = World::secured(1, json!({}));
+    world.allow_every_feature();
+    create_auth_method(&world);
+    bind_as_documented(&world);
+    world.pods.run("app", &world.ip(21), json!({}));
+    let start = |client: &AgentSpec| {
+        let spec = logging_in(&world, client).args(&["--journal-namespace", &world.pods.name]);
+        world.start_pod(client, &spec)
+    };
+    let first = start(&world.client(10));
+    first.0.put(
+        "agent/service/register",
+        json!({"Name": "app", "Address": world.ip(21), "Check": {"TTL": "1h"}}),
+    );
+    eventually("the service to be saved", || first.1.metric("services", "wanted") == 1.0);
+    drop(first);
+
+    let host_path = world.client(10);
+    let second = start(&host_path);
+    second.1.await_state("ready");
+    let earlier = tokens_on_disk(&second.0);
+    drop(second);
+    world.server().revoke(&earlier[0]);
+    let (agent, _sidecar) = start(&host_path);
+    eventually("a live token on the service and its check", || {
+        let tokens = tokens_on_disk(&agent);
+        tokens.len() == 2 && tokens.iter().all(|token| logins(&world).contains(token))
+    });
+}

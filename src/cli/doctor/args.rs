@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::cli::output::Output;
 use crate::consul::ServerApi;
-use crate::model::Features;
+use crate::model::{AllowFlag, Features};
 use crate::util::parse;
 
 #[derive(Debug, clap::Args)]
@@ -25,6 +25,13 @@ pub struct Args {
     /// The token need only register names that begin so; repeatable [default: any name]
     #[arg(long, value_name = "PREFIX,...", value_parser = parse::prefixes)]
     pub service_prefix: Vec<parse::List<String>>,
+
+    /// The Kubernetes node, to judge its self-registered services by its pods
+    #[arg(long, env = "TENDER_NODE_NAME", value_name = "NAME", value_parser = parse::name)]
+    pub node_name: Option<String>,
+
+    #[command(flatten)]
+    pub allow: AllowFlag,
 
     /// The agent's data directory
     #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse::path)]

@@ -2,18 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::args::Args;
 use super::findings::Finding;
-use crate::cli::layout::count;
 use crate::consul::Consul;
-use crate::disk::gate_was_opened;
-use crate::model::consul::{
-    Agent, ConsulError, ErrorKind, Gossip, Member, Registrations, Result, is_self_registered,
-};
+use crate::model::consul::{Agent, ConsulError, ErrorKind, Gossip, Member, Registrations, Result};
 use crate::model::{Condition, Reason};
 use crate::plan::{diagnose as classify, gossip_down};
 use crate::util::clock::secs;
-use crate::util::text::{excerpt, some_of};
+use crate::util::text::some_of;
 
 /// What several checks share, so that each thing is asked once.
 pub struct AgentFacts {
@@ -42,7 +37,7 @@ impl AgentFacts {
         Self { agent, leader, on_agent, members, gossip }
     }
 
-    fn all_registrations(&self) -> Option<&Registrations> {
+    pub fn all_registrations(&self) -> Option<&Registrations> {
         self.on_agent.as_ref().ok().filter(|on_agent| !on_agent.filtered)
     }
 
@@ -127,47 +122,5 @@ pub async fn diagnose(consul: &Consul, facts: &AgentFacts) -> Vec<Finding> {
         Ok(conditions) => conditions.into_iter().map(|condition| failure("node", condition)).collect(),
         Err(error) if error.kind == ErrorKind::Forbidden => vec![Finding::skipped("node", error.to_string())],
         Err(error) => vec![failure("node", error.condition())],
-    }
-}
-
-pub async fn self_registered(consul: &Consul, facts: &AgentFacts, args: &Args) -> Finding {
-    const CHECK: &str = "self-registered";
-    let Some(on_agent) = facts.all_registrations() else {
-        return Finding::skipped(CHECK, "needs the whole list of the agent's services");
-    };
-    let mut services = Vec::new();
-    for (id, service) in &on_agent.services {
-        match consul.agent_service(id).await {
-            Ok(found)
-                if found.as_ref().and_then(|found| found.as_object()).is_some_and(is_self_registered) =>
-            {
-                let host = if service.address.is_empty() { "this node" } else { &service.address };
-                services
-                    .push(excerpt(&format!("{id} ({}, on {host} port {})", service.name, service.port), 400));
-            }
-            Ok(_) => {}
-            Err(error) => return Finding::skipped(CHECK, error.to_string()),
-        }
-    }
-    let what = count(services.len(), "service");
-    let sidecar_runs = args.state_dir.as_deref().is_some_and(gate_was_opened);
-    match (services.len(), args.features.journal_namespace.is_some()) {
-        (0, _) => Finding::ok(CHECK, "none, so a rollout loses nothing"),
-        (_, true) if sidecar_runs => {
-            Finding::ok(CHECK, format!("{what}, left to the journal")).listing(services)
-        }
-        (_, journal) => {
-            let rollout =
-                if journal { "the rollout that adds the sidecar" } else { "every rollout of the clients" };
-            let message =
-                format!("{rollout} loses what the agent's disk or configuration does not keep: {what}");
-            let hint = match journal {
-                true => "Have them register again after it, for instance by restarting their pods.",
-                false => {
-                    "Annotate their pods. Or set --journal-namespace, and have them register again once."
-                }
-            };
-            Finding::warning(CHECK, message, hint).listing(services)
-        }
     }
 }

@@ -102,7 +102,7 @@ pub fn fit<'a>(values: &'a Values, args: &Args) -> Result<Overlay<'a>, Unfit> {
     if (values.manages_acls() || gives(args, "--login-auth-method")) && !gives(args, "--allow") {
         return Err(Unfit::AllowNeeded);
     }
-    if let Some(flag) = ["--journal-namespace", "--prune-ghosts"]
+    if let Some(flag) = ["--journal-namespace", "--prune-ghosts", "--follow-pods"]
         .into_iter()
         .find(|flag| args.no_journal && gives(args, flag))
     {
@@ -234,6 +234,7 @@ fn environment(values: &Values, args: &Args) -> Vec<Value> {
         text("TENDER_STATE_DIR", STATE_DIR),
     ];
     environment.extend((!args.no_journal).then(|| text("TENDER_JOURNAL_NAMESPACE", JOURNAL_NAMESPACE)));
+    environment.extend((!args.no_journal).then(|| text("TENDER_FOLLOW_PODS", "true")));
     if matches!(mesh::choose(values, args), Choice::On) {
         environment.extend(mesh::environment(values).iter().map(|(name, value)| text(name, value)));
     }

@@ -24,7 +24,7 @@ pub fn maintained_by(check: &str) -> Option<&str> {
     }
 }
 
-/// The whole body of a registration. It may hold a check's headers, so it never prints.
+/// The whole body of a service's or a check's registration. It may hold a check's headers, so it never prints.
 #[derive(Clone)]
 pub struct Definition {
     pub id: String,
@@ -74,7 +74,7 @@ impl fmt::Debug for Definition {
     }
 }
 
-/// A check that another service's owner would keep, and that we keep in its place.
+/// A check that we keep on another writer's service.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TtlCheck {
     pub id: String,

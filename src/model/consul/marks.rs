@@ -7,6 +7,25 @@ pub fn own_check(service_id: &str) -> String {
     format!("{SEED_MARK}:{service_id}")
 }
 
+/// Begins the ID of the critical check that hides a service whose pod is ending.
+pub const HIDE_CHECK: &str = "tender-hide:";
+pub fn hide_check(service_id: &str) -> String {
+    match is_addressable(service_id) {
+        true => format!("{HIDE_CHECK}{service_id}"),
+        // We could never remove a check with that in its ID.
+        false => format!("{HIDE_CHECK}{:x}", md5::compute(service_id)),
+    }
+}
+
+/// Whether an ID can end one of the agent's routes. The agent redirects a path that is not clean, even if
+/// it is escaped, and refuses one that does not print.
+pub fn is_addressable(id: &str) -> bool {
+    !id.starts_with('/')
+        && !id.contains("//")
+        && !id.split('/').any(|segment| matches!(segment, "." | ".."))
+        && !id.chars().any(|c| c.is_control() || c.is_whitespace() && c != ' ')
+}
+
 /// In the node's meta while its entry is a bridge. The next agent's first sync replaces that.
 pub const BRIDGE_MARK: &str = "tender-bridge";
 

@@ -55,6 +55,7 @@ pub struct Service {
     pub meta: Meta,
     #[serde(deserialize_with = "or_default")]
     pub weights: Weights,
+    pub enable_tag_override: bool,
     pub modify_index: u64,
 }
 

@@ -75,6 +75,7 @@ pub struct Container {
 pub struct Port {
     pub name: String,
     pub container_port: i64,
+    pub host_port: i64,
     pub protocol: Protocol,
 }
 

@@ -41,6 +41,10 @@ pub struct Pod {
     /// Only if it sets `hostname` or `subdomain`. With the latter: `HOST.SUBDOMAIN.NAMESPACE.svc`.
     pub host_name: Option<String>,
     pub host_network: bool,
+    /// The node's ports that lead to it.
+    pub host_ports: Vec<u16>,
+    /// The node's name and IPs, if it has any of those ports.
+    pub node_addresses: Vec<String>,
     /// In whole seconds, and by this node's clock once the kubelet has reported it.
     pub started: Timestamp,
     /// Its init containers are done.
@@ -63,13 +67,36 @@ impl Pod {
         own == protocol && self.ports.iter().any(|(declared, _)| declared == name)
     }
 
-    /// Whether `address` is one of its IPs, or its host name with any part of its domain.
+    /// Whether `address` is one of its own IPs, one of its DNS names, or its host name.
     pub fn answers_to(&self, address: &str) -> bool {
-        let host = self.host_name.as_ref().unwrap_or(&self.name.name);
         let extends = |long: &str, short| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('.'));
-        [&self.ip, &self.second_ip].into_iter().flatten().chain([host]).any(|own| own == address)
-            || self.host_name.is_some() && extends(host, address)
-            || host.ends_with(".svc") && extends(address, host)
+        // As in IP.NAMESPACE.pod.DOMAIN and IP.SERVICE.NAMESPACE.svc.DOMAIN.
+        let is_dashed = |ip: &str| {
+            let mut labels = address.split('.');
+            labels.next().is_some_and(|first| first.len() == ip.len() && first == ip.replace(['.', ':'], "-"))
+                && labels.take(2).any(|label| label == self.name.namespace)
+        };
+        let is_ip =
+            [&self.ip, &self.second_ip].into_iter().flatten().any(|ip| ip == address || is_dashed(ip));
+        let is_name = match &self.host_name {
+            Some(host) => {
+                host == address || extends(host, address) || host.ends_with(".svc") && extends(address, host)
+            }
+            None => self.is_named(address),
+        };
+        !self.host_network && (is_ip || is_name)
+    }
+
+    /// Whether `host` is its name, also as the kubelet cuts that to make a host name.
+    pub fn is_named(&self, host: &str) -> bool {
+        let name = &self.name.name;
+        name == host || name.get(..63).is_some_and(|cut| cut.trim_end_matches(['-', '.']) == host)
+    }
+
+    /// Whether `port` of the node leads to it, and `address` is empty or the node's.
+    pub fn answers_on_node(&self, address: &str, port: u16) -> bool {
+        self.host_ports.contains(&port)
+            && (address.is_empty() || self.node_addresses.iter().any(|own| own == address))
     }
 }
 
@@ -100,6 +127,7 @@ struct Spec {
     hostname: Option<String>,
     subdomain: Option<String>,
     host_network: bool,
+    node_name: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -110,6 +138,10 @@ struct Status {
     pod_ip: Option<String>,
     #[serde(rename = "podIPs")]
     pod_ips: Option<Vec<PodIp>>,
+    #[serde(rename = "hostIP")]
+    host_ip: Option<String>,
+    #[serde(rename = "hostIPs")]
+    host_ips: Option<Vec<PodIp>>,
     #[serde(rename = "startTime")]
     start_time: Option<Timestamp>,
     conditions: Option<Vec<PodCondition>>,
@@ -153,7 +185,20 @@ impl From<Wire> for Pod {
             )),
             (host, None) => host,
         };
+        // The API server gives each port of a pod on the host's network its number as `hostPort`.
+        let host_ports: Vec<u16> = ports
+            .iter()
+            .filter_map(|port| port.host_port.try_into().ok())
+            .filter(|port| *port != 0)
+            .collect();
+        let node_addresses = (status.host_ips.into_iter().flatten().map(|host| host.ip))
+            .chain([status.host_ip, spec.node_name].into_iter().flatten())
+            .chain(status.pod_ip.clone().filter(|_| spec.host_network))
+            .filter(|_| !host_ports.is_empty())
+            .collect();
         Self {
+            host_ports,
+            node_addresses,
             name: PodName { namespace: metadata.namespace, name: metadata.name },
             uid: metadata.uid,
             annotations: annotations.into_iter().filter(|(key, _)| kept(key)).collect(),
@@ -201,6 +246,10 @@ mod tests {
             ["db-0", "db-0.db", "db-0.db.shop.svc.cluster.local"].iter().all(|name| member.answers_to(name))
         );
         assert!(!["db", "db-0.db.bank.svc"].iter().any(|name| member.answers_to(name)));
+        let dashed = ["192-0-2-1.shop.pod.cluster.local", "192-0-2-1.db.shop.svc", "2001-db8--1.shop.pod"];
+        assert!(dashed.iter().all(|name| plain.answers_to(name)) && !plain.answers_to("192-0-2-1.bank.pod"));
+        let name = PodName { name: "a".repeat(62) + "-b", ..PodName::default() };
+        assert!(Pod { name, ..Pod::default() }.answers_to(&"a".repeat(62)));
     }
 
     #[test]

@@ -31,6 +31,12 @@ impl Keyed for Arc<Pod> {
 }
 
 impl Pods {
+    /// A complete and current list.
+    pub fn listing(pods: impl IntoIterator<Item = Pod>) -> Self {
+        let by_key = Some(Arc::new(pods.into_iter().map(|pod| (pod.uid.clone(), Arc::new(pod))).collect()));
+        Self { list: Watched { by_key, watching: true, error: None }, ..Self::default() }
+    }
+
     /// Whether a pod's absence from the list proves that it is gone.
     pub fn is_complete(&self) -> bool {
         self.is_this_nodes() && self.list.watching

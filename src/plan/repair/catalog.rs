@@ -65,6 +65,7 @@ impl Observation<'_> {
             let (wanted, listed) = (self.sources.wanted.get(id.as_str()), catalog.services.get(*id));
             wanted.zip(listed).is_some_and(|(wanted, listed)| {
                 wanted.address == listed.address
+                    && !wanted.has_role
                     && wanted.pod.as_ref().is_some_and(|pod| self.sources.serving.contains(pod))
             })
         };

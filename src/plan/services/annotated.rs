@@ -7,6 +7,8 @@ use super::source::{Inputs, SourcePlan};
 use crate::model::consul::{CheckDefinition, Health, MANAGER, OWN_META, Registration, Service, Weights};
 use crate::model::kubernetes::Pod;
 use crate::model::{Action, Condition, GonePod, Reason, Step, Wanted};
+use crate::plan::brake::{Dropped, served_name};
+use crate::plan::policy::Hide;
 
 pub const SOURCE: &str = "annotation";
 /// Long enough that a stopped sidecar harms nothing, short enough that an orphan does not stay green.
@@ -30,6 +32,7 @@ pub fn plan(inputs: &Inputs, plan: &mut SourcePlan) {
     // Pods whose entries stay as they are, because we cannot tell what they should be.
     let mut undecided = BTreeSet::new();
     let mut wanted = BTreeSet::new();
+    let is_unlisted = |pod: &Pod| inputs.following.hide == Hide::Deregister && !pod.serves();
     for pod in inputs.pods.values().filter(|pod| !pod.finished) {
         let mut report = |unusable: Unusable, subject: String| {
             let message = format!("pod {}: {unusable}", pod.name);
@@ -44,8 +47,12 @@ pub fn plan(inputs: &Inputs, plan: &mut SourcePlan) {
         for (name, port) in &request.services {
             match (inputs.allow.check(&pod.name.namespace, name), &pod.ip) {
                 (Err(cause), _) => {
-                    report(Unusable::new(annotations::SERVICE, cause), format!("{} {name}", pod.name))
+                    report(Unusable::new(annotations::SERVICE, cause), format!("{} {name}", pod.name));
+                    let name = served_name(&pod.name.namespace, name);
+                    plan.dropped
+                        .extend((!pod.terminating).then_some(Dropped { name, setting: Dropped::ALLOW }));
                 }
+                (Ok(()), _) if is_unlisted(pod) => {}
                 (Ok(()), Some(ip)) => registrations.push(registration(pod, ip, name, *port, &request)),
                 (Ok(()), None) => drop(undecided.insert(pod.uid.as_str())),
             }
@@ -66,6 +73,7 @@ pub fn plan(inputs: &Inputs, plan: &mut SourcePlan) {
             Some(pod) if inputs.allow.check(&pod.name.namespace, &service.name).is_err() => {
                 "--allow forbids it"
             }
+            Some(pod) if is_unlisted(pod) => "its pod is not Ready, and --hide is deregister",
             Some(pod) if undecided.contains(pod.uid.as_str()) => {
                 let serves = pod.serves() && pod.ip.as_ref() == Some(&service.address);
                 mirror_health(pod, id, if serves { Health::Passing } else { Health::Critical }, inputs, plan);

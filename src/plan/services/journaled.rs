@@ -1,25 +1,37 @@
-//! Applications' own registrations: restores what the journal has and the agent lacks, and reports ghosts. Pure.
+//! Applications' own registrations: carries out what the journal has judged. Pure.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::source::{Inputs, SourcePlan};
-use crate::model::consul::{Definition, Health, Service, maintenance_check};
-use crate::model::{Action, Condition, GonePod, Reason, Step, Wanted};
-use crate::util::text::excerpt;
+use crate::model::consul::{
+    Definition, HIDE_CHECK, Health, Service, TtlCheck, hide_check, maintenance_check,
+};
+use crate::model::{Action, Condition, Reason, Step, Wanted};
+use crate::plan::brake::Dropped;
+use crate::plan::policy::Hide;
+use crate::util::clock::{Moment, secs};
+use crate::util::text::{escape_control, excerpt};
 
 /// What a pass needs to know of the journal.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JournalView {
     /// Journal, data directory and pods are all known, so nothing more can turn up to restore.
     pub complete: bool,
+    /// What the agent holds has been judged, though perhaps by a pod list that is not current.
+    pub judged: bool,
     pub lacks_permission: bool,
     /// A parent comes before its sidecar proxy.
     pub to_restore: Vec<ToRestore>,
     pub maintenance: Vec<SavedMaintenance>,
     pub kept: Vec<Kept>,
-    /// By ID, with the cause.
-    pub withheld: Vec<(String, String)>,
-    pub ghosts: Vec<Ghost>,
+    pub withheld: Vec<Withheld>,
+    pub ended: Vec<Ended>,
+    pub checks: Vec<CheckToRegister>,
+    pub dropped: Vec<Dropped>,
+    /// The names that the node was serving when the journal was last saved.
+    pub served: BTreeSet<String>,
 }
 
 impl JournalView {
@@ -48,23 +60,105 @@ pub struct Kept {
     pub id: String,
     pub pod: Option<String>,
     pub restored: bool,
+    pub has_role: bool,
 }
 
-/// A service that is on the agent, and has outlived its pod.
+/// A service that does not come back, or that the agent holds and that would not.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ghost {
+pub struct Withheld {
     pub id: String,
     pub why: String,
-    /// If the pod list lacks its pod.
-    pub pod: Option<GonePod>,
+}
+
+/// A service that is on the agent, and whose pod is terminating or gone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ended {
+    pub id: String,
+    pub why: String,
+    /// Its pod is not merely terminating.
+    pub is_gone: bool,
+    /// No pod that we have yet to hear of can have registered it, as far as our pod list shows.
+    pub is_certain: bool,
+    /// It has been gone for long enough to be reported.
+    pub is_ghost: bool,
+    /// It has not been registered again since its pod went.
+    pub may_hide: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CheckToRegister {
+    pub service: String,
+    pub check: Arc<Definition>,
+    pub need: CheckNeed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CheckNeed {
+    /// It has been hurried, and has run.
+    OwnInterval,
+    /// The agent has lost it with its file.
+    PutBack,
+    /// It is critical, which says nothing if the agent has just started.
+    Hurry,
+}
+
+/// The checks that the agent's last start has left critical without running them. Each is hurried once.
+#[derive(Default)]
+pub enum Rechecks {
+    #[default]
+    None,
+    Due,
+    Pending {
+        checks: BTreeSet<String>,
+        until: Moment,
+    },
+}
+
+impl Rechecks {
+    const GIVE_UP_AFTER: Duration = secs(60);
+
+    fn update(&mut self, view: &JournalView, now: Moment) {
+        let critical = view.checks.iter().filter(|one| one.need == CheckNeed::Hurry);
+        let critical = critical.map(|one| one.check.id.clone());
+        match self {
+            Self::Due if view.judged => {
+                *self = Self::Pending { checks: critical.collect(), until: now + Self::GIVE_UP_AFTER }
+            }
+            Self::Pending { until, .. } if now >= *until => *self = Self::None,
+            Self::Pending { checks, .. } => *checks = critical.filter(|id| checks.contains(id)).collect(),
+            _ => {}
+        }
+    }
+
+    fn has(&self, id: &str) -> bool {
+        matches!(self, Self::Pending { checks, .. } if checks.contains(id))
+    }
 }
 
 /// Runs after the other sources, whose services may have been in maintenance too.
-pub fn plan(view: &JournalView, prune_ghosts: bool, inputs: &Inputs, plan: &mut SourcePlan) {
-    let on_agent = inputs.on_agent;
-    for (id, why) in view.withheld.iter().filter(|(id, _)| !on_agent.services.contains_key(id)) {
-        plan.conditions.push(withheld(id, why));
+pub fn plan(view: &JournalView, rechecks: &mut Rechecks, inputs: &Inputs, plan: &mut SourcePlan) {
+    let has = |id: &str| inputs.on_agent.services.contains_key(id);
+    plan.conditions.extend(view.withheld.iter().map(|Withheld { id, why }| withheld(id, has(id), why)));
+    plan.dropped.extend(view.dropped.iter().cloned());
+    restore(view, inputs, plan);
+    keep(view, inputs, plan);
+    follow(view, inputs, plan);
+
+    rechecks.update(view, inputs.now);
+    for CheckToRegister { service, check, need } in view.checks.iter().filter(|one| has(&one.service)) {
+        let why = match need {
+            CheckNeed::OwnInterval => "it has run, and gets its own interval back",
+            CheckNeed::PutBack if !inputs.on_agent.checks.contains_key(&check.id) => "its file is damaged",
+            CheckNeed::Hurry if rechecks.has(&check.id) => "the agent has restarted, and has yet to run it",
+            _ => continue,
+        };
+        plan.steps
+            .push(Step::new(Action::RegisterCheck { service: service.clone(), check: check.clone() }, why));
     }
+}
+
+fn restore(view: &JournalView, inputs: &Inputs, plan: &mut SourcePlan) {
+    let on_agent = inputs.on_agent;
     for ToRestore { wanted, definition, checks, is_proxy } in &view.to_restore {
         // A registration that the agent broke off leaves the service in its memory, without checks or a file.
         let present = on_agent.services.get(&wanted.id);
@@ -78,7 +172,7 @@ pub fn plan(view: &JournalView, prune_ghosts: bool, inputs: &Inputs, plan: &mut 
         // Registering would take the check away from the service that has it.
         if checks.iter().any(|id| on_agent.checks.get(id).is_some_and(|check| check.service_id != wanted.id))
         {
-            plan.conditions.push(withheld(&wanted.id, "the ID of one of its checks is in use"));
+            plan.conditions.push(withheld(&wanted.id, false, "the ID of one of its checks is in use"));
             continue;
         }
         plan.wanted.push(wanted.clone());
@@ -98,8 +192,11 @@ pub fn plan(view: &JournalView, prune_ghosts: bool, inputs: &Inputs, plan: &mut 
                 .insert(position, Step::new(action, "it was in maintenance before the agent was replaced"));
         }
     }
-    for Kept { id, pod, restored } in &view.kept {
-        plan.wanted.extend(on_agent.services.get(id).map(|service| Wanted {
+}
+
+fn keep(view: &JournalView, inputs: &Inputs, plan: &mut SourcePlan) {
+    for Kept { id, pod, restored, has_role } in &view.kept {
+        plan.wanted.extend(inputs.on_agent.services.get(id).map(|service| Wanted {
             id: id.clone(),
             name: service.name.clone(),
             source: JournalView::SOURCE,
@@ -109,18 +206,53 @@ pub fn plan(view: &JournalView, prune_ghosts: bool, inputs: &Inputs, plan: &mut 
             health: Health::Passing,
             awaited: *restored,
             vouched_for: false,
+            has_role: *has_role,
         }));
-    }
-    for Ghost { id, why, pod } in view.ghosts.iter().filter(|ghost| on_agent.services.contains_key(&ghost.id))
-    {
-        let message = format!("{} is registered, but {why}", excerpt(id, 200));
-        plan.conditions.push(Condition::new(Reason::Ghost, message).about(id));
-        if prune_ghosts && inputs.may_delete {
-            plan.steps.push(Step::new(Action::Deregister { id: id.clone(), of: pod.clone() }, why));
-        }
     }
 }
 
-fn withheld(id: &str, why: &str) -> Condition {
-    Condition::new(Reason::Withheld, format!("{} is not restored: {why}", excerpt(id, 200))).about(id)
+/// Hiding needs no further read and can be undone, so it comes first even where the service is to go.
+fn follow(view: &JournalView, inputs: &Inputs, plan: &mut SourcePlan) {
+    let (on_agent, following, mut hidden) = (inputs.on_agent, inputs.following, BTreeSet::new());
+    for ended in view.ended.iter().filter(|ended| on_agent.services.contains_key(&ended.id)) {
+        let Ended { id, why, .. } = ended;
+        if following.follow_pods && ended.may_hide {
+            let check = TtlCheck {
+                id: hide_check(id),
+                name: "Pod is ending",
+                service_id: id.clone(),
+                ttl: "8760h",
+                status: Health::Critical,
+                output: format!("Hidden by consul-tender: {why}"),
+            };
+            hidden.insert(check.id.clone());
+            if !on_agent.checks.contains_key(&check.id) {
+                plan.steps.push(Step::new(Action::Hide(check), why));
+            }
+        }
+        if ended.is_ghost {
+            let message = format!("{} is registered, but {why}", shown(id));
+            plan.conditions.push(Condition::new(Reason::Ghost, message).about(id));
+        }
+        let goes = match following.follow_pods {
+            true => ended.is_certain && (ended.is_gone || following.hide == Hide::Deregister),
+            false => ended.is_ghost && following.prune_ghosts,
+        };
+        if goes && inputs.may_delete {
+            plan.steps.push(Step::new(Action::Prune(id.clone()), why));
+        }
+    }
+    let lifted = on_agent.checks.keys().filter(|id| id.starts_with(HIDE_CHECK) && !hidden.contains(*id));
+    let lift = |id: &String| Step::new(Action::Unhide(id.clone()), "its service has been registered again");
+    plan.steps.extend(lifted.filter(|_| view.judged).map(lift));
+}
+
+fn withheld(id: &str, is_on_agent: bool, why: &str) -> Condition {
+    let fate = if is_on_agent { "would not come back after a rollout" } else { "is not restored" };
+    Condition::new(Reason::Withheld, format!("{} {fate}: {why}", shown(id))).about(id)
+}
+
+/// Escaped first, so that `web` and `web\n` do not look alike.
+fn shown(id: &str) -> String {
+    excerpt(&escape_control(id), 200)
 }

@@ -28,7 +28,7 @@ use crate::util::clock::{Moment, secs};
 use crate::util::parse;
 use crate::util::text::excerpt;
 
-const SOURCE: &str = "mesh";
+pub const SOURCE: &str = "mesh";
 /// The controller deletes a pod's ACL token only if it removes the pod's entry itself.
 pub const HEAD_START: Duration = secs(30);
 /// When the controller changes an entry that was right, it may know something that has yet to reach us.
@@ -223,6 +223,7 @@ impl<'a> Round<'a, '_> {
             health: member.health(),
             awaited: true,
             vouched_for: self.inputs.allow.check(&member.pod.name.namespace, member.name).is_ok(),
+            has_role: false,
         });
     }
 

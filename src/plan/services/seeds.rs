@@ -20,6 +20,7 @@ pub fn choose<'a>(plan: &'a SourcePlan, pods: &Pods) -> impl Iterator<Item = See
     };
     let fit: BTreeSet<_> = (plan.wanted.iter())
         .filter(|wanted| wanted.pod.as_ref().is_some_and(|pod| serving.contains(pod)) && !drained(&wanted.id))
+        .filter(|wanted| !wanted.has_role)
         .map(|wanted| wanted.id.as_str())
         .collect();
     let mut chosen = BTreeSet::new();

@@ -7,6 +7,8 @@ use super::mesh::view::PendingLookups;
 use crate::model::consul::{Registration, Registrations};
 use crate::model::kubernetes::Pod;
 use crate::model::{Allow, Condition, Step, Wanted};
+use crate::plan::brake::Dropped;
+use crate::plan::policy::Following;
 use crate::util::clock::Moment;
 
 /// What a source plans from.
@@ -15,6 +17,7 @@ pub struct Inputs<'a> {
     pub pods: &'a BTreeMap<String, Arc<Pod>>,
     pub on_agent: &'a Registrations,
     pub allow: &'a Allow,
+    pub following: Following,
     /// Whether pods and agent are seen in full and as they are now, so that absence proves something.
     pub may_delete: bool,
     /// Whether changes of pods are arriving.
@@ -26,6 +29,7 @@ pub struct Inputs<'a> {
 pub struct SourcePlan {
     pub steps: Vec<Step>,
     pub wanted: Vec<Wanted>,
+    pub dropped: Vec<Dropped>,
     /// TTL checks that are right as they are, and must not lapse.
     pub keep_alive: Vec<String>,
     /// Registrations that the agent holds as we wrote them, with our token.

@@ -90,7 +90,8 @@ impl Outbox {
     pub fn note_conditions(&mut self, conditions: &[Condition], now: Moment) {
         let mut current: BTreeMap<_, (&Condition, usize)> = BTreeMap::new();
         for condition in conditions {
-            let pod = condition.subject.split(' ').next().filter(|_| condition.reason == Reason::InvalidPod);
+            let is_a_pods = matches!(condition.reason, Reason::InvalidPod | Reason::InvalidRegistration);
+            let pod = condition.subject.split(' ').next().filter(|pod| is_a_pods && !pod.is_empty());
             for about in pod.map(|name| About::Pod(name.into())).into_iter().chain([About::OwnPod]) {
                 let key = Key { about, reason: condition.reason, repair: None };
                 current.entry(key).and_modify(|(_, more)| *more += 1).or_insert((condition, 0));

@@ -71,7 +71,7 @@ impl Bridge {
         let (mut services, mut checks) = on_agent.map_err(|error| error.condition().message)?;
         agent.meta.insert(BRIDGE_MARK.into(), "true".into());
         // Only the sources' services, since nothing would bring any other to the next agent.
-        let bridged = planner.wanted().iter().filter_map(|wanted| {
+        let bridged = planner.wanted().iter().filter(|wanted| !wanted.has_role).filter_map(|wanted| {
             let (id, service) = services.remove_entry(&wanted.id)?;
             Some((wanted.pod.clone()?, BridgedService::new(id, service, checks.take_if_passing(&wanted.id)?)))
         });

@@ -12,6 +12,7 @@ const ADMIN_TOKEN: &str = "admin-token";
 
 pub struct ControlPlane {
     api_server: Mutex<Process>,
+    flags: &'static [&'static str],
     _etcd: Process,
     site: Site,
     client: reqwest::blocking::Client,
@@ -28,6 +29,11 @@ impl ControlPlane {
     }
 
     pub fn start() -> Arc<Self> {
+        Self::start_with(&[])
+    }
+
+    /// With more flags for the API server.
+    pub fn start_with(flags: &'static [&str]) -> Arc<Self> {
         let site = Site::new();
         let (clients, peers) = (format!("http://{}:2379", site.ip(1)), format!("http://{}:2380", site.ip(1)));
         let mut etcd = Command::new(tool("etcd"));
@@ -44,15 +50,15 @@ impl ControlPlane {
         site.file("tokens.csv", format!("{ADMIN_TOKEN},admin,admin,system:masters\n"));
         let key = rcgen::KeyPair::generate().unwrap();
         site.file("accounts.key", key.serialize_pem() + &key.public_key_pem());
-        let api_server = Mutex::new(Self::spawn_api_server(&site));
-        let plane = Self { api_server, _etcd: etcd, site, client: http().build().unwrap() };
+        let api_server = Mutex::new(Self::spawn_api_server(&site, flags));
+        let plane = Self { api_server, flags, _etcd: etcd, site, client: http().build().unwrap() };
         plane.await_ready();
         Arc::new(plane)
     }
 
-    fn spawn_api_server(site: &Site) -> Process {
+    fn spawn_api_server(site: &Site, flags: &[&str]) -> Process {
         let mut command = Command::new(tool("kube-apiserver"));
-        command.current_dir(site.path("")).args([
+        command.current_dir(site.path("")).args(flags).args([
             &format!("--etcd-servers=http://{}:2379", site.ip(1)),
             &format!("--bind-address={}", site.ip(1)),
             &format!("--advertise-address={}", site.ip(1)),
@@ -81,7 +87,7 @@ impl ControlPlane {
     }
 
     pub fn restart_api_server(&self) {
-        *self.api_server.lock().unwrap() = Self::spawn_api_server(&self.site);
+        *self.api_server.lock().unwrap() = Self::spawn_api_server(&self.site, self.flags);
         self.await_ready();
     }
 

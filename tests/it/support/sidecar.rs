@@ -20,6 +20,8 @@ pub fn binary() -> Command {
 /// How to start the sidecar. Starting the same one again is a restart of its container.
 #[derive(Clone)]
 pub struct SidecarSpec {
+    /// In place of the built one.
+    pub program: Option<String>,
     pub listen: String,
     pub state_dir: PathBuf,
     pub args: Vec<String>,
@@ -45,8 +47,8 @@ impl SidecarSpec {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = binary();
-        command.arg("run").args(&self.args).env("TENDER_LISTEN", &self.listen);
+        let mut command = self.program.as_ref().map_or_else(binary, Command::new);
+        command.env_clear().arg("run").args(&self.args).env("TENDER_LISTEN", &self.listen);
         command.env("TENDER_STATE_DIR", &self.state_dir).envs(&self.env);
         command
     }

@@ -81,6 +81,7 @@ impl World {
         let touch = || json!({"metadata": {"annotations": {"consul-tender.test/wake": fastrand::u64(..).to_string()}}});
         let spec = SidecarSpec {
             wake: Arc::new(move || drop(plane.call(Method::PATCH, &own_pod, &touch()))),
+            program: None,
             listen: format!("{}:8590", agent.ip),
             state_dir: self.new_path("state"),
             args: Vec::new(),

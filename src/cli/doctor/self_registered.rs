@@ -1,0 +1,80 @@
+//! What a rollout of the clients would do to the services that applications have registered by themselves.
+
+use std::collections::BTreeMap;
+
+use super::args::Args;
+use super::findings::Finding;
+use super::node::AgentFacts;
+use crate::cli::layout::count;
+use crate::consul::Consul;
+use crate::disk::gate_was_opened;
+use crate::journal::{Fates, survey};
+use crate::kubernetes::Kubernetes;
+use crate::model::Reason;
+use crate::model::consul::is_self_registered;
+use crate::model::kubernetes::Pods;
+use crate::util::text::excerpt;
+
+const CHECK: &str = "self-registered";
+
+pub async fn check(consul: &Consul, facts: &AgentFacts, args: &Args) -> Finding {
+    let Some(on_agent) = facts.all_registrations() else {
+        return Finding::skipped(CHECK, "needs the whole list of the agent's services");
+    };
+    let mut services = BTreeMap::new();
+    for (id, service) in &on_agent.services {
+        match consul.agent_service(id).await {
+            Ok(found)
+                if found.as_ref().and_then(|found| found.as_object()).is_some_and(is_self_registered) =>
+            {
+                let host = if service.address.is_empty() { "this node" } else { &service.address };
+                services.insert(
+                    id,
+                    excerpt(&format!("{id} ({}, on {host} port {})", service.name, service.port), 400),
+                );
+            }
+            Ok(_) => {}
+            Err(error) => return Finding::skipped(CHECK, error.to_string()),
+        }
+    }
+    let (what, has_journal) = (count(services.len(), "service"), args.features.journal_namespace.is_some());
+    let loses = |rollout, hint| {
+        let message = format!("{rollout} loses what the agent's disk or configuration does not keep: {what}");
+        Finding::warning(CHECK, message, hint).listing(services.values().cloned())
+    };
+    if services.is_empty() {
+        return Finding::ok(CHECK, "none, so a rollout loses nothing");
+    } else if !has_journal {
+        let hint = "Annotate their pods. Or set --journal-namespace, and run `consul-tender import` first.";
+        return loses("every rollout of the clients", hint);
+    } else if !args.state_dir.as_deref().is_some_and(gate_was_opened) {
+        return loses("the rollout that adds the sidecar", "Run `consul-tender import` for each node first.");
+    }
+    let fates = match fates(args).await {
+        Ok(fates) => fates,
+        Err(cause) => {
+            return Finding::skipped(CHECK, format!("cannot tell which of {what} would come back: {cause}"));
+        }
+    };
+    let lost: Vec<_> = (services.iter())
+        .filter_map(|(id, service)| Some(format!("{service}: {}", fates.get(*id)?.as_ref().err()?)))
+        .collect();
+    match lost.len() {
+        0 => Finding::ok(CHECK, format!("{what}, left to the journal")).listing(services.into_values()),
+        n => Finding::warning(
+            CHECK,
+            format!("{n} of {what} would not come back after a rollout"),
+            Reason::Withheld.hint(),
+        )
+        .because(Reason::Withheld)
+        .listing(lost),
+    }
+}
+
+async fn fates(args: &Args) -> Result<Fates, String> {
+    let (node, data_dir) =
+        args.node_name.as_ref().zip(args.data_dir.as_ref()).ok_or("that needs --node-name and --data-dir")?;
+    let pods = Kubernetes::for_operator(None, None).await?.pods_on(node).await;
+    let pods = Pods::listing(pods.map_err(|error| error.condition().message)?);
+    survey(data_dir, &pods, &args.allow.rules()).map_err(|error| format!("{}: {error}", data_dir.display()))
+}

@@ -1,0 +1,201 @@
+//! What each of the agent's files says, and the registrations that they add up to. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+
+use super::persisted::{Persisted, portable_check, portable_service, sidecar_checks, unknown_fields};
+use crate::model::consul::{
+    Fields, HIDE_CHECK, Json, SEED_CHECK, SEED_MARK, is_self_registered, maintained_by, own_check, text,
+    unhurry,
+};
+
+/// A self-registered service, or a maintenance mode.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Found {
+    /// Relative to the data directory.
+    pub file: String,
+    /// When it was last registered.
+    pub modified: Timestamp,
+    pub address: String,
+    pub service: Option<Json>,
+    pub checks: BTreeMap<String, Json>,
+    /// By check ID.
+    pub check_files: BTreeMap<String, String>,
+    /// Since when each hurried check has been so. Its definition has its own interval.
+    pub hurried: BTreeMap<String, Timestamp>,
+    pub maintenance: Option<String>,
+}
+
+/// Tells a folder from a later one of the same name: its inode and, where known, when it was made.
+pub type FolderId = (u64, Option<SystemTime>);
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Contents {
+    pub found: BTreeMap<String, Found>,
+    /// Files that are there and make no sense.
+    pub damaged: BTreeSet<String>,
+    /// Services in a namespace of Consul Enterprise, which the agent's lists do not show us.
+    pub namespaced: BTreeSet<String>,
+    /// Fields of a later Consul, as `ID (FIELD)`. Their services are saved without them.
+    pub unknown_fields: BTreeSet<String>,
+    pub folders: [Option<FolderId>; 2],
+}
+
+pub enum Record {
+    /// Without a definition unless it is self-registered.
+    Service {
+        id: String,
+        address: String,
+        definition: Option<Box<OwnService>>,
+    },
+    Check {
+        id: String,
+        service_id: String,
+        has_seeds_name: bool,
+        is_hurried: bool,
+        definition: Json,
+    },
+    Maintenance {
+        id: String,
+        reason: String,
+    },
+    Namespaced(String),
+    Irrelevant,
+    Damaged,
+}
+
+pub struct OwnService {
+    json: Json,
+    has_seed_mark: bool,
+    /// For when it has no file of a check.
+    default_checks: Vec<(String, Json)>,
+    unknown_fields: Vec<String>,
+}
+
+impl Contents {
+    /// What cannot be saved as it is: the kind of trouble, and what has it.
+    pub fn faults(&self) -> impl Iterator<Item = (&'static str, &BTreeSet<String>)> {
+        let all = [
+            ("damaged files in the agent's data directory", &self.damaged),
+            ("not saved, being in a Consul Enterprise namespace", &self.namespaced),
+            ("saved without a field that this release does not know", &self.unknown_fields),
+        ];
+        all.into_iter().filter(|(_, items)| !items.is_empty())
+    }
+
+    /// From each file, its time and what it says.
+    pub(super) fn of<'a>(records: impl Iterator<Item = (&'a String, Timestamp, &'a Record)>) -> Self {
+        let mut contents = Contents::default();
+        // Oldest first: a change of Consul's version can leave one ID under both names.
+        let mut records: Vec<_> = records.collect();
+        records.sort_by_key(|(file, modified, _)| (file.starts_with("checks"), *modified));
+        let (mut addresses, mut own) = (BTreeMap::new(), BTreeMap::new());
+        for (file, modified, record) in records {
+            let found = |address: &str| Found {
+                file: file.clone(),
+                modified,
+                address: address.into(),
+                ..Found::default()
+            };
+            match record {
+                Record::Service { id, address, definition } => {
+                    addresses.insert(id.as_str(), address.as_str());
+                    if let Some(service) = definition {
+                        own.insert(id, service);
+                        contents.found.insert(
+                            id.clone(),
+                            Found { service: Some(service.json.clone()), ..found(address) },
+                        );
+                    }
+                }
+                Record::Check { id, service_id, has_seeds_name, is_hurried, definition } => {
+                    if *has_seeds_name && own.get(service_id).is_some_and(|service| service.has_seed_mark) {
+                        contents.found.remove(service_id);
+                    } else if let Some(service) = contents.found.get_mut(service_id)
+                        && *id != own_check(service_id)
+                        && !id.starts_with(HIDE_CHECK)
+                    {
+                        service.checks.insert(id.clone(), definition.clone());
+                        service.check_files.insert(id.clone(), file.clone());
+                        service.hurried.extend(is_hurried.then(|| (id.clone(), modified)));
+                    }
+                }
+                Record::Maintenance { id, reason } => {
+                    let address = maintained_by(id).and_then(|service| addresses.get(service)).unwrap_or(&"");
+                    contents
+                        .found
+                        .insert(id.clone(), Found { maintenance: Some(reason.clone()), ..found(address) });
+                }
+                Record::Namespaced(id) => drop(contents.namespaced.insert(id.clone())),
+                Record::Damaged => drop(contents.damaged.insert(file.clone())),
+                Record::Irrelevant => {}
+            }
+        }
+        for (id, service) in own {
+            // The agent rewrites a proxy's file whenever a config entry changes.
+            let parent = id.strip_suffix("-sidecar-proxy").and_then(|parent| contents.found.get(parent));
+            let registered = parent.map(|parent| parent.modified);
+            if let Some(found) = contents.found.get_mut(id) {
+                found.modified = registered.unwrap_or(found.modified);
+                if found.checks.is_empty() {
+                    found.checks.extend(service.default_checks.iter().cloned());
+                }
+            }
+            contents
+                .unknown_fields
+                .extend(service.unknown_fields.iter().map(|field| format!("{id} ({field})")));
+        }
+        contents
+    }
+}
+
+impl Record {
+    pub fn decode(json: &[u8]) -> Self {
+        let is_namespaced = |fields: &Fields| !matches!(text(fields, "Namespace"), "" | "default");
+        match serde_json::from_slice(json) {
+            Ok(Persisted { service: Some(service), locally_registered_as_sidecar, .. })
+                if !text(&service, "ID").is_empty() =>
+            {
+                let (id, address) = (text(&service, "ID").into(), text(&service, "Address").into());
+                match (is_self_registered(&service), is_namespaced(&service)) {
+                    (true, true) => Record::Namespaced(id),
+                    (false, true) => Record::Irrelevant,
+                    (wanted, false) => {
+                        let own = || OwnService {
+                            has_seed_mark: service
+                                .get("Meta")
+                                .is_some_and(|meta| meta.get(SEED_MARK).is_some()),
+                            default_checks: if locally_registered_as_sidecar {
+                                sidecar_checks(&service)
+                            } else {
+                                Vec::new()
+                            },
+                            unknown_fields: unknown_fields(&service),
+                            json: portable_service(service),
+                        };
+                        Record::Service { id, address, definition: wanted.then(own).map(Box::new) }
+                    }
+                }
+            }
+            Ok(Persisted { check: Some(check), chk_type, .. }) => {
+                let (id, service_id) = (text(&check, "CheckID").to_owned(), text(&check, "ServiceID").into());
+                if is_namespaced(&check) {
+                    Record::Irrelevant
+                } else if maintained_by(&id).is_some() {
+                    Record::Maintenance { id, reason: text(&check, "Notes").into() }
+                } else {
+                    Record::Check {
+                        id,
+                        service_id,
+                        has_seeds_name: text(&check, "Name") == SEED_CHECK,
+                        is_hurried: chk_type.clone().as_mut().is_some_and(unhurry),
+                        definition: portable_check(&check, chk_type.unwrap_or_default()),
+                    }
+                }
+            }
+            _ => Record::Damaged,
+        }
+    }
+}

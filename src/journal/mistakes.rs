@@ -1,0 +1,81 @@
+//! Ways of registering that work on a machine, and go wrong in a pod. Pure.
+
+use std::collections::BTreeMap;
+
+use super::history::REMEMBERED_FOR;
+use super::judge::Approved;
+use super::merge::Facts;
+use super::owner::Endpoint;
+use crate::model::consul::is_addressable;
+use crate::model::kubernetes::Pod;
+use crate::model::{Condition, Reason};
+use crate::util::text::{escape_control, quoted, some_of};
+
+/// Collects what the agent holds for pods that run.
+#[derive(Default)]
+pub struct Mistakes {
+    conditions: Vec<Condition>,
+    /// The IDs of one pod that are alike in all else, by pod and by what they share.
+    alike: BTreeMap<(String, String), Vec<String>>,
+}
+
+impl Mistakes {
+    pub fn look_at(&mut self, id: &str, Approved { replay, pod }: &Approved) {
+        let name = pod.map(|pod| pod.name.to_string()).unwrap_or_default();
+        if !is_addressable(id) {
+            let what = "has an ID that no URL of Consul's can name, so nothing can deregister it. Leave out \
+                        `//` and control characters";
+            self.report(&name, id, what);
+        }
+        let Some(pod) = pod else { return };
+        if is_bare_host_name(replay.text("Address"), pod) {
+            let what = "has its pod's bare host name as its address, which neither the agent nor callers can \
+                        resolve. Register the pod's IP (Spring: spring.cloud.consul.discovery.prefer-ip-address=true)";
+            self.report(&name, id, what);
+        }
+        self.alike.entry((name, replay.identity())).or_default().push(id.into());
+    }
+
+    pub fn finish(mut self, facts: &Facts) -> Vec<Condition> {
+        for ((pod, _), ids) in std::mem::take(&mut self.alike) {
+            if let [first, others @ ..] = &ids[..]
+                && !others.is_empty()
+            {
+                let what = format!(
+                    "is also registered as {}, and callers count each as an instance. Use one ID that stays the \
+                     same when the container restarts, such as the pod's name",
+                    some_of(others)
+                );
+                self.report(&pod, first, &what);
+            }
+        }
+        // Also once it is deregistered, since that is the damage.
+        for (id, seen) in &facts.history.services {
+            if let Some((former, at)) = &seen.taken_from
+                && (former.live(facts.pods).is_ok() || facts.time.duration_since(*at) < REMEMBERED_FOR)
+                && let Some(pod) =
+                    seen.owner.pods().find(|pod| *pod != former && pod.live(facts.pods).is_ok())
+            {
+                let what = format!(
+                    "was also the ID of pod {former}, so each overwrites or deregisters the other. Put the pod's \
+                     name into the ID (Spring: spring.cloud.consul.discovery.instance-id)"
+                );
+                self.report(&pod.to_string(), id, &what);
+            }
+        }
+        self.conditions
+    }
+
+    fn report(&mut self, pod: &str, id: &str, what: &str) {
+        let (id, of) = (quoted(&escape_control(id)), if pod.is_empty() { "" } else { " of pod " });
+        let subject = format!("{pod} {id} {}", what.split(' ').take(3).collect::<String>());
+        self.conditions.push(
+            Condition::new(Reason::InvalidRegistration, format!("{id}{of}{pod} {what}")).about(subject),
+        );
+    }
+}
+
+/// A `hostname` that replicas share is left alone: a Service of that name makes it resolve.
+fn is_bare_host_name(address: &str, pod: &Pod) -> bool {
+    pod.is_named(&Endpoint::address(address).host)
+}

@@ -1,0 +1,108 @@
+//! The journal's verdicts for `doctor` and `import`, which have no running sidecar to ask.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::format::{Document, Entry, MAX_ENTRY, MAX_JOURNAL};
+use super::history::DataDirHistory;
+use super::judge::{Verdict, judge};
+use super::merge::{Facts, Heard, entry};
+use super::review::limits;
+use super::state::read_history;
+use crate::disk::{Contents, Snapshot};
+use crate::model::Allow;
+use crate::model::kubernetes::Pods;
+use crate::plan::served_name;
+use crate::util::text::some_of;
+
+/// What a rollout would do to each self-registered service, by ID: `Ok` with its pod, or why it is lost.
+pub type Fates = BTreeMap<String, Result<Option<String>, String>>;
+
+pub fn survey(data_dir: &Path, pods: &Pods, allow: &Allow) -> std::io::Result<Fates> {
+    let snapshot = Snapshot::of_directory(data_dir)?;
+    let disk = snapshot.contents();
+    let entries = entries(&snapshot, &disk, read_history(data_dir).in_any_folder(), pods, allow);
+    Ok(entries.iter().filter(|e| e.service.is_some()).map(|e| (e.id.clone(), fate(e, pods, allow))).collect())
+}
+
+fn entries(
+    snapshot: &Snapshot,
+    disk: &Contents,
+    history: DataDirHistory,
+    pods: &Pods,
+    allow: &Allow,
+) -> Vec<Entry> {
+    let (stored, time) = (&Document::default(), Timestamp::now());
+    let (history, heard) = (
+        &history.after(disk, pods, None, time),
+        &Heard { health: snapshot.health.clone(), ..Heard::default() },
+    );
+    let facts = Facts { stored, disk, history, heard, pods, allow, departing: false, time };
+    disk.found.iter().map(|(id, found)| entry(id, found, None, &facts)).collect()
+}
+
+fn fate(entry: &Entry, pods: &Pods, allow: &Allow) -> Result<Option<String>, String> {
+    match judge(entry, pods, allow) {
+        _ if entry.size() > MAX_ENTRY => Err(format!("it is over {}", limits())),
+        Verdict::Lives(approved) => Ok(approved.pod.map(|pod| pod.name.to_string())),
+        Verdict::Ending(why) | Verdict::Dead(why) => Err(why),
+        Verdict::Refused(refusal) => Err(refusal.why),
+    }
+}
+
+pub struct Imported {
+    /// The journal to write, unless it is as it was.
+    pub journal: Option<Vec<u8>>,
+    pub fates: Fates,
+    /// The IDs for which the journal had something newer.
+    pub kept: Vec<String>,
+}
+
+/// `stored` is the node's journal, if it has one. The error is a whole sentence.
+pub fn import(
+    snapshot: &Snapshot,
+    stored: Option<&[u8]>,
+    pods: &Pods,
+    allow: &Allow,
+) -> Result<Imported, String> {
+    let stored = stored.map(Document::decode).transpose().map_err(|cause| format!("the journal {cause}"))?;
+    let (mut document, disk) = (stored.clone().unwrap_or_default(), snapshot.contents());
+    // What an earlier import wrote, and has been deregistered since.
+    document.entries.retain(|id, entry| {
+        !entry.imported || disk.found.contains_key(id) || entry.registered > Some(snapshot.changed_at)
+    });
+    let (mut fates, mut kept) = (Fates::new(), Vec::new());
+    for new in entries(snapshot, &disk, DataDirHistory::default(), pods, allow) {
+        let is_newer = |old: &&Arc<Entry>| match old.registered {
+            Some(_) if old.imported => old.registered > new.registered,
+            Some(_) => old.registered >= new.registered,
+            // The first release does not say when. What a sidecar saved for a pod that runs is the better guess.
+            None => !old.imported && !matches!(judge(old, pods, allow), Verdict::Dead(_)),
+        };
+        let id = new.id.clone();
+        let entry = match document.entries.get(&id).filter(is_newer) {
+            Some(old) => (kept.push(id.clone()), old.clone()).1,
+            None => Arc::new(Entry { imported: true, ..new }),
+        };
+        if entry.service.is_some() {
+            fates.insert(id.clone(), fate(&entry, pods, allow));
+        }
+        if let Verdict::Lives(approved) = judge(&entry, pods, allow) {
+            let namespace = approved.pod.map_or("", |pod| &pod.name.namespace);
+            document.served.insert(served_name(namespace, approved.replay.text("Name")));
+        }
+        document.entries.insert(id, entry);
+    }
+    let (journal, too_large) =
+        (document.encode(), document.entries.values().filter(|e| e.size() > MAX_ENTRY));
+    match some_of(too_large.map(|entry| &entry.id)) {
+        ids if !ids.is_empty() => Err(format!("{ids} would be over {}", limits())),
+        _ if journal.len() > MAX_JOURNAL => {
+            Err(format!("{} KiB would be over {}", journal.len() >> 10, limits()))
+        }
+        _ => Ok(Imported { journal: (stored != Some(document)).then_some(journal), fates, kept }),
+    }
+}

@@ -1,0 +1,35 @@
+//! Stops a rollout at its first node, if the new settings drop a service that the node was serving.
+
+use std::collections::BTreeSet;
+
+use crate::model::{Condition, Reason};
+use crate::util::text::some_of;
+
+/// A service whose pod runs, and that one of our own settings keeps off the agent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dropped {
+    /// From [`served_name`].
+    pub name: String,
+    pub setting: &'static str,
+}
+
+impl Dropped {
+    pub const ALLOW: &str = "--allow";
+    pub const TOKEN: &str = "the sidecar's Consul token";
+}
+
+/// `NAMESPACE/SERVICE`. Settings apply to those two, and they do not change as pods come and go.
+pub fn served_name(namespace: &str, service: &str) -> String {
+    format!("{namespace}/{service}")
+}
+
+/// One for each setting. What was never served cannot count, or any tenant could stop a rollout.
+pub fn conditions(dropped: &[Dropped], served: &BTreeSet<String>) -> Vec<Condition> {
+    let of = |setting| {
+        let lost = dropped.iter().filter(|one| one.setting == setting && served.contains(&one.name));
+        let names: BTreeSet<_> = lost.map(|one| one.name.trim_start_matches('/')).collect();
+        let message = format!("{setting} drops {}, which this node was serving", some_of(&names));
+        (!names.is_empty()).then(|| Condition::new(Reason::ServicesDropped, message).about(setting))
+    };
+    [Dropped::ALLOW, Dropped::TOKEN].into_iter().filter_map(of).collect()
+}

@@ -1,0 +1,99 @@
+//! A self-registered service follows its pod.
+
+use super::*;
+use crate::events::await_event;
+
+#[test]
+fn a_service_is_hidden_when_its_pod_terminates_and_goes_with_it() {
+    let world = world();
+    let (agent, sidecar) = new_pod(&world, &["--follow-pods"]);
+    for (name, host) in [("ends", 21), ("moves", 22), ("stays", 23)] {
+        application(&world, &agent, name, host);
+    }
+    await_saved(&world, &["ends", "moves", "stays"]);
+    eventually("the service", || is_passing(&world, "ends"));
+
+    world.pods.begin_deleting("ends");
+    world.await_health("tender-hide:ends", "critical");
+    agent.put("agent/check/pass/service:ends", Value::Null);
+    sidecar.await_fresh_pass();
+    assert!(!is_passing(&world, "ends") && agent.services().contains(&"ends".into()));
+    assert!(!journal(&world).contains("tender-hide"));
+    world.pods.delete("ends");
+    world.pods.set_status("moves", &world.ip(32), true);
+    world.await_catalog(&["stays"]);
+    await_saved(&world, &["stays"]);
+    assert!(is_passing(&world, "stays"));
+    sidecar.await_state("ready");
+}
+
+#[test]
+fn an_id_that_another_pod_takes_is_shown_again_and_both_mistakes_are_events() {
+    let world = world();
+    let (agent, _sidecar) = new_pod(&world, &["--follow-pods"]);
+    application(&world, &agent, "web", 21);
+    await_saved(&world, &["web"]);
+    world.pods.begin_deleting("web");
+    world.await_health("tender-hide:web", "critical");
+
+    world.pods.run("next", &world.ip(22), json!({}));
+    register(&agent, "web", &world.ip(22), json!({}));
+    eventually("the new pod's service", || is_passing(&world, "web"));
+    world.pods.delete("web");
+    world.pods.run("named", &world.ip(23), json!({}));
+    register(&agent, "by-name", "named", json!({}));
+    await_event(&world, "next", "InvalidRegistration", "instance-id");
+    await_event(&world, "named", "InvalidRegistration", "prefer-ip-address");
+    assert!(is_passing(&world, "web"));
+}
+
+#[test]
+fn hide_deregister_lists_nothing_that_should_get_no_traffic() {
+    let world = world();
+    let annotated = world.pods.serve("p", "other", &world.ip(22));
+    let (agent, _sidecar) = new_pod(&world, &["--follow-pods", "--hide", "deregister"]);
+    application(&world, &agent, "web", 21);
+    world.await_catalog(&[&annotated, "web"]);
+    world.pods.set_status("p", &world.ip(22), false);
+    world.pods.begin_deleting("web");
+    world.await_catalog(&[]);
+    world.pods.set_status("p", &world.ip(22), true);
+    world.await_catalog(&[&annotated]);
+}
+
+#[test]
+fn a_stalled_watch_costs_no_live_service() {
+    let world = world();
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_api(sidecar_for(&world, &client).args(&["--prune-ghosts"]));
+    let (agent, sidecar) = world.start_pod(&client, &spec);
+    application(&world, &agent, "web", 21);
+    await_saved(&world, &["web"]);
+
+    // It sees the pod go, cannot confirm that, and then hears nothing more.
+    let is_watch = |request: &str| request.contains("/pods?") && request.contains("watch=");
+    proxy.treat(move |request| {
+        if request.contains("/pods?") && !is_watch(request) { Treatment::Close } else { Treatment::Pass }
+    });
+    world.pods.delete("web");
+    sidecar.await_condition("Ghost", "web is registered");
+    proxy.treat(move |request| match request {
+        _ if is_watch(request) => Treatment::Mute,
+        _ if request.contains("/pods?") => Treatment::Close,
+        _ => Treatment::Pass,
+    });
+    let watches = || proxy.requests("GET").iter().filter(|request| is_watch(request)).count();
+    let before = watches();
+    proxy.cut();
+    eventually("the next watch", || watches() > before);
+    world.pods.run("returns", &world.ip(21), json!({}));
+    register(&agent, "web", &world.ip(21), json!({}));
+    proxy.treat(move |request| if is_watch(request) { Treatment::Mute } else { Treatment::Pass });
+    sidecar.await_condition("ConsulError", "a pod that runs may have registered it");
+    assert!(is_passing(&world, "web"));
+
+    proxy.heal();
+    proxy.cut();
+    sidecar.await_state("ready");
+    assert!(is_passing(&world, "web"));
+}
