@@ -21,6 +21,8 @@ mod replay;
 mod review;
 #[cfg(test)]
 mod scenarios;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod survey;
 mod task;

@@ -3,4 +3,4 @@
 mod docs;
 mod fakes;
 mod layout;
-mod simulation;
+pub mod simulation;

@@ -9,6 +9,7 @@
 
 mod discovery;
 mod fleet;
+mod following;
 mod footprint;
 mod node;
 mod recovery;
@@ -38,6 +39,9 @@ const FIGURES: &[(&str, fn())] = &[
     ("requests", footprint::requests),
     ("sources-footprint", sources::footprint),
     ("sources-latency", sources::latency),
+    ("hide", following::hide),
+    ("true-health", following::true_health),
+    ("following-footprint", following::footprint),
     ("takeover", repair::takeover),
     ("drift", repair::drift),
     ("gossip", repair::gossip),

@@ -17,14 +17,12 @@ use crate::util::parse;
 use crate::util::text::some_of;
 
 #[derive(Debug, clap::Args)]
-#[command(
-    after_help = "Example:\n  kubectl exec -n consul POD -- tar c -C /consul/data services checks |\n    \
+#[command(after_help = "Example:\n  kubectl exec -n consul POD -- tar c -C /consul/data . |\n    \
     consul-tender import --node-name NODE --journal-namespace consul-tender --data-dir -\n\n\
     Uses your kubeconfig as kubectl does. You need `get` on nodes, `list` on pods, and `list`, `create` and \
     `update` on the journal's Secrets.\n\n\
     Exit codes: 0 every service will come back; 1 some will not; 2 bad input; 3 the API server did not answer \
-    or refused. With 2 and 3 nothing is written."
-)]
+    or refused. With 2 and 3 nothing is written.")]
 pub struct Args {
     /// The Kubernetes node that the agent runs on
     #[arg(long, env = "TENDER_NODE_NAME", value_name = "NAME", value_parser = parse::name)]
@@ -34,8 +32,8 @@ pub struct Args {
     #[arg(long, env = "TENDER_JOURNAL_NAMESPACE", value_name = "NAME", value_parser = parse::name)]
     journal_namespace: String,
 
-    /// The agent's data directory, or - to read a tar archive of its `services` and `checks`
-    #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse::path)]
+    /// The agent's data directory, or - to read a tar archive of it, or of its `services` and `checks`
+    #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse_data_dir)]
     data_dir: PathBuf,
 
     #[command(flatten)]
@@ -46,6 +44,10 @@ pub struct Args {
 
     #[command(flatten)]
     output: Output,
+}
+
+fn parse_data_dir(text: &str) -> Result<PathBuf, String> {
+    if text.trim() == "-" { Ok("-".into()) } else { parse::path(text) }
 }
 
 #[derive(Serialize)]

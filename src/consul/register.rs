@@ -20,13 +20,19 @@ const READ_PROXY_DEFAULTS: Purpose = Purpose { what: "read proxy-defaults", need
 impl Consul {
     /// Leaves alone what its owner has registered since the plan was made. A seed, or an entry at the
     /// address `replaces`, counts as absent. Returns whether it wrote.
-    pub async fn register_if_absent(&self, definition: &Definition, replaces: Option<&str>) -> Result<bool> {
+    pub async fn register_if_absent(
+        &self,
+        definition: &Definition,
+        replaces: Option<&str>,
+        before_write: impl FnOnce(),
+    ) -> Result<bool> {
         let on_agent = self.agent_service(&definition.id).await?;
         let was_seed = on_agent.as_ref().is_some_and(is_seed);
         let absent = on_agent.is_none_or(|on_agent| {
             was_seed || replaces.is_some() && on_agent.get("Address").and_then(Value::as_str) == replaces
         });
         if absent {
+            before_write();
             self.register_definition(definition).await?;
         }
         if was_seed {

@@ -32,6 +32,7 @@ impl RestoreLog {
         Self { data_dir: data_dir.into() }
     }
 
+    /// Call it just before the write, since a restore that is then cut off will probably count as made.
     pub fn begin(&self, id: &str) {
         self.append(&Note::Begun(id.into(), self.services_changed_at()));
     }

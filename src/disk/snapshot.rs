@@ -13,6 +13,9 @@ use crate::model::consul::Health;
 use crate::util::files;
 
 const STATES: &str = "checks/state";
+/// An agent makes `services` only at the first registration.
+const AGENTS_FOLDERS: [&str; 2] = ["serf", "services"];
+const NO_AGENT: &str = "it has no folder `services` or `serf`, so no agent has run in it";
 /// Far more than fills a journal.
 const MAX_ARCHIVE: u64 = 64 << 20;
 
@@ -43,8 +46,8 @@ impl Snapshot {
         let modified =
             |path: &Path| Timestamp::try_from(path.metadata()?.modified()?).map_err(io::Error::other);
         data_dir.read_dir()?;
-        if !["serf", "services"].iter().any(|folder| data_dir.join(folder).is_dir()) {
-            return Err(io::Error::other("it has neither `services` nor `serf`, so no agent has run in it"));
+        if !AGENTS_FOLDERS.iter().any(|folder| data_dir.join(folder).is_dir()) {
+            return Err(io::Error::other(NO_AGENT));
         }
         let changed_at = modified(&data_dir.join("services")).unwrap_or_default();
         let mut snapshot = Self { changed_at, ..Self::default() };
@@ -76,15 +79,16 @@ impl Snapshot {
     fn read_archive(input: &mut impl Read) -> io::Result<Self> {
         // The library's own errors quote the input, which may hold tokens.
         let broken = |_| io::Error::other("it is not a whole, uncompressed tar archive");
-        let (mut snapshot, mut has_services) = (Self::default(), false);
+        let (mut snapshot, mut is_an_agents) = (Self::default(), false);
         for member in tar::Archive::new(&mut *input).entries().map_err(broken)? {
             let mut member = member.map_err(broken)?;
             let seconds = member.header().mtime().map_err(broken)?;
             let modified =
                 seconds.try_into().ok().and_then(|s| Timestamp::from_second(s).ok()).unwrap_or_default();
             let path = member.path().map_err(broken)?.into_owned();
+            is_an_agents |= path.iter().any(|part| AGENTS_FOLDERS.iter().any(|folder| part == *folder));
             if path.ends_with("services") {
-                (has_services, snapshot.changed_at) = (true, snapshot.changed_at.max(modified));
+                snapshot.changed_at = snapshot.changed_at.max(modified);
             }
             let name = path.file_name().and_then(|name| name.to_str()).filter(|name| is_hash(name));
             let folder = FOLDERS
@@ -98,13 +102,12 @@ impl Snapshot {
             let mut json = Vec::new();
             member.read_to_end(&mut json).map_err(broken)?;
             snapshot.add(format!("{folder}/{name}"), modified, &json);
-            has_services |= folder == "services";
         }
         // Two empty blocks end an archive. Without them checks may be missing, and their services would pass.
         input.read_exact(&mut [0; 512]).map_err(broken)?;
         // The writer would otherwise fail on a closed pipe.
         io::copy(input, &mut io::sink())?;
-        has_services.then_some(snapshot).ok_or_else(|| io::Error::other("it has no folder `services`"))
+        is_an_agents.then_some(snapshot).ok_or_else(|| io::Error::other(NO_AGENT))
     }
 
     fn add(&mut self, file: String, modified: Timestamp, json: &[u8]) {

@@ -231,8 +231,12 @@ impl Reviewing<'_> {
     }
 }
 
-/// The last look before a deregistration, with `facts` freshly read.
-pub fn has_ended(id: &str, facts: &Facts) -> bool {
+/// The last look before a deregistration, with `facts` freshly read. `modified` is its file's time from before
+/// the pods were read: a newer file may be by a pod that they lack.
+pub fn has_ended(id: &str, modified: Timestamp, facts: &Facts) -> bool {
+    if facts.disk.found.get(id).is_none_or(|found| found.modified != modified) {
+        return false;
+    }
     let history = &facts.history.after(facts.disk, facts.pods, Some(facts.stored), facts.time);
     let review = Review::default().next(&Facts { history, ..*facts }, Moment::ZERO);
     review.view.ended.iter().any(|ended| ended.id == id && ended.is_certain)

@@ -459,3 +459,17 @@ fn an_applications_mistakes_are_named_with_their_cure() {
     });
     assert_eq!(succeeded, "");
 }
+
+/// Each was recorded from the first release: on its own, and after a rollback to it.
+#[test]
+fn the_first_releases_journal_and_ledger_open_whole() {
+    for folder in ["written", "rolled-back"] {
+        let read =
+            |name| std::fs::read(format!("tests/fixtures/first-release/{folder}/{name}.json")).unwrap();
+        let parse = |json: &[u8]| serde_json::from_slice::<Value>(json).unwrap();
+        let journal = Document::decode(&read("journal")).unwrap();
+        assert_eq!((journal.entries.len(), parse(&journal.encode())), (3, parse(&read("journal"))));
+        let ledger: DataDirHistory = serde_json::from_slice(&read("ledger")).unwrap();
+        assert_eq!(json!(ledger), parse(&read("ledger")));
+    }
+}

@@ -153,10 +153,10 @@ impl State {
         self.history.services.get(id).cloned().unwrap_or_default()
     }
 
-    /// `None` if the agent no longer has a file for it. One that is newer than `modified` may be newer than `pods`.
+    /// `None` if the agent no longer has a file for it.
     pub fn has_ended(&self, id: &str, modified: Timestamp, pods: &Pods) -> Option<bool> {
         let facts = self.facts(pods)?;
-        facts.disk.found.get(id).map(|found| found.modified == modified && has_ended(id, &facts))
+        facts.disk.found.contains_key(id).then(|| has_ended(id, modified, &facts))
     }
 
     pub fn head(&self) -> Option<&SecretHead> {

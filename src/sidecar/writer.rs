@@ -58,13 +58,13 @@ impl<'a> Writer<'a> {
         match action {
             Action::Register(registration) => consul.register(registration).await,
             Action::Restore { definition, replaces } => {
-                journal.iter().for_each(|journal| journal.restores.begin(&definition.id));
-                let wrote = consul.register_if_absent(definition, replaces.as_deref()).await;
+                let begin = || journal.iter().for_each(|journal| journal.restores.begin(&definition.id));
+                let wrote = consul.register_if_absent(definition, replaces.as_deref(), begin).await;
                 journal.iter().for_each(|journal| journal.restores.end(wrote == Ok(true)));
                 wrote.map(drop)
             }
             Action::FillIn { definition, replaces, check } => {
-                match (consul.register_if_absent(definition, replaces.as_deref()).await?, check) {
+                match (consul.register_if_absent(definition, replaces.as_deref(), || ()).await?, check) {
                     (true, Some(check)) => consul.confirm(check).await,
                     _ => Ok(()),
                 }

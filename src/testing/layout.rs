@@ -13,9 +13,11 @@ fn modules(folder: &Path, prefix: &str) -> BTreeMap<String, String> {
     let mut found = BTreeMap::new();
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         let name = path.file_stem().unwrap().to_str().unwrap();
-        if path.is_dir() && name != "testing" {
+        if path.is_dir() && !["testing", "simulation"].contains(&name) {
             found.extend(modules(&path, &format!("{prefix}{name}::")));
-        } else if !["lib", "main", "testing", "tests", "properties", "scenarios", "example"].contains(&name) {
+        } else if !["lib", "main", "testing", "tests", "properties", "scenarios", "simulation", "example"]
+            .contains(&name)
+        {
             let text = fs::read_to_string(&path).unwrap();
             found.insert(
                 format!("{prefix}{name}"),

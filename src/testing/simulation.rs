@@ -51,7 +51,7 @@ fn episode(seed: u64, trusts_gossip: bool) -> Result<BTreeMap<&'static str, u64>
     Ok(sidecar.writes)
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.trim().replace(['_', ','], "").parse().expect(name))
 }
 

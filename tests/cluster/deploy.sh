@@ -37,7 +37,7 @@ chart_stock() { # [HELM_ARGUMENT...]
 chart_sidecar() {
   "$WORK/images/consul-tender" values "${CHART_VALUES[@]}" --image "$1" -- "${@:2}" >"$WORK/tender.yaml"
   lab_helm upgrade --install consul-tender "$ROOT/manifests/chart" --values "$WORK/tender.yaml"
-  chart_stock --values "$WORK/tender.yaml"
+  chart_stock --values "$WORK/tender.yaml" ${UPDATE_STRATEGY:+--set-string "client.updateStrategy=type: $UPDATE_STRATEGY"}
 }
 
 chart_remove_permissions() { lab_helm uninstall consul-tender; }
@@ -71,6 +71,7 @@ daemonset_sidecar() {
   for flag in "${@:2}"; do
     operations+=("{op: add, path: /spec/template/spec/containers/1/args/-, value: '$flag'}")
   done
+  [[ -z ${UPDATE_STRATEGY:-} ]] || operations+=("{op: add, path: /spec/updateStrategy, value: {type: $UPDATE_STRATEGY}}")
   # The edits that docs/install.md asks for.
   rm -rf "$WORK/daemonset"
   cp -r "$ROOT/manifests/daemonset" "$WORK/daemonset"

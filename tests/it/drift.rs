@@ -66,7 +66,9 @@ fn what_is_deleted_or_left_in_the_catalog_is_mended() {
         eventually(action, || {
             world.server().put(path, damage.clone());
             eventually("the entry to be whole", || without_indexes(world.snapshot()) == whole);
-            sidecar.await_state("ready");
+            eventually("the repair to end", || {
+                sidecar.is_ready() && sidecar.condition("CatalogDrift").is_empty()
+            });
             sidecar.count(action) > before
         });
     }

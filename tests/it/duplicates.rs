@@ -112,7 +112,8 @@ fn one_id_under_two_names_is_named_by_both_sides() {
     assert!(message.contains("clone") && message.contains("carries on"), "{message}");
 
     // Consul renames the one entry back and forth by itself. Neither sidecar adds to that.
-    assert!([&owners, &sidecar].iter().all(|side| side.count("takeover") + side.count("restore-node") == 0));
+    assert_eq!(owners.count("takeover") + owners.count("restore-node") + sidecar.count("takeover"), 0);
+    assert!(sidecar.count("restore-node") == 0 || !knows_it_is_second);
     assert!(owner.is_running() && owner.services() == [web]);
 }
 

@@ -190,7 +190,7 @@ fn every_definition_returns_and_its_checks_run() {
     successor.await_state("ready");
     assert_eq!(world.catalog(), all, "Ready came before the services");
     assert_eq!((agent.definitions(""), definitions(&agent)), before);
-    assert_eq!(world.health("ttl"), "passing");
+    assert_eq!(world.health("ttl"), "critical", "with EnableTagOverride, only a heartbeat may say otherwise");
 
     running.iter().for_each(|check| world.await_health(check, "passing"));
     app.stop(Signal::SIGKILL);
@@ -281,7 +281,7 @@ fn what_is_dead_or_forbidden_is_withheld_and_named() {
     world.pods.set_status("app-moves", &world.ip(31), true);
     world.pods.set_status("app-yields", &world.ip(32), true);
     world.pods.run("newcomer", &world.ip(25), json!({}));
-    let (agent, sidecar) = new_pod(&world, &["--allow", "*=app-*"]);
+    let (agent, sidecar) = new_pod(&world, &["--allow", "*=app-*", "--accept-loss"]);
     sidecar.await_state("degraded");
     assert_eq!(agent.services(), ["app-lives", "app-unbound"]);
     world.await_catalog(&["app-lives", "app-unbound"]);
@@ -402,7 +402,7 @@ fn a_journal_that_cannot_be_read_is_left_alone() {
         throughout(secs(2), "the journal is as it was", || journal(&world) == content);
     }
 
-    let like_a = |id: &str, check: Value| json!({"id": id, "pod": edited[0]["pod"], "service": edited[0]["service"], "checks": [check]});
+    let like_a = |id: &str, check: Value| json!({"id": id, "pod": edited[0]["pod"], "service": {"Name": id, "Address": world.ip(21)}, "checks": [check]});
     let script = like_a("script", json!({"CheckID": "s", "args": ["true"], "TTL": 1}));
     let sound = like_a("sound", json!({"CheckID": "t", "Name": "t", "TTL": 60e9}));
     let refused = like_a("refused", json!({"CheckID": "u", "TTL": "soon"}));

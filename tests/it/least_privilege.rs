@@ -139,7 +139,10 @@ fn each_kubernetes_verb_is_missed_by_name_and_nothing_is_lost() {
                 let missing =
                     format!("{} {}", verb.as_str().unwrap(), rule["resources"][0].as_str().unwrap());
                 eventually(&format!("Forbidden, naming {missing}"), || {
-                    agent.put("agent/service/register", json!({"Name": "app", "Port": fastrand::u16(1..)}));
+                    agent.put(
+                        "agent/service/register",
+                        json!({"Name": "app", "Port": fastrand::u16(1..), "Check": {"TTL": "1h"}}),
+                    );
                     sidecar.condition("Forbidden").contains(&missing)
                 });
                 assert!(sidecar.is_running() && sidecar.is_ready());

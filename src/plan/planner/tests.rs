@@ -6,10 +6,11 @@ use crate::model::consul::{
     Registrations, SERF_HEALTH,
 };
 use crate::model::kubernetes::{Pod, PodName, Pods};
-use crate::model::{Action, PersistedState, Reason, Step};
+use crate::model::{Action, Allow, PersistedState, Reason, Rules, Step};
 use crate::plan::policy::Policy;
 use crate::plan::repair::ClusterRead;
 use crate::plan::retries::Retries;
+use crate::plan::services::journaled::JournalView;
 use crate::util::clock::{Moment, millis, secs};
 
 const WEB: &str = "shop_p_web";
@@ -299,4 +300,21 @@ fn a_write_that_never_holds_counts_as_refused_and_slows_down() {
     });
     assert_eq!(refused_after, Some(4));
     assert!(retries.next_due() >= Some(millis(600)));
+}
+
+#[test]
+fn the_brake_holds_only_for_what_was_served_and_until_the_loss_is_accepted() {
+    for (served, accept_loss, holds) in
+        [("shop/web", false, true), ("shop/web", true, false), ("shop/other", false, false)]
+    {
+        let allow = Allow::new(&[Rules::parse("shp=*").unwrap()]);
+        let mut case =
+            Case::with(Policy { allow, accept_loss, ready_timeout: secs(60), ..Policy::default() });
+        let served = [served.into()].into();
+        case.planner.optional.journal =
+            Some(JournalView { complete: true, served, ..JournalView::default() });
+        case.run_for(600);
+        assert_eq!(case.says(Reason::ServicesDropped).contains("--allow drops shop/web"), holds);
+        assert_eq!(case.was_ready(), !holds);
+    }
 }

@@ -161,6 +161,7 @@ impl World {
         self.sidecar(agent)
             .args(&mesh)
             .args(&["--journal-namespace", &self.pods.name])
+            .env("TENDER_FOLLOW_PODS", true)
             .env("TENDER_BRIDGE", true)
     }
 

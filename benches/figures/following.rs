@@ -1,0 +1,127 @@
+//! Self-registered services: how soon they follow their pods, have their true health, and what they cost.
+
+use std::time::Duration;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::footprint::measure_at_rest;
+use crate::support::*;
+use crate::{at_once, report, time_until};
+
+const PODS: u8 = 110;
+
+/// A pod whose application answers until the result is dropped, and has registered a check of it every 10 s.
+fn application(world: &World, agent: &Agent, n: u8, status: &str) -> (String, Proxy) {
+    let (name, ip) = (format!("app-{n}"), world.ip(20 + n));
+    let server = Proxy::start(&ip, "");
+    server.treat(|_| Treatment::Reply(200, "ok".into()));
+    world.pods.run(&name, &ip, json!({}));
+    let mut check = json!({"Interval": "10s", "Status": status});
+    match n % 2 {
+        0 => check["HTTP"] = json!(format!("http://{}/", server.address)),
+        _ => check["TCP"] = json!(server.address.to_string()),
+    }
+    agent.put("agent/service/register", json!({"Name": name, "Address": ip, "Check": check}));
+    (name, server)
+}
+
+fn is_passing(world: &World, service: &str) -> bool {
+    world.server().get(&format!("health/service/{service}?passing")) != json!([])
+}
+
+fn start(world: &World) -> (Agent, Sidecar) {
+    let client = world.client(10);
+    world.start_gated_pod(&client, &world.sidecar_with_every_feature(&client))
+}
+
+fn node_of_applications() -> (World, (Agent, Sidecar), Vec<(String, Proxy)>) {
+    let world = World::new(3);
+    world.allow_every_feature();
+    let (agent, sidecar) = start(&world);
+    sidecar.await_state("ready");
+    let applications = (0..PODS).map(|n| application(&world, &agent, n, "passing")).collect();
+    eventually("the journal to have them", || sidecar.metric("services", "wanted") == f64::from(PODS));
+    (world, (agent, sidecar), applications)
+}
+
+pub fn hide() {
+    let (world, (agent, _sidecar), mut applications) = node_of_applications();
+    let mut times = Vec::new();
+    // Each is replaced, so that the node stays full.
+    for n in (0..PODS).cycle().take(3 * usize::from(PODS)) {
+        let name = format!("app-{n}");
+        std::thread::sleep(Duration::from_millis(fastrand::u64(0..500)));
+        assert!(is_passing(&world, &name));
+        let began = std::time::Instant::now();
+        world.pods.begin_deleting(&name);
+        time_until(2, || !is_passing(&world, &name));
+        times.push(began.elapsed());
+        world.pods.delete(&name);
+        eventually("the deregistration", || agent.try_get(&format!("agent/service/{name}")).is_none());
+        applications.push(application(&world, &agent, n, "passing"));
+    }
+    report("the request to delete a pod to its leaving ?passing", times);
+
+    // Its best case: the application dies at once, with no grace period.
+    let stock = World::new(1);
+    let agent = stock.client(10).start(&stock);
+    eventually("a leader", || agent.has_leader());
+    let die = |n| {
+        let (name, server) = application(&stock, &agent, n, "critical");
+        eventually("its check to run", || is_passing(&stock, &name));
+        std::thread::sleep(Duration::from_millis(fastrand::u64(0..10_000)));
+        server.treat(|_| Treatment::Reply(503, "stopped".into()));
+        stock.pods.begin_deleting(&name);
+        time_until(50, || !is_passing(&stock, &name))
+    };
+    report("the same with no sidecar, and an HTTP check every 10 s", at_once((0..PODS).step_by(2), die));
+}
+
+pub fn true_health() {
+    let (world, mut pod, _applications) = node_of_applications();
+    let have_run = |agent: &Agent| {
+        let checks = agent.try_get("agent/checks").unwrap_or(Value::Null);
+        let has_run = |check: &&Value| {
+            check["Status"] == "passing"
+                && check["Output"]
+                    .as_str()
+                    .is_some_and(|text| text.contains("200 OK") || text.contains("Success"))
+        };
+        checks.as_object().is_some_and(|checks| checks.values().filter(has_run).count() == PODS.into())
+    };
+    let (mut restored, mut crashed) = (Vec::new(), Vec::new());
+    let rest = |sidecar: &Sidecar, hurried: u64| {
+        eventually("the intervals to be back", || {
+            sidecar.is_ready() && sidecar.count("register-check") >= hurried
+        });
+    };
+    for _ in 0..10 {
+        pod.1.stop(Signal::SIGKILL);
+        pod.0.stop(Signal::SIGKILL);
+        pod = start(&world);
+        restored.push(time_until(20, || have_run(&pod.0)));
+        rest(&pod.1, PODS.into());
+        pod.0.stop(Signal::SIGKILL);
+        pod.0 = pod.0.spec.start(&world);
+        crashed.push(time_until(20, || have_run(&pod.0)));
+        rest(&pod.1, 2 * u64::from(PODS));
+        pod.1.await_fresh_pass();
+    }
+    report("an empty agent's first answer to 110 services restored and checked", restored);
+    report("a crashed agent's first answer to the same", crashed);
+}
+
+pub fn footprint() {
+    let (world, (_agent, sidecar), _applications) = node_of_applications();
+    // Each check's first output is a write to the catalog, and its status one to the journal.
+    std::thread::sleep(secs(30));
+    let secret = world.pods.path(&format!("secrets/{}", world.node));
+    let written = || {
+        let journal = world.pods.plane.must(Method::GET, &secret, Value::Null);
+        (journal, world.snapshot(), sidecar.metric("actions_total", ""), sidecar.metric("events_total", ""))
+    };
+    let before = written();
+    println!("110 self-registered services: {}", measure_at_rest(&sidecar, 3));
+    println!("no write to the journal, the catalog, the agent or Events: {}", written() == before);
+}
