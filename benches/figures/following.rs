@@ -88,7 +88,7 @@ pub fn true_health() {
                     .as_str()
                     .is_some_and(|text| text.contains("200 OK") || text.contains("Success"))
         };
-        checks.as_object().is_some_and(|checks| checks.values().filter(has_run).count() == PODS.into())
+        checks.as_object().is_some_and(|checks| checks.values().filter(has_run).count() == usize::from(PODS))
     };
     let (mut restored, mut crashed) = (Vec::new(), Vec::new());
     let rest = |sidecar: &Sidecar, hurried: u64| {

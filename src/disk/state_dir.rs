@@ -104,6 +104,13 @@ mod tests {
         "memory":{"proven":true,"takeovers":[100,130],"restarts":[90]}}"#;
 
     #[test]
+    fn the_state_is_as_the_first_release_reads_and_writes_it() {
+        let recorded = include_str!("../../tests/fixtures/first-release/written/state.json");
+        let state: State = serde_json::from_str(recorded).unwrap();
+        assert_eq!(serde_json::to_string(&state).unwrap(), recorded);
+    }
+
+    #[test]
     fn memory_lasts_for_one_boot_and_the_token_for_the_pod() {
         let directory = tempfile::tempdir().unwrap();
         std::fs::write(directory.path().join(STATE), VERSION_1).unwrap();

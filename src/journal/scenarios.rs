@@ -460,16 +460,16 @@ fn an_applications_mistakes_are_named_with_their_cure() {
     assert_eq!(succeeded, "");
 }
 
-/// Each was recorded from the first release: on its own, and after a rollback to it.
+/// The first release wrote `written`. It opened `upgraded`, which is ours, and made `rolled-back` of it.
 #[test]
-fn the_first_releases_journal_and_ledger_open_whole() {
-    for folder in ["written", "rolled-back"] {
-        let read =
-            |name| std::fs::read(format!("tests/fixtures/first-release/{folder}/{name}.json")).unwrap();
-        let parse = |json: &[u8]| serde_json::from_slice::<Value>(json).unwrap();
-        let journal = Document::decode(&read("journal")).unwrap();
-        assert_eq!((journal.entries.len(), parse(&journal.encode())), (3, parse(&read("journal"))));
-        let ledger: DataDirHistory = serde_json::from_slice(&read("ledger")).unwrap();
-        assert_eq!(json!(ledger), parse(&read("ledger")));
+fn journals_and_ledgers_pass_whole_to_and_from_the_first_release() {
+    for folder in ["written", "upgraded", "rolled-back"] {
+        let read = |name| {
+            std::fs::read_to_string(format!("tests/fixtures/first-release/{folder}/{name}.json")).unwrap()
+        };
+        let journal = Document::decode(read("journal").as_bytes()).unwrap();
+        assert_eq!((journal.entries.len(), journal.encode()), (3, read("journal").into()));
+        let ledger: DataDirHistory = serde_json::from_str(&read("ledger")).unwrap();
+        assert_eq!(serde_json::to_string(&ledger).unwrap(), read("ledger").replace(r#""pod":null,"#, ""));
     }
 }

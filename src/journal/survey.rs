@@ -70,14 +70,18 @@ pub fn import(
 ) -> Result<Imported, String> {
     let stored = stored.map(Document::decode).transpose().map_err(|cause| format!("the journal {cause}"))?;
     let (mut document, disk) = (stored.clone().unwrap_or_default(), snapshot.contents());
+    // An archive's times are whole seconds.
+    let second = |time: Option<Timestamp>| time.map(Timestamp::as_second);
     // What an earlier import wrote, and has been deregistered since.
     document.entries.retain(|id, entry| {
-        !entry.imported || disk.found.contains_key(id) || entry.registered > Some(snapshot.changed_at)
+        !entry.imported
+            || disk.found.contains_key(id)
+            || second(entry.registered) > second(Some(snapshot.changed_at))
     });
     let (mut fates, mut kept) = (Fates::new(), Vec::new());
     for new in entries(snapshot, &disk, DataDirHistory::default(), pods, allow) {
         let is_newer = |old: &&Arc<Entry>| match old.registered {
-            Some(_) if old.imported => old.registered > new.registered,
+            Some(_) if old.imported => second(old.registered) > second(new.registered),
             Some(_) => old.registered >= new.registered,
             // The first release does not say when. What a sidecar saved for a pod that runs is the better guess.
             None => !old.imported && !matches!(judge(old, pods, allow), Verdict::Dead(_)),

@@ -88,6 +88,7 @@ fn the_consul_rules_that_it_prints_are_the_ones_missing() {
     let missing = |ran: &Ran| -> Vec<String> {
         with_result(ran, "failed").iter().map(|message| message.split(' ').next().unwrap().into()).collect()
     };
+    eventually("the agent's first sync", || agent.log().contains("Synced node info"));
     let before = world.snapshot();
 
     assert_eq!(missing(&doctor("", &[])), ["agent:read", "agent:write", "node:read", "service:read"]);

@@ -191,6 +191,7 @@ fn every_definition_returns_and_its_checks_run() {
     assert_eq!(world.catalog(), all, "Ready came before the services");
     assert_eq!((agent.definitions(""), definitions(&agent)), before);
     assert_eq!(world.health("ttl"), "critical", "with EnableTagOverride, only a heartbeat may say otherwise");
+    agent.put("agent/check/pass/ttl", Value::Null);
 
     running.iter().for_each(|check| world.await_health(check, "passing"));
     app.stop(Signal::SIGKILL);
