@@ -67,8 +67,8 @@ struct Service {
     pod: Option<String>,
     /// Why not.
     reason: Option<String>,
-    /// The journal had a newer entry, which stays.
-    kept_newer: bool,
+    /// The journal's entry stays, because it is newer or the agent lacks the service.
+    kept: bool,
 }
 
 pub async fn run(args: Args) -> Result<Report, Failure> {
@@ -96,7 +96,7 @@ pub async fn run(args: Args) -> Result<Report, Failure> {
         comes_back: fate.is_ok(),
         pod: fate.clone().ok().flatten(),
         reason: fate.err(),
-        kept_newer: kept.contains(&id),
+        kept: kept.contains(&id),
         id,
     };
     let warnings =
@@ -136,15 +136,14 @@ fn failure(error: KubeError) -> Failure {
 impl Outcome {
     fn render(&self, palette: Palette) -> String {
         let mut page = Page::new(palette);
-        page.table(self.services.iter().map(|Service { id, pod, reason, kept_newer, .. }| {
-            let newer = if *kept_newer { " (the journal's entry is newer, and stays)" } else { "" };
+        page.table(self.services.iter().map(|Service { id, pod, reason, kept, .. }| {
+            let note = if *kept { " (as the journal already has it)" } else { "" };
             match (reason, pod) {
-                (Some(why), _) => row(DOUBTFUL, ["lost", id, &format!("{why}{newer}")]),
-                (None, Some(pod)) => row(GOOD, ["comes back", id, &format!("pod {pod}{newer}")]),
-                (None, None) => row(
-                    GOOD,
-                    ["comes back", id, &format!("no pod, so critical until its checks pass{newer}")],
-                ),
+                (Some(why), _) => row(DOUBTFUL, ["lost", id, &format!("{why}{note}")]),
+                (None, Some(pod)) => row(GOOD, ["comes back", id, &format!("pod {pod}{note}")]),
+                (None, None) => {
+                    row(GOOD, ["comes back", id, &format!("no pod, so critical until its checks pass{note}")])
+                }
             }
         }));
         self.warnings.iter().for_each(|warning| page.line(PLAIN, &format!("Warning: {warning}")));

@@ -17,6 +17,8 @@ use crate::model::kubernetes::{Pod, Pods};
 /// The pod list can be older than a registration: the kubelet publishes an address only after the postStart
 /// hook, and a dead watch goes unnoticed for 90 s. Until then a newer pod may turn out to be the owner.
 const SETTLES_AFTER: SignedDuration = SignedDuration::from_mins(2);
+/// An ending pod may answer its deregistration by registering again, and be gone before we see that.
+const REGISTERS_AGAIN_WITHIN: SignedDuration = SignedDuration::from_secs(5);
 /// A predecessor's last save may put back what has been deregistered here.
 pub const REMEMBERED_FOR: SignedDuration = SignedDuration::from_mins(10);
 
@@ -42,7 +44,7 @@ pub struct SeenService {
     pub check_files: BTreeMap<String, String>,
     /// When the application had registered it, if its file is our own work.
     #[serde(skip_serializing_if = "Option::is_none")]
-    restored_from: Option<Timestamp>,
+    pub restored_from: Option<Timestamp>,
     /// Since when it has been back, with no owner and with a check that has never passed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unproven_since: Option<Timestamp>,
@@ -73,7 +75,9 @@ impl SeenService {
         let (file, modified, address) = (found.file.clone(), found.modified, found.address.clone());
         let (mut seen, endpoints) = (Self { file, modified, address, ..Self::default() }, endpoints(found));
         let last_owner = match &earlier {
-            Some(earlier) => earlier.owner.get(&earlier.address).filter(|_| earlier.removed.is_none()),
+            Some(earlier) => earlier.owner.get(&earlier.address).filter(|_| {
+                earlier.removed.is_none_or(|at| modified.duration_since(at) < REGISTERS_AGAIN_WITHIN)
+            }),
             None => {
                 saved.filter(|saved| saved.service == found.service).and_then(|s| s.owner.get(&found.address))
             }
@@ -173,7 +177,7 @@ impl DataDirHistory {
             let (seen, entry) = (self.services.entry(id.clone()).or_insert(gone), stored.entries.get(id));
             if seen.modified <= *at {
                 seen.settled = true;
-                seen.restored_from = entry.and_then(|entry| entry.registered);
+                seen.restored_from = entry.and_then(|entry| entry.registered).or(Some(seen.modified));
                 seen.unproven_since = seen.owner.is_none().then_some(*at);
             }
         }

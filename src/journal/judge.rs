@@ -14,6 +14,8 @@ pub enum Verdict<'a> {
     Ending(String),
     /// Its pod is gone, or has lost the address.
     Dead(String),
+    /// It has no owner, and a later pod has its address. Its checks would pass on that pod's answers.
+    Taken(String),
     /// It may well be alive, and does not come back.
     Refused(Refusal),
 }
@@ -53,9 +55,8 @@ pub fn judge<'a>(entry: &Entry, pods: &'a Pods, allow: &Allow) -> Verdict<'a> {
         Err(why) => return refuse(why, None),
     };
     if pod.is_none() {
-        // Its checks would pass on that pod's answers.
         if let Some(why) = endpoints().iter().find_map(|at| taken(at, pods)) {
-            return refuse(why, None);
+            return Verdict::Taken(why);
         }
         if !replay.has_check_of_its_own() {
             return refuse("it has no pod on this node, and no check of its own".into(), None);
@@ -81,9 +82,9 @@ fn fittest_pod<'a>(owner: &Owner, pods: &'a Pods) -> Result<&'a Pod, Box<Verdict
                 (Some(pod), None) => {
                     let why = format!("its pod {} no longer has the {}", pod.name, owner.at);
                     // With no address at all it may yet get this one back.
-                    match pod.ip {
-                        Some(_) => Verdict::Dead(why),
-                        None => Verdict::Refused(Refusal { why, worth_keeping: true, forbidden_name: None }),
+                    match pod.ip.is_some() || pod.terminating {
+                        true => Verdict::Dead(why),
+                        false => Verdict::Refused(Refusal { why, worth_keeping: true, forbidden_name: None }),
                     }
                 }
             }

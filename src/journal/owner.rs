@@ -115,9 +115,15 @@ impl Owner {
     /// A pod that started after the registration cannot have made it.
     pub fn find(endpoints: &[Endpoint], registered: Timestamp, pods: &Pods) -> Option<Self> {
         endpoints.iter().find_map(|at| {
-            let pods: Vec<_> =
-                at.holders(pods).filter(|pod| pod.started <= registered).map(PodRef::of).collect();
-            (!pods.is_empty()).then(|| Self { at: at.clone(), pods })
+            let mut pods: Vec<_> = at.holders(pods).filter(|pod| pod.started <= registered).collect();
+            // Unrelated pods can share a host name, and a check's target may tell which is meant.
+            let is_meant =
+                |pod: &&Pod| endpoints.iter().any(|other| other.host != at.host && other.leads_to(pod));
+            if pods.iter().any(is_meant) {
+                pods.retain(is_meant);
+            }
+            (!pods.is_empty())
+                .then(|| Self { at: at.clone(), pods: pods.into_iter().map(PodRef::of).collect() })
         })
     }
 

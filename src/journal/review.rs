@@ -127,8 +127,10 @@ impl Reviewing<'_> {
                     true,
                 )
             }
-            Verdict::Refused(_) if seen.is_in_doubt(pods) => return,
-            Verdict::Refused(Refusal { why, .. }) => return self.withhold(entry, why),
+            // Stock Consul would have dropped it, so we must not leave it to pass.
+            Verdict::Taken(why) if seen.restored_from.is_some() => (why, true),
+            Verdict::Taken(_) | Verdict::Refused(_) if seen.is_in_doubt(pods) => return,
+            Verdict::Taken(why) | Verdict::Refused(Refusal { why, .. }) => return self.withhold(entry, why),
             Verdict::Ending(why) => (why, false),
             Verdict::Dead(why) => (why, true),
         };
@@ -176,7 +178,9 @@ impl Reviewing<'_> {
             }
             _ => match judge(entry, pods, allow) {
                 Verdict::Lives(approved) => return self.restore(entry, &approved),
-                Verdict::Ending(why) | Verdict::Dead(why) => (self.withhold(entry, why), false).1,
+                Verdict::Ending(why) | Verdict::Dead(why) | Verdict::Taken(why) => {
+                    (self.withhold(entry, why), false).1
+                }
                 Verdict::Refused(Refusal { why, worth_keeping, forbidden_name }) => {
                     self.withhold(entry, why);
                     let holds_the_brake =

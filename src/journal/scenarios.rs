@@ -401,6 +401,50 @@ fn a_restored_service_with_no_owner_must_pass_once() {
 }
 
 #[test]
+fn a_restored_service_with_no_owner_ends_when_a_later_pod_takes_its_address() {
+    let mut node = Node::default();
+    node.register("a", IP);
+    node.restored.insert("a".into(), node.time());
+    node.after(1);
+    node.start("later", Some(IP));
+    assert!(node.has_ghost_in_time());
+}
+
+#[test]
+fn a_pod_without_an_address_may_get_it_back_unless_it_is_terminating() {
+    for terminating in [false, true] {
+        let mut node = node();
+        (node.pods[0].ip, node.pods[0].terminating) = (None, terminating);
+        assert_eq!(node.has_ghost_in_time(), terminating);
+    }
+}
+
+#[test]
+fn a_checks_target_chooses_among_pods_with_one_host_name() {
+    let mut node = Node::default();
+    node.start("db-0", Some(IP));
+    let other = node.start("db-0", Some("192.0.2.2"));
+    (other.name.namespace, other.uid) = ("bank".into(), "other".into());
+    node.register_as("a", json!({"Name": "db", "Address": "db-0"}), json!({"TCP": format!("{IP}:5432")}));
+    node.after(1);
+    node.pods.remove(0);
+    assert!(node.has_ghost_in_time());
+}
+
+#[test]
+fn a_pods_last_registration_is_its_own_even_after_a_deregistration() {
+    for (pause, is_ghost) in [(1, true), (60, false)] {
+        let mut node = node();
+        node.disk.found.clear();
+        node.after(1);
+        node.after(pause);
+        node.register("a", IP);
+        node.pods.clear();
+        assert_eq!(node.has_ghost_in_time(), is_ghost);
+    }
+}
+
+#[test]
 fn a_service_with_a_role_starts_critical_with_the_catalogs_last_tags() {
     let mut node = node();
     let service = |role| json!({"Name": "db", "Address": IP, "Tags": [role], "EnableTagOverride": true});

@@ -48,7 +48,7 @@ fn fate(entry: &Entry, pods: &Pods, allow: &Allow) -> Result<Option<String>, Str
     match judge(entry, pods, allow) {
         _ if entry.size() > MAX_ENTRY => Err(format!("it is over {}", limits())),
         Verdict::Lives(approved) => Ok(approved.pod.map(|pod| pod.name.to_string())),
-        Verdict::Ending(why) | Verdict::Dead(why) => Err(why),
+        Verdict::Ending(why) | Verdict::Dead(why) | Verdict::Taken(why) => Err(why),
         Verdict::Refused(refusal) => Err(refusal.why),
     }
 }
@@ -57,7 +57,7 @@ pub struct Imported {
     /// The journal to write, unless it is as it was.
     pub journal: Option<Vec<u8>>,
     pub fates: Fates,
-    /// The IDs for which the journal had something newer.
+    /// The IDs whose entries stay as the journal had them: they are newer, or the agent lacks the service.
     pub kept: Vec<String>,
 }
 
@@ -78,7 +78,11 @@ pub fn import(
             || disk.found.contains_key(id)
             || second(entry.registered) > second(Some(snapshot.changed_at))
     });
-    let (mut fates, mut kept) = (Fates::new(), Vec::new());
+    // A sidecar saved these, and may have yet to restore them.
+    let absent = document.entries.values().filter(|entry| !disk.found.contains_key(&entry.id));
+    let mut fates: Fates = absent.map(|entry| (entry.id.clone(), fate(entry, pods, allow))).collect();
+    fates.retain(|_, fate| fate.is_ok());
+    let mut kept: Vec<_> = fates.keys().cloned().collect();
     for new in entries(snapshot, &disk, DataDirHistory::default(), pods, allow) {
         let is_newer = |old: &&Arc<Entry>| match old.registered {
             Some(_) if old.imported => second(old.registered) > second(new.registered),

@@ -126,9 +126,11 @@ impl Planner {
         let refused = steps.iter().map(|step| &step.action).filter(|action| self.retries.is_refused(action));
         self.first_ready.refused = refused.map(|action| action.target().into()).collect();
         let admitted = self.retries.admit(if self.repair.must_yield { Vec::new() } else { steps }, now);
-        self.first_ready.all_forbidden =
-            self.retries.forbidden().any(|action| matches!(action, Action::Register(_)))
-                && !self.sources.wanted.iter().any(|w| on_agent.services.contains_key(&w.id));
+        // With a journal the brake decides, since it knows whether anything is lost.
+        self.first_ready.all_forbidden = self.optional.journal.is_none()
+            && !self.policy.accept_loss
+            && self.retries.forbidden().any(|action| matches!(action, Action::Register(_)))
+            && !self.sources.wanted.iter().any(|w| on_agent.services.contains_key(&w.id));
         admitted
     }
 

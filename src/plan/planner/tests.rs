@@ -318,3 +318,23 @@ fn the_brake_holds_only_for_what_was_served_and_until_the_loss_is_accepted() {
         assert_eq!(case.was_ready(), !holds);
     }
 }
+
+#[test]
+fn a_token_that_may_register_nothing_holds_a_pod_unless_nothing_is_lost_or_the_loss_is_accepted() {
+    for (served, accept_loss, holds) in [
+        (None, false, true),
+        (None, true, false),
+        (Some("shop/web"), false, true),
+        (Some("shop/other"), false, false),
+    ] {
+        let mut case = Case::with(Policy { accept_loss, ready_timeout: secs(60), ..Policy::default() });
+        let view = |name: &str| JournalView {
+            complete: true,
+            served: [name.into()].into(),
+            ..JournalView::default()
+        };
+        (case.planner.optional.journal, case.refusal) = (served.map(view), Some(ErrorKind::Forbidden));
+        case.run_for(600);
+        assert_eq!(case.was_ready(), !holds, "{served:?} {accept_loss}");
+    }
+}

@@ -62,9 +62,10 @@ fn what_a_stock_agent_held_comes_back_and_nothing_newer_is_replaced() {
     assert_eq!((agent.services(), world.health("web")), (vec!["web".into()], "passing".into()));
 
     register(&agent, "web", &world.ip(21), json!({"Tags": ["newer"]}));
-    eventually("the save", || journal(&world).contains("newer"));
+    application(&world, &agent, "later", 23);
+    eventually("the save", || ["newer", "later"].iter().all(|word| journal(&world).contains(word)));
     kill((agent, sidecar));
-    import(&world, "-", Some(&archive)).shows(1, &["the journal's entry is newer"]);
+    import(&world, "-", Some(&archive)).shows(1, &["as the journal already has it", "comes back  later"]);
     assert!(journal(&world).contains("newer"));
 }
 
