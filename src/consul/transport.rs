@@ -206,6 +206,24 @@ impl Transport {
         if !call.path.iter().all(|segment| is_addressable(segment)) {
             return Err(ConsulError::new(ErrorKind::Refused, call.purpose, "no URL can name this ID"));
         }
+        if call.path.iter().any(|segment| segment.contains('%')) && self.decodes_paths_twice(call).await? {
+            let path = call.path.iter().map(|segment| segment.replace('%', "%25")).collect();
+            return self.transmit(&Call { path, ..call.clone() }).await;
+        }
+        self.transmit(call).await
+    }
+
+    /// Consul 1.12.0 does, and so takes `web-%61` for `web-a`. Such an agent cannot read a lone `%`.
+    async fn decodes_paths_twice(&self, call: &Call) -> Result<bool> {
+        let probe = Call { token: call.token.clone(), ..Call::get(call.purpose, "v1/agent/service").of("%") };
+        match self.transmit(&probe).await {
+            Err(failure) if failure.detail.contains("unescaping") => Ok(true),
+            Err(failure) if failure.kind != ErrorKind::NotFound => Err(failure),
+            _ => Ok(false),
+        }
+    }
+
+    async fn transmit(&self, call: &Call) -> Result<Reply> {
         let token = call.token.clone().unwrap_or_else(|| self.token());
         // It goes on if the caller gives up. Hanging up earns the agent a SIGPIPE, and one that is leaving
         // takes any signal as an order to exit at once.

@@ -189,7 +189,8 @@ fn every_definition_returns_and_its_checks_run() {
     let (agent, successor) = new_pod(&world, &["--log-level=debug"]);
     successor.await_state("ready");
     assert_eq!(world.catalog(), all, "Ready came before the services");
-    assert_eq!((agent.definitions(""), definitions(&agent)), before);
+    assert_eq!(agent.definitions(""), before.0);
+    eventually("each check to have its own interval back", || definitions(&agent) == before.1);
     assert_eq!(world.health("ttl"), "critical", "with EnableTagOverride, only a heartbeat may say otherwise");
     agent.put("agent/check/pass/ttl", Value::Null);
 
@@ -326,15 +327,20 @@ fn a_deregistration_is_told_from_an_empty_agent_across_restarts() {
     await_saved(&world, &["a"]);
 }
 
-#[test]
-fn a_half_finished_restore_loses_nothing_and_rest_writes_nothing() {
+/// The journal has both services, and the client pod has been killed.
+fn world_that_lost_a_and_b() -> World {
     let world = world();
     let first = new_pod(&world, &[]);
     application(&world, &first.0, "a", 21);
     application(&world, &first.0, "b", 22);
     await_saved(&world, &["a", "b"]);
     kill(first);
+    world
+}
 
+#[test]
+fn a_half_finished_restore_loses_nothing_and_rest_writes_nothing() {
+    let world = world_that_lost_a_and_b();
     let client = world.client(10);
     let (proxy, spec) = world.proxy_agent(sidecar_for(&world, &client));
     proxy.treat(|request| if request.ends_with("/service/b") { Treatment::Hang } else { Treatment::Pass });

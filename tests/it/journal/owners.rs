@@ -83,13 +83,31 @@ fn ids_stay_text_and_one_that_no_url_can_name_is_reported() {
 }
 
 #[test]
-fn what_is_deregistered_just_after_its_restore_stays_gone() {
+fn an_agent_that_decodes_paths_twice_deregisters_the_right_id() {
     let world = world();
-    let first = new_pod(&world, &[]);
-    application(&world, &first.0, "a", 21);
-    application(&world, &first.0, "b", 22);
-    await_saved(&world, &["a", "b"]);
-    kill(first);
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_agent(sidecar_for(&world, &client).args(&["--follow-pods"]));
+    let (agent, _sidecar) = world.start_pod(&client, &spec);
+    // As Consul 1.12.0 does, unless this agent is of that kind itself.
+    if agent.call(Method::GET, "agent/service/%25", &Value::Null).0 == 404 {
+        proxy.treat(|request| match request.ends_with("%25") {
+            true => Treatment::Reply(500, r#"failure in unescaping path param "%""#.into()),
+            false => Treatment::PassAs(request.replace("%25", "%")),
+        });
+    }
+    application(&world, &agent, "web-a", 21);
+    world.pods.run("dies", &world.ip(22), json!({}));
+    register(&agent, "dies", &world.ip(22), json!({"ID": "web-%61"}));
+    await_saved(&world, &["web-%61", "web-a"]);
+
+    world.pods.delete("dies");
+    eventually("a deregistration", || agent.services().len() == 1);
+    assert_eq!(agent.services(), ["web-a"]);
+}
+
+#[test]
+fn what_is_deregistered_just_after_its_restore_stays_gone() {
+    let world = world_that_lost_a_and_b();
 
     // The sidecar is stopped at its first call after the restore of `a`, before it has looked at the disk again.
     let client = world.client(10);

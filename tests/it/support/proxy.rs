@@ -11,6 +11,8 @@ use super::http;
 
 pub enum Treatment {
     Pass,
+    /// Passes on this request in its place.
+    PassAs(String),
     Reply(u16, String),
     Hang,
     /// Passes it on after this time, unless the caller has hung up.
@@ -122,9 +124,10 @@ impl Shared {
         }
 
         let rule = self.rule.lock().unwrap().clone();
-        let (mut extra, mut rewrite) = (String::new(), None);
+        let (mut passed, mut extra, mut rewrite) = (request.to_owned(), String::new(), None);
         match rule(request) {
             Treatment::Pass => {}
+            Treatment::PassAs(other) => passed = other,
             Treatment::Reply(status, body) => {
                 return write!(stream, "HTTP/1.1 {status} -\r\nConnection: close\r\n\r\n{body}");
             }
@@ -144,7 +147,7 @@ impl Shared {
             Treatment::AddHeader(header) => extra = format!("{header}\r\n"),
             Treatment::Rewrite(edit) => rewrite = Some(edit),
         }
-        let (method, path) = request.split_once(' ').unwrap();
+        let (method, path) = passed.split_once(' ').unwrap();
         let forward =
             self.client.request(method.parse().unwrap(), format!("{}{path}", self.upstream)).body(body);
         let forward = headers()
