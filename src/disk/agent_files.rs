@@ -52,11 +52,16 @@ impl DataDir {
     pub fn read(&mut self, now: Moment) -> Result<Option<Contents>, String> {
         let read = self.read_if_changed(now);
         if read.is_err() {
-            self.stamps = None;
+            self.forget_folder_times();
         }
         read.map_err(|error| {
             format!("cannot read the agent's data directory {}: {error}", self.path.display())
         })
+    }
+
+    /// Makes the next reading look at every file.
+    pub fn forget_folder_times(&mut self) {
+        self.stamps = None;
     }
 
     fn read_if_changed(&mut self, now: Moment) -> io::Result<Option<Contents>> {

@@ -10,7 +10,7 @@ use super::history::{DataDirHistory, SeenService};
 use super::merge::{Facts, Heard};
 use super::pacing::{Difference, Pacing};
 use super::review::{Review, has_ended};
-use crate::disk::{Contents, DataDir, HISTORY_FILE};
+use crate::disk::{Contents, DataDir, Found, HISTORY_FILE};
 use crate::kubernetes::{Secret, SecretHead};
 use crate::model::consul::Registrations;
 use crate::model::kubernetes::{KubeError, OwnPod, Pods};
@@ -88,7 +88,17 @@ impl State {
         changed
     }
 
-    pub fn saw_health(&mut self, on_agent: &Registrations) {
+    /// Reads the disk too. A file that is damaged in place leaves its folder's time as it was, and shows only in
+    /// what a restarted agent lacks.
+    pub fn saw_agent(&mut self, on_agent: &Registrations) {
+        let is_lacking = |(id, found): (&String, &Found)| {
+            found.service.is_some() && !on_agent.services.contains_key(id)
+                || !found.checks.keys().all(|check| on_agent.checks.contains_key(check))
+        };
+        if self.disk.iter().flat_map(|disk| &disk.found).any(is_lacking) {
+            self.data_dir.forget_folder_times();
+        }
+        self.read_disk();
         let checks =
             self.disk.iter().flat_map(|disk| disk.found.values()).flat_map(|found| found.checks.keys());
         let health = checks.filter_map(|id| Some((id.clone(), on_agent.checks.get(id)?.status))).collect();

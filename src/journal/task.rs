@@ -72,8 +72,7 @@ impl Journal {
     /// Call after `on_agent` is read, so that what has just been deregistered is not taken for lost.
     pub fn view(&self, on_agent: &Registrations) -> JournalView {
         let mut state = self.state.borrow_mut();
-        state.read_disk();
-        state.saw_health(on_agent);
+        state.saw_agent(on_agent);
         let restored = self.restores.read();
         if state.review(&self.pods.borrow(), &restored) && !restored.is_empty() {
             self.restores.clear();

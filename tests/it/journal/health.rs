@@ -84,10 +84,10 @@ fn a_check_whose_file_is_damaged_is_put_back() {
     application(&world, &agent, "web", 21);
     await_saved(&world, &["web"]);
     agent.stop(Signal::SIGKILL);
+    sidecar.await_condition("AgentDown", "");
     let files =
         std::fs::read_dir(agent.spec.data_dir.join("checks")).unwrap().map(|file| file.unwrap().path());
     files.filter(|file| file.is_file()).for_each(|file| std::fs::write(file, "").unwrap());
-    sidecar.await_condition("AgentDown", "");
     agent = agent.spec.start(&world);
     eventually("the check", || agent.get("agent/checks")["service:web"]["Status"] == "critical");
     agent.put("agent/check/pass/service:web", Value::Null);
