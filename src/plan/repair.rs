@@ -189,6 +189,13 @@ impl Repair {
         ];
         match all_evidence.into_iter().find_map(|(duplicate, evidence)| Some((duplicate?, evidence))) {
             Some((duplicate, evidence)) => self.duplicate.seen(duplicate, evidence, now),
+            None if self
+                .entry
+                .as_ref()
+                .is_some_and(|earlier| duplicates::was_remade(earlier, entry, agent)) =>
+            {
+                self.duplicate.saw_entry_remade(now)
+            }
             None => self.duplicate.not_seen(now),
         }
         self.was_shown |= entry.shows(agent);

@@ -65,7 +65,14 @@ fn what_is_deleted_or_left_in_the_catalog_is_mended() {
         let before = sidecar.count(action);
         eventually(action, || {
             world.server().put(path, damage.clone());
-            eventually("the entry to be whole", || without_indexes(world.snapshot()) == whole);
+            eventually("the entry to be whole", || {
+                let snapshot = without_indexes(world.snapshot());
+                // The leader's round was first, and has made the node without its meta.
+                if snapshot[0]["Node"].is_object() && snapshot[0]["Node"]["Meta"]["rack"].is_null() {
+                    world.server().put(path, damage.clone());
+                }
+                snapshot == whole
+            });
             eventually("the repair to end", || {
                 sidecar.is_ready() && sidecar.condition("CatalogDrift").is_empty()
             });

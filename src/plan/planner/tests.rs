@@ -252,6 +252,21 @@ fn a_second_claimant_counts_after_a_minute_and_only_the_newcomer_yields() {
 }
 
 #[test]
+fn an_entry_that_is_made_anew_confirms_a_holder_of_our_id_that_no_read_meets_again() {
+    for (was_met, is_remade) in [(true, true), (true, false), (false, true)] {
+        let mut case = Case::new();
+        case.entry().id_holder = was_met.then(|| Node { name: "clone".into(), ..Node::default() });
+        case.run_for(1);
+        case.entry().id_holder = None;
+        case.run_for(90);
+        case.entry().registrations.checks.get_mut(SERF_HEALTH).unwrap().modify_index += u64::from(is_remade);
+        case.run_for(120);
+        assert_eq!(case.says(Reason::DuplicateNode).contains("is the newcomer"), was_met && is_remade);
+        assert_eq!(case.was_ready(), !(was_met && is_remade));
+    }
+}
+
+#[test]
 fn first_ready_needs_the_vote_the_entry_and_the_services() {
     let ready_after = |change: fn(&mut Case)| {
         let mut case = Case::new();

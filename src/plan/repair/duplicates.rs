@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::consul::{Agent, CatalogNode, Member, host_and_port};
+use crate::model::consul::{Agent, CatalogNode, Check, Health, Member, host_and_port};
 use crate::util::clock::{Moment, secs};
 use crate::util::text::excerpt;
 
@@ -23,6 +23,15 @@ pub fn among(members: &[Member], agent: &Agent, entry: &CatalogNode) -> Option<S
         .filter(|member| member.alive && member.name != agent.name)
         .find(|m| m.name.eq_ignore_ascii_case(&agent.name) || m.id == agent.id || Some(&m.id) == entry_id)
         .map(|member| describe(&member.name, &member.id, &host_and_port(&member.address, member.port)))
+}
+
+/// Whether our entry has been deleted between two reads, as it is by a rename there and back.
+pub fn was_remade(earlier: &CatalogNode, entry: &CatalogNode, agent: &Agent) -> bool {
+    let passes = |check: &&Check| check.status == Health::Passing;
+    let Some(was) = earlier.serf_health().filter(passes).filter(|_| earlier.shows(agent)) else {
+        return false;
+    };
+    entry.serf_health().is_none_or(|is| passes(&is) && is.modify_index != was.modify_index)
 }
 
 /// How a duplicate agent shows itself.
@@ -56,6 +65,14 @@ impl DuplicateAgent {
     /// A duplicate in gossip is gone once it is not seen. The other kinds show only now and then, so they count for longer.
     pub fn not_seen(&mut self, now: Moment) {
         self.0.take_if(|seen| seen.evidence == Evidence::Member || now >= seen.last + FORGOTTEN_AFTER);
+    }
+
+    /// The leader's round can give our entry to the holder of our ID and take it back, too fast for any read.
+    pub fn saw_entry_remade(&mut self, now: Moment) {
+        self.not_seen(now);
+        if let Some(seen) = self.0.as_mut().filter(|seen| seen.evidence == Evidence::HoldsOurId) {
+            seen.last = now;
+        }
     }
 
     /// A claimant that a repair of our entry could harm.
