@@ -1,6 +1,7 @@
 //! Self-registered services: how soon they follow their pods, have their true health, and what they cost.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -53,7 +54,7 @@ pub fn hide() {
         let name = format!("app-{n}");
         std::thread::sleep(Duration::from_millis(fastrand::u64(0..500)));
         assert!(is_passing(&world, &name));
-        let began = std::time::Instant::now();
+        let began = Instant::now();
         world.pods.begin_deleting(&name);
         time_until(2, || !is_passing(&world, &name));
         times.push(began.elapsed());
@@ -78,18 +79,26 @@ pub fn hide() {
     report("the same with no sidecar, and an HTTP check every 10 s", at_once((0..PODS).step_by(2), die));
 }
 
+/// For each check, how long the agent has held it before it has run and passed.
+fn times_to_first_run(agent: &Agent) -> Vec<Duration> {
+    let (mut held_since, mut times) = (BTreeMap::new(), BTreeMap::new());
+    time_until(20, || {
+        let checks = agent.try_get("agent/checks").unwrap_or_default();
+        for (id, check) in checks.as_object().into_iter().flatten() {
+            let since = *held_since.entry(id.clone()).or_insert_with(Instant::now);
+            let output = check["Output"].as_str().unwrap_or_default();
+            if check["Status"] == "passing" && (output.ends_with("Output: ok") || output.ends_with("Success"))
+            {
+                times.entry(id.clone()).or_insert(since.elapsed());
+            }
+        }
+        times.len() == usize::from(PODS)
+    });
+    times.into_values().collect()
+}
+
 pub fn true_health() {
     let (world, mut pod, _applications) = node_of_applications();
-    let have_run = |agent: &Agent| {
-        let checks = agent.try_get("agent/checks").unwrap_or(Value::Null);
-        let has_run = |check: &&Value| {
-            check["Status"] == "passing"
-                && check["Output"]
-                    .as_str()
-                    .is_some_and(|text| text.contains("200 OK") || text.contains("Success"))
-        };
-        checks.as_object().is_some_and(|checks| checks.values().filter(has_run).count() == usize::from(PODS))
-    };
     let (mut restored, mut crashed) = (Vec::new(), Vec::new());
     let rest = |sidecar: &Sidecar, hurried: u64| {
         eventually("the intervals to be back", || {
@@ -100,15 +109,15 @@ pub fn true_health() {
         pod.1.stop(Signal::SIGKILL);
         pod.0.stop(Signal::SIGKILL);
         pod = start(&world);
-        restored.push(time_until(20, || have_run(&pod.0)));
+        restored.extend(times_to_first_run(&pod.0));
         rest(&pod.1, PODS.into());
         pod.0.stop(Signal::SIGKILL);
         pod.0 = pod.0.spec.start(&world);
-        crashed.push(time_until(20, || have_run(&pod.0)));
+        crashed.extend(times_to_first_run(&pod.0));
         rest(&pod.1, 2 * u64::from(PODS));
         pod.1.await_fresh_pass();
     }
-    report("an empty agent's first answer to 110 services restored and checked", restored);
+    report("a service's restore to its check's first result", restored);
     report("a crashed agent's first answer to the same", crashed);
 }
 
@@ -117,11 +126,16 @@ pub fn footprint() {
     // Each check's first output is a write to the catalog, and its status one to the journal.
     std::thread::sleep(secs(30));
     let secret = world.pods.path(&format!("secrets/{}", world.node));
+    // The agent itself syncs its checks' output now and then, so the checks in the catalog are left out.
     let written = || {
         let journal = world.pods.plane.must(Method::GET, &secret, Value::Null);
-        (journal, world.snapshot(), sidecar.metric("actions_total", ""), sidecar.metric("events_total", ""))
+        let counters = ["actions_total", "events_total"].map(|counter| sidecar.metric(counter, ""));
+        [journal, world.entry(), json!(counters)]
     };
     let before = written();
     println!("110 self-registered services: {}", measure_at_rest(&sidecar, 3));
-    println!("no write to the journal, the catalog, the agent or Events: {}", written() == before);
+    let places = ["the journal", "the catalog's services", "the counts of actions and Events"];
+    for (place, (before, after)) in places.iter().zip(before.iter().zip(written())) {
+        println!("{place}: {}", if *before == after { "unchanged" } else { "changed" });
+    }
 }
