@@ -472,7 +472,8 @@ fn a_missing_verb_or_a_hung_api_server_stalls_nothing_else() {
     sidecar.await_condition("Forbidden", "list secrets");
     sidecar.await_condition("Starting", "a missing permission");
     grant(&world, &VERBS[..3]);
-    sidecar.await_state("ready");
+    // A second save may come first, and its refusal makes the state `degraded`.
+    eventually("Ready", || sidecar.is_ready());
     eventually("the Secret, so that the next save is an update", || !journal(&world).is_empty());
 
     register(&agent, "own", &world.ip(21), json!({}));
