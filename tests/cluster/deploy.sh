@@ -40,7 +40,8 @@ chart_sidecar() {
   chart_stock --values "$WORK/tender.yaml" ${UPDATE_STRATEGY:+--set-string "client.updateStrategy=type: $UPDATE_STRATEGY"}
 }
 
-chart_remove_permissions() { lab_helm uninstall consul-tender; }
+# The journal's namespace must be gone before the next install can make it.
+chart_remove_permissions() { lab_helm uninstall consul-tender --wait; }
 
 kustomize() { # RESOURCE NAMESPACE SIDECAR_IMAGE [JSON_PATCH_OPERATION...]
   local folder=$WORK/kustomize operation
