@@ -70,11 +70,11 @@ impl Consul {
     }
 
     /// Leaves alone what its owner has deregistered since the plan was made.
-    pub async fn register_again(&self, definition: &Definition) -> Result<()> {
-        if self.agent_service(&definition.id).await?.is_some() {
-            self.register_definition(definition).await?;
+    pub async fn register_again(&self, definition: &Definition) -> Result<bool> {
+        match self.agent_service(&definition.id).await? {
+            Some(_) => self.register_definition(definition).await.map(|()| true),
+            None => Ok(false),
         }
-        Ok(())
     }
 
     async fn register_definition(&self, definition: &Definition) -> Result<()> {
@@ -129,10 +129,10 @@ pub fn is_seed(service: &Value) -> bool {
 
 impl Consul {
     /// Leaves alone what its owner has registered since the plan was made.
-    pub async fn drop_seed(&self, id: &str) -> Result<()> {
+    pub async fn drop_seed(&self, id: &str) -> Result<bool> {
         match self.agent_service(id).await? {
-            Some(service) if is_seed(&service) => self.deregister(id).await,
-            _ => Ok(()),
+            Some(service) if is_seed(&service) => self.deregister(id).await.map(|()| true),
+            _ => Ok(false),
         }
     }
 

@@ -241,10 +241,13 @@ impl Io for Reconciler<'_> {
             }
             self.planner.count_attempt(step, clock::now());
             let _ = self.state.save(self.planner.persisted());
-            let error = writer.perform(&step.action).await.err();
-            self.board.borrow_mut().record(step, error.as_ref().map_or(Outcome::Done, Outcome::Failed));
+            let sent = writer.perform(&step.action).await;
+            let error = sent.as_ref().err();
+            if sent != Ok(false) {
+                self.board.borrow_mut().record(step, error.map_or(Outcome::Done, Outcome::Failed));
+            }
             wrote |= error.is_none();
-            if !self.planner.record(step, error.as_ref(), clock::now()) {
+            if !self.planner.record(step, error, clock::now()) {
                 break;
             }
         }

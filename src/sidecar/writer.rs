@@ -53,20 +53,21 @@ impl<'a> Writer<'a> {
         same
     }
 
-    pub async fn perform(&mut self, action: &Action) -> Result<()> {
+    /// False if a last look showed that the write is no longer needed, so that none was sent.
+    pub async fn perform(&mut self, action: &Action) -> Result<bool> {
         let (consul, agent, journal) = (self.consul, self.agent, self.watchers.journal.as_deref());
-        match action {
+        let sent = match action {
             Action::Register(registration) => consul.register(registration).await,
             Action::Restore { definition, replaces } => {
                 let begin = || journal.iter().for_each(|journal| journal.restores.begin(&definition.id));
                 let wrote = consul.register_if_absent(definition, replaces.as_deref(), begin).await;
                 journal.iter().for_each(|journal| journal.restores.end(wrote == Ok(true)));
-                wrote.map(drop)
+                return wrote;
             }
             Action::FillIn { definition, replaces, check } => {
                 match (consul.register_if_absent(definition, replaces.as_deref(), || ()).await?, check) {
                     (true, Some(check)) => consul.confirm(check).await,
-                    _ => Ok(()),
+                    (wrote, _) => return Ok(wrote),
                 }
             }
             Action::AddCheck(check) | Action::Hide(check) => consul.add_check(check).await,
@@ -75,41 +76,41 @@ impl<'a> Writer<'a> {
                 consul.register_check(check, self.owner_of(service)).await
             }
             Action::Prune(id) => {
-                let Some(journal) = journal else { return Ok(()) };
+                let Some(journal) = journal else { return Ok(false) };
                 match self.ask_kubernetes(journal.has_ended(id)).await? {
                     Some(true) => consul.deregister(id).await,
                     Some(false) => Err(deferred("a pod that runs may have registered it")),
-                    None => Ok(()),
+                    None => return Ok(false),
                 }
             }
             Action::EnterMaintenance { id, reason } => consul.enter_maintenance(id, reason).await,
-            Action::Renew(definition) => consul.register_again(definition).await,
+            Action::Renew(definition) => return consul.register_again(definition).await,
             Action::Deregister { id, of } => {
                 if let Some(pod) = of {
                     self.confirm_gone(pod).await?;
                 }
                 consul.deregister(id).await
             }
-            Action::DropSeed(id) => consul.drop_seed(id).await,
+            Action::DropSeed(id) => return consul.drop_seed(id).await,
             Action::DropSeedCheck(id) => match self.checks().await?.get(id) {
                 Some(check) if check.name == SEED_CHECK => consul.drop_check(id).await,
-                _ => Ok(()),
+                _ => return Ok(false),
             },
             Action::SetHealth { id, status, output } => consul.update_check(id, *status, output).await,
             Action::KeepAlive(id) => match self.checks().await?.get(id) {
                 Some(check) => consul.update_check(id, check.status, &check.output).await,
-                None => Ok(()),
+                None => return Ok(false),
             },
             Action::TakeOver(claim) | Action::RestoreNode(claim) => consul.claim_node(agent, *claim).await,
             Action::CopyToCatalog { id, checks_only, vouched_for } => {
                 let author = if *checks_only || *vouched_for { Author::Sidecar } else { self.owner_of(id) };
-                self.copy_to_catalog(id, *checks_only, author).await
+                return self.copy_to_catalog(id, *checks_only, author).await;
             }
             Action::SyncAgent(keep) => consul.sync_keeping(agent, keep).await,
             Action::RemoveFromCatalog { id, name, index } => match consul.agent_service(id).await? {
                 // Asked by ID, a weak token gets 403 where the list was merely empty.
                 None => consul.remove_from_catalog(agent, id, name, *index).await,
-                Some(_) => Ok(()),
+                Some(_) => return Ok(false),
             },
             Action::Join(address) => consul.join(address).await,
             Action::RestartAgent => match consul.leave().await {
@@ -117,7 +118,8 @@ impl<'a> Writer<'a> {
                 Err(error) if matches!(error.kind, ErrorKind::Unreachable | ErrorKind::Dropped) => Ok(()),
                 left => left,
             },
-        }
+        };
+        sent.map(|()| true)
     }
 
     async fn confirm_gone(&mut self, GonePod { name, uid }: &GonePod) -> Result<()> {
@@ -145,14 +147,14 @@ impl<'a> Writer<'a> {
         self.tokens.get_or_insert_with(read).get(id).cloned().map_or(Author::Unknown, Author::Owner)
     }
 
-    async fn copy_to_catalog(&mut self, id: &str, checks_only: bool, author: Author) -> Result<()> {
+    async fn copy_to_catalog(&mut self, id: &str, checks_only: bool, author: Author) -> Result<bool> {
         let (consul, agent) = (self.consul, self.agent);
         let service = if checks_only { None } else { consul.agent_service(id).await? };
         if service.is_none() && !checks_only {
-            return Ok(());
+            return Ok(false);
         }
         let checks: Vec<_> = self.checks().await?.values().filter(|check| check.service_id == id).collect();
-        consul.copy_to_catalog(agent, service, &checks, author).await
+        consul.copy_to_catalog(agent, service, &checks, author).await.map(|()| true)
     }
 
     async fn checks(&mut self) -> Result<&BTreeMap<String, CheckReport>> {

@@ -142,6 +142,30 @@ fn there_is_no_fight_with_the_controller() {
 }
 
 #[test]
+fn a_write_that_the_controller_has_made_needless_is_neither_sent_nor_reported() {
+    let world = world();
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_agent(sidecar_for(&world, &client));
+    let (agent, sidecar) = world.start_pod(&client, &spec);
+    sidecar.await_state("ready");
+
+    // As if the controller always wrote just after we had listed the services.
+    proxy.treat(|request| match request {
+        "GET /v1/agent/services" => Treatment::Rewrite(Box::new(|all| *all = json!({}))),
+        _ => Treatment::Pass,
+    });
+    register_as_controller(&world, &agent, "p", &world.ip(21), "passing");
+    world.pods.inject("p", "web", json!({}));
+    world.pods.set_status("p", &world.ip(21), true);
+    eventually("the look before the write", || {
+        !proxy.requests("GET /v1/agent/service/p-web-sidecar-proxy").is_empty()
+    });
+    proxy.heal();
+    sidecar.await_fresh_pass();
+    assert_eq!((proxy.requests("PUT /v1/agent/service/register").len(), sidecar.count("register")), (0, 0));
+}
+
+#[test]
 fn a_pod_list_that_is_behind_harms_none_of_the_controllers_entries() {
     let world = world();
     let client = world.client(10);
