@@ -118,6 +118,10 @@ impl Agent {
     /// Waits out an election, so that a failed read is never taken for an empty one.
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
+        // Until then it answers 200 with its lists filtered to nothing.
+        eventually("the agent to know the root token", || {
+            self.call(Method::GET, "agent/self", &Value::Null).0 != 403
+        });
         let mut reply = None;
         eventually(&format!("an answer to {path}"), || {
             reply = self.try_get(path);
