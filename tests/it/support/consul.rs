@@ -115,13 +115,18 @@ impl Agent {
         serde_json::from_str(&body).ok().filter(|_| status == 200)
     }
 
-    /// Waits out an election, so that a failed read is never taken for an empty one.
+    /// An agent that has not found a server knows no token: it refuses writes, and filters lists to nothing.
     #[track_caller]
-    pub fn get(&self, path: &str) -> Value {
-        // Until then it answers 200 with its lists filtered to nothing.
+    fn await_root_token(&self) {
         eventually("the agent to know the root token", || {
             self.call(Method::GET, "agent/self", &Value::Null).0 != 403
         });
+    }
+
+    /// Waits out an election, so that a failed read is never taken for an empty one.
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        self.await_root_token();
         let mut reply = None;
         eventually(&format!("an answer to {path}"), || {
             reply = self.try_get(path);
@@ -132,12 +137,8 @@ impl Agent {
 
     #[track_caller]
     pub fn put(&self, path: &str, body: Value) -> Value {
-        let (mut status, mut text) = (0, String::new());
-        // An agent that has not found a server yet knows no token, not even the root's.
-        eventually("the agent to know the root token", || {
-            (status, text) = self.call(Method::PUT, path, &body);
-            status != 403
-        });
+        self.await_root_token();
+        let (status, text) = self.call(Method::PUT, path, &body);
         assert_eq!(status, 200, "PUT {path}: {text}");
         serde_json::from_str(&text).unwrap_or_default()
     }
