@@ -1,6 +1,7 @@
 //! From the agent's own files to definitions that any agent's API takes.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::model::consul::{
@@ -99,4 +100,6 @@ pub struct Persisted {
     pub chk_type: Option<Fields>,
     #[serde(default)]
     pub locally_registered_as_sidecar: bool,
+    /// The agent writes this key even without ACLs, and we never do.
+    pub token: Option<IgnoredAny>,
 }

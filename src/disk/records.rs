@@ -76,6 +76,7 @@ pub enum Record {
 pub struct OwnService {
     json: Json,
     is_abridged: bool,
+    /// An application has registered what it read of a seed. While the seed's check stays, that is still a seed.
     has_seed_mark: bool,
     /// For when it has no file of a check.
     default_checks: Vec<(String, Json)>,
@@ -220,19 +221,20 @@ impl Record {
         }
         let is_namespaced = |fields: &Fields| !matches!(text(fields, "Namespace"), "" | "default");
         match serde_json::from_slice(json) {
-            Ok(Persisted { service: Some(service), locally_registered_as_sidecar, .. })
+            Ok(Persisted { service: Some(service), locally_registered_as_sidecar, token, .. })
                 if !text(&service, "ID").is_empty() =>
             {
                 let (id, address) = (text(&service, "ID").into(), text(&service, "Address").into());
-                match (is_self_registered(&service), is_namespaced(&service)) {
+                let has_seed_mark = service.get("Meta").is_some_and(|meta| meta.get(SEED_MARK).is_some());
+                // Its own file must tell, since a reading can miss its check's while the agent renames that.
+                let is_seed = has_seed_mark && token.is_none();
+                match (is_self_registered(&service) && !is_seed, is_namespaced(&service)) {
                     (true, true) => Record::Namespaced(id),
                     (false, true) => Record::Irrelevant,
                     (wanted, false) => {
                         let own = || OwnService {
                             is_abridged: false,
-                            has_seed_mark: service
-                                .get("Meta")
-                                .is_some_and(|meta| meta.get(SEED_MARK).is_some()),
+                            has_seed_mark,
                             default_checks: if locally_registered_as_sidecar {
                                 sidecar_checks(&service)
                             } else {

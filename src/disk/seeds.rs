@@ -154,11 +154,29 @@ fn file(folder: &str, id: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::disk::records::{Contents, Record};
+
+    fn files_of_a_seed() -> [(String, Value); 3] {
+        let seed = Seed::of(json!({"ID": "a", "Name": "web"}).as_object().unwrap().clone(), None).unwrap();
+        seed_files(&seed, Timestamp::UNIX_EPOCH)
+    }
+
+    /// The journal would take the next reading, which lacks it, for its deregistration.
+    #[test]
+    fn a_seed_whose_check_a_reading_has_missed_is_no_registration() {
+        let [.., (file, mut service)] = files_of_a_seed();
+        let found = |service: &Value| {
+            let record = Record::decode(service.to_string().as_bytes());
+            Contents::of([(&file, Timestamp::UNIX_EPOCH, &record)].into_iter()).found.len()
+        };
+        assert_eq!(found(&service), 0);
+        service["Token"] = "".into();
+        assert_eq!(found(&service), 1, "the agent has saved it");
+    }
 
     #[test]
     fn a_seed_outlasts_a_sidecar_that_is_down_for_hours() {
-        let seed = Seed::of(json!({"ID": "a", "Name": "web"}).as_object().unwrap().clone(), None).unwrap();
-        let [(_, state), (_, check), _] = seed_files(&seed, Timestamp::UNIX_EPOCH);
+        let [(_, state), (_, check), _] = files_of_a_seed();
         // The agent takes a saved status only until it expires, and then starts the TTL anew.
         assert!(state["Expires"].as_u64() >= Some(12 * 3600));
         assert!(check["ChkType"]["TTL"].as_u64() >= Some(12 * 3600 * 1_000_000_000));
