@@ -34,6 +34,7 @@ pub struct Checker {
     neighbour: Value,
     /// As of the last agreement.
     live: Expected,
+    on_ready_pods: Vec<String>,
     agreed_at: Instant,
     /// What the sidecar then said would not come back.
     warned_of: Vec<String>,
@@ -50,6 +51,7 @@ impl Checker {
         Self {
             neighbour: neighbour(lane),
             live,
+            on_ready_pods: on_ready_pods(lane),
             agreed_at: Instant::now(),
             warned_of: warnings(lane),
             lives: vec![Vec::new()],
@@ -75,7 +77,7 @@ impl Checker {
         assert!(lane.neighbour.is_running());
         self.check_usage(fault, &lane.sidecar);
         (self.live, self.agreed_at, self.warned_of) = (now, Instant::now(), warnings(lane));
-        lane.restore_began = None;
+        (self.on_ready_pods, lane.restore_began) = (on_ready_pods(lane), None);
         took
     }
 
@@ -98,10 +100,11 @@ impl Checker {
             let is_reborn = lane.population.ended.get(id).is_some_and(|at| *at > self.agreed_at);
             let Some((_, expect)) = now.get(id).filter(|_| !is_reborn) else { return false };
             match fault.ends {
-                // The leave removes everything, and a bridge rightly keeps only what passes and has a pod.
+                // The leave removes everything, and a bridge rightly keeps only what passes and has a Ready pod.
                 Ends::Membership => {
-                    let has_pod = lane.population.pods.iter().flat_map(|pod| &pod.ids).any(|of| of == id);
-                    has_pod && *expect == Expect::Passing && self.live.get(id) == now.get(id)
+                    self.on_ready_pods.iter().any(|of| of == id)
+                        && *expect == Expect::Passing
+                        && self.live.get(id) == now.get(id)
                 }
                 _ => *expect != Expect::Hidden,
             }
@@ -143,6 +146,10 @@ impl Checker {
             life.len()
         )
     }
+}
+
+fn on_ready_pods(lane: &Lane) -> Vec<String> {
+    lane.population.pods.iter().filter(|pod| pod.ready).flat_map(|pod| pod.ids.clone()).collect()
 }
 
 fn neighbour(lane: &Lane) -> Value {
