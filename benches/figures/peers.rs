@@ -13,7 +13,7 @@ use crate::support::*;
 use crate::{report, service_of, time_until, usage};
 
 const PODS: usize = 110;
-const REPLACEMENTS: u8 = 5;
+const REPLACEMENTS: u8 = 9;
 const CHANGES: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +48,11 @@ pub fn peers() {
         }
         node.replace_client();
     }
+}
+
+/// In seconds, since their start.
+fn cpu<'a>(processes: impl IntoIterator<Item = &'a Process>) -> f64 {
+    processes.into_iter().map(|process| usage::cpu_with_children(process).unwrap().as_secs_f64()).sum()
 }
 
 fn name(pod: usize) -> String {
@@ -117,18 +122,13 @@ impl Node {
         });
     }
 
+    fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.peers.iter().chain(self.sidecar.as_deref())
+    }
+
     fn rest(&self) {
         sleep(secs(15));
-        let processes: Vec<&Process> = self.peers.iter().chain(self.sidecar.as_deref()).collect();
-        let used = || {
-            let own: Duration =
-                processes.iter().map(|process| usage::cpu_with_children(process).unwrap()).sum();
-            [
-                own.as_secs_f64(),
-                usage::cpu_with_children(&self.agent).unwrap().as_secs_f64(),
-                server_requests(&self.agent),
-            ]
-        };
+        let used = || [cpu(self.processes()), cpu([&*self.agent]), server_requests(&self.agent)];
         let before = used();
         for _ in 0..12 {
             sleep(secs(5));
@@ -137,7 +137,7 @@ impl Node {
         let after = used();
         let [own, agent, requests] = [0, 1, 2].map(|at| after[at] - before[at]);
         let memory: f64 =
-            processes.iter().map(|process| usage::proportional_mebibytes(process).unwrap()).sum();
+            self.processes().map(|process| usage::proportional_mebibytes(process).unwrap()).sum();
         println!(
             "a minute at rest: {memory:.1} MiB, {:.1} millicores, the agent {:.1}; {requests} requests to the servers",
             own / 0.06,
@@ -177,7 +177,7 @@ impl Node {
 
     /// Each from the new pod's start until the catalog has every service.
     fn replace_client(&mut self) {
-        let (mut times, mut requests) = (Vec::new(), 0.0);
+        let (mut starts, mut times, mut totals) = (Vec::new(), Vec::new(), [0.0; 4]);
         for run in 0..REPLACEMENTS {
             let world = &self.lab.world;
             world.pods.begin_deleting(OWN_POD);
@@ -186,14 +186,22 @@ impl Node {
             self.sidecar.take().map(|mut sidecar| sidecar.wait());
             // A peer that polls is met at any point of its period.
             sleep(Duration::from_millis(fastrand::u64(1000..3000)));
-            let began = Instant::now();
+            let server: &Process = world.server();
+            let (began, peers_before, server_before) = (Instant::now(), cpu(&self.peers), cpu([server]));
             (self.agent, self.sidecar) = start_client_pod(world, self.registrar, 11 + run);
+            starts.push(began.elapsed());
             self.await_whole();
             times.push(began.elapsed());
+            let used =
+                [cpu(self.processes()) - peers_before, cpu([&*self.agent]), cpu([server]) - server_before];
             sleep(secs(5));
-            requests += server_requests(&self.agent) / f64::from(REPLACEMENTS);
+            let used = used.into_iter().chain([server_requests(&self.agent)]);
+            totals.iter_mut().zip(used).for_each(|(total, used)| *total += used);
         }
         report("a restore", times);
+        report("of that, until the agent knew the leader", starts);
+        let [own, agent, server, requests] = totals.map(|total| total / f64::from(REPLACEMENTS));
+        println!("seconds of CPU for each: {own:.2}, the agent {agent:.2}, the server {server:.2}");
         println!("requests to the servers for each, and for 5 s more: {requests:.0}");
     }
 }
