@@ -1,5 +1,6 @@
 //! `--bridge`: a node's services stay in discovery while its client pod is replaced.
 
+use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -433,27 +434,57 @@ fn a_seed_that_our_token_may_not_touch_is_not_left_passing() {
     eventually("only what the token may register", || agent.services() == [world.pods.id("p", "web")]);
 }
 
+/// As an earlier client pod has left it: each is a service of the pod `app`, with more fields.
+fn store_journal<const N: usize>(world: &World, services: [(&str, Value); N]) {
+    let uid = world.pods.run("app", &world.ip(22), json!({}));
+    let entries = services.map(|(id, more)| {
+        let mut service = json!({"Name": id, "Address": world.ip(22)});
+        json_merge(&mut service, more);
+        json!({"id": id, "pod": {"namespace": world.pods.name, "name": "app", "uid": uid}, "service": service})
+    });
+    let journal = ByteString(json!({"version": 1, "entries": &entries[..]}).to_string().into());
+    let secret = json!({"metadata": {"name": world.node}, "type": "consul-tender/journal", "data": {"journal.json": journal}});
+    world.pods.plane.must(Method::POST, &world.pods.path("secrets"), secret);
+}
+
+/// The agent renames each check's file as it starts, so a reading of its directory can miss one.
+#[test]
+fn a_seed_that_is_read_without_its_check_is_still_restored() {
+    let world = prepared(World::new(1));
+    store_journal(&world, [("app", json!({}))]);
+    let client = world.client(10);
+    let _sidecar = world.start_at_gate(&client, &bridging(&world, &client));
+    let path = |file: &str| client.data_dir.join(file);
+    let (check, aside) = (path(&format!("checks/{:x}", md5::compute("tender-seed:app"))), path("aside"));
+    fs::rename(&check, &aside).unwrap();
+    // Its sighting shows that the directory has been read since.
+    let witness = path(&format!("services/{}", "0".repeat(32)));
+    fs::write(&witness, json!({"Service": {"ID": "witness"}}).to_string()).unwrap();
+    eventually("a reading", || {
+        fs::read_to_string(path("consul-tender.ledger")).is_ok_and(|ledger| ledger.contains("witness"))
+    });
+    fs::remove_file(witness).unwrap();
+    fs::rename(aside, check).unwrap();
+
+    let agent = client.start(&world);
+    assert_no_seed_is_left(&world, &agent);
+    assert_eq!(agent.services(), ["app", &world.pods.id("p", "web")]);
+}
+
 #[test]
 fn no_seed_stops_the_agent_or_outlives_its_pod_or_its_registration() {
     let world = prepared(World::new(1));
     let dying = world.pods.serve("dying", "web", "192.0.2.2");
-    let uid = world.pods.run("app", &world.ip(22), json!({}));
-    let entry = |id: &str, more: Value| {
-        let mut service = json!({"Name": id, "Address": world.ip(22)});
-        json_merge(&mut service, more);
-        json!({"id": id, "pod": {"namespace": world.pods.name, "name": "app", "uid": uid}, "service": service})
-    };
-    let entries = [
-        entry("app", json!({})),
-        entry("bad-family", json!({"TaggedAddresses": {"lan_ipv4": {"Address": "::1"}}})),
-        entry("bad-type", json!({"Port": "eighty"})),
-        entry("no-destination", json!({"Kind": "connect-proxy"})),
-        entry("no-name", json!({"Name": ""})),
-    ];
-    let journal = ByteString(json!({"version": 1, "entries": entries}).to_string().into());
-    let secret = json!({"metadata": {"name": world.node}, "type": "consul-tender/journal", "data": {"journal.json": journal}});
-    world.pods.plane.must(Method::POST, &world.pods.path("secrets"), secret);
-
+    store_journal(
+        &world,
+        [
+            ("app", json!({})),
+            ("bad-family", json!({"TaggedAddresses": {"lan_ipv4": {"Address": "::1"}}})),
+            ("bad-type", json!({"Port": "eighty"})),
+            ("no-destination", json!({"Kind": "connect-proxy"})),
+            ("no-name", json!({"Name": ""})),
+        ],
+    );
     let client = world.client(10);
     let spec = bridging(&world, &client);
     world.start_at_gate(&client, &spec).stop(Signal::SIGKILL);
