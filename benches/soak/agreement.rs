@@ -60,6 +60,7 @@ pub fn await_agreement(lane: &mut Lane, may_be_lost: &[String]) -> Expected {
         match compare(lane, may_be_lost) {
             Ok(agreed) => {
                 lane.population.registered.retain(|id, _| agreed.contains_key(id));
+                lane.population.unseen.clear();
                 return agreed;
             }
             Err(difference) => {

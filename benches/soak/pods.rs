@@ -38,6 +38,8 @@ pub struct Population {
     pub unfit: BTreeMap<String, Instant>,
     /// When each ID last lost its pod. An endpoint's ID comes again with its address.
     pub ended: BTreeMap<String, Instant>,
+    /// Applications' pods since the last agreement. One that went before the sidecar saw it would own nothing.
+    pub unseen: Vec<String>,
     made: usize,
 }
 
@@ -71,6 +73,7 @@ impl Lane {
         };
         population.unfit.retain(|id, _| !ids.contains(id));
         if kind == RegistersItself {
+            population.unseen.push(name.clone());
             self.register(&name, &ip);
         }
         self.population.pods.push(Pod { name, ip, kind, ids, ready: true, terminating: false });
@@ -111,7 +114,11 @@ impl Lane {
 
     pub fn delete_a_pod(&mut self) {
         let chosen = self.rng.usize(..self.population.pods.len());
-        self.world.pods.delete(&self.population.pods[chosen].name);
+        let name = &self.population.pods[chosen].name;
+        if self.population.unseen.contains(name) {
+            return;
+        }
+        self.world.pods.delete(name);
         for id in self.mark_unfit(chosen).ids {
             self.population.registered.remove(&id);
             self.population.ended.insert(id, Instant::now());
