@@ -29,6 +29,9 @@ pub struct Entry {
     pub id: String,
     #[serde(flatten)]
     pub owner: StoredOwner,
+    /// Of the owner's newest pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner_started: Option<Timestamp>,
     /// When its owner first registered it as it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub registered: Option<Timestamp>,

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::format::{Document, Entry};
 use super::owner::{Endpoint, Owner, PodRef, StoredOwner};
 use crate::disk::{Contents, FolderId, Found};
-use crate::model::consul::{Health, MAX_SERVICES};
+use crate::model::consul::{Health, MAX_SERVICES, text};
 use crate::model::kubernetes::{Pod, Pods};
 use crate::util::maps::only;
 
@@ -38,7 +38,7 @@ pub struct SeenService {
     removed: Option<Timestamp>,
     /// Of the owner's newest pod. Only a pod that is newer still can have taken over its address.
     #[serde(skip_serializing_if = "Option::is_none")]
-    owner_started: Option<Timestamp>,
+    pub owner_started: Option<Timestamp>,
     /// The owner that was still running when another pod registered this ID, and when that was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taken_from: Option<(PodRef, Timestamp)>,
@@ -114,6 +114,16 @@ impl SeenService {
         }
         self.settled |= pods.is_complete() && now.duration_since(found.modified) >= SETTLES_AFTER;
     }
+}
+
+/// Does for an entry what [`SeenService::settle`] would have, had its client pod lasted. `None` if it stays as it is.
+pub fn settle_entry(entry: &Entry, pods: &Pods, now: Timestamp) -> Option<Entry> {
+    let registered = entry.registered.filter(|at| now.duration_since(*at) < SETTLES_AFTER)?;
+    let service = entry.service.as_ref()?;
+    let owner = Owner::find(&Endpoint::all_of(service, &entry.checks), registered, pods)?;
+    let owner_started = owner.living(pods).map(|pod| pod.started).max();
+    let owner = StoredOwner::new(Some(owner), text(&service.fields()?, "Address"));
+    (owner_started > entry.owner_started).then(|| Entry { owner, owner_started, ..entry.clone() })
 }
 
 /// Keeps the ledger from growing with IDs that come and go. Only what a journal may hold must be remembered.

@@ -114,6 +114,7 @@ pub fn entry(id: &str, found: &Found, earlier: Option<&Entry>, facts: &Facts) ->
             None => unchanged.and_then(|earlier| earlier.tags.clone()),
         },
         owner,
+        owner_started: seen.and_then(|seen| seen.owner_started),
         service: found.service.clone(),
         checks: checks.into_values().collect(),
         maintenance: found.maintenance.clone(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::format::{Document, Entry, MAX_ENTRY, MAX_JOURNAL};
-use super::history::SeenService;
+use super::history::{SeenService, settle_entry};
 use super::judge::{Approved, Refusal, Verdict, judge};
 use super::merge::{Facts, Merged, merge};
 use super::mistakes::Mistakes;
@@ -77,7 +77,9 @@ impl Review {
                 Some((found, seen)) if entry.service.is_some() => {
                     review.held(entry, found, seen, &mut mistakes)
                 }
-                None if facts.pods.is_complete() => review.missing(entry),
+                None if facts.pods.is_complete() => {
+                    review.missing(settle_entry(entry, facts.pods, facts.time).as_ref().unwrap_or(entry))
+                }
                 _ => {}
             }
         }

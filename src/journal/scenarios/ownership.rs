@@ -1,5 +1,6 @@
 //! Which pod a registration belongs to, and when it becomes a ghost.
 
+use jiff::SignedDuration;
 use serde_json::json;
 
 use super::{IP, Node, node};
@@ -21,6 +22,26 @@ fn a_registration_that_is_newer_than_the_pod_list_is_no_ghost() {
     node.pods.clear();
     assert!(node.has_ghost_in_time());
     assert_eq!(node.ghosts(), ["its pod shop/successor is gone"]);
+}
+
+#[test]
+fn the_next_client_pod_settles_an_owner_as_this_one_would_have() {
+    let is_restored = |started_after: i64, replaced_after| {
+        let mut node = Node { seconds: 100, ..Node::default() };
+        let started = node.start("stale", Some(IP)).started + SignedDuration::from_secs(started_after);
+        node.after(60);
+        node.register("a", IP);
+        node.after(1);
+        node.after(replaced_after);
+        node.pods.clear();
+        node.start("holder", Some(IP)).started = started;
+        node.replace_agent();
+        node.to_restore() == ["a"]
+    };
+    assert!(is_restored(50, 90), "a stalled watch had not shown it");
+    assert!(!is_restored(70, 90), "it started after the registration");
+    assert!(!is_restored(-1, 90), "it was waiting for an address");
+    assert!(!is_restored(50, 120), "by then the pod list was current");
 }
 
 #[test]
