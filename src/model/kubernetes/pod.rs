@@ -8,8 +8,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::injected::{Container, Injected, Pairs, Protocol};
+use crate::util::text::cut;
 
 const KEPT_ANNOTATIONS: &[&str] = &["consul-tender"];
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 const SMALL_POD: usize = 3 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +31,9 @@ impl fmt::Display for PodName {
 pub struct Pod {
     pub name: PodName,
     pub uid: String,
+    /// The hash of a static pod. The API server has only its mirror pod, which the kubelet may make again
+    /// under a new UID while the containers run on.
+    pub static_hash: Option<Box<str>>,
     pub labels: Pairs,
     /// Only those that we read, sorted by key.
     pub annotations: Vec<(String, String)>,
@@ -218,6 +223,7 @@ impl From<Wire> for Pod {
             .chain(status.pod_ip.clone().filter(|_| spec.host_network))
             .filter(|_| !host_ports.is_empty())
             .collect();
+        let static_hash = annotations.get(MIRROR_ANNOTATION).map(|hash| Box::from(cut(hash, 64)));
         let pod = Self {
             bytes: 0,
             is_stripped: false,
@@ -244,7 +250,9 @@ impl From<Wire> for Pod {
             started: status.start_time.or(metadata.creation_timestamp).unwrap_or_default(),
             running: status.phase == "Running",
             ready: status.conditions.iter().flatten().any(PodCondition::is_ready),
-            terminating: metadata.deletion_timestamp.is_some(),
+            // Deleting a mirror pod stops no container.
+            terminating: metadata.deletion_timestamp.is_some() && static_hash.is_none(),
+            static_hash,
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
         };
         // A node can have thousands of finished Jobs.
