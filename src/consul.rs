@@ -10,6 +10,7 @@ mod register;
 mod reply;
 mod session;
 mod settings;
+mod siblings;
 mod tls;
 mod transport;
 mod trial;

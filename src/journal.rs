@@ -12,6 +12,7 @@
 mod format;
 mod history;
 mod judge;
+mod lookups;
 mod merge;
 mod mistakes;
 mod owner;

@@ -29,9 +29,11 @@ pub use self::repair::gossip::gossip_down;
 pub use self::scope::Part;
 pub use self::services::endpoints::settings::ServiceSettings;
 pub use self::services::journaled::{
-    CheckNeed, CheckToRegister, Ended, JournalView, Kept, SavedMaintenance, TOO_MANY, ToRestore, Withheld,
+    CheckNeed, CheckToRegister, Ended, JournalView, Kept, PodStage, SavedMaintenance, TOO_MANY, ToRestore,
+    Withheld,
 };
 pub use self::services::mesh::Mesh;
 pub use self::services::mesh::member::injected;
 pub use self::services::mesh::settings::MeshSettings;
 pub use self::services::mesh::view::{Instance, MeshView, PendingLookups};
+pub use self::services::source::{SiblingLookups, Siblings};

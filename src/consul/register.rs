@@ -43,10 +43,14 @@ impl Consul {
     }
 
     pub async fn add_check(&self, check: &TtlCheck) -> Result<()> {
+        self.register_ttl_check(check).await?;
+        self.confirm(check).await
+    }
+
+    pub async fn register_ttl_check(&self, check: &TtlCheck) -> Result<()> {
         let mut body = check.definition("ID");
         body.as_object_mut().map(|fields| fields.insert("ServiceID".into(), check.service_id.clone().into()));
-        self.transport.send(Call::put(ADD_CHECK, "v1/agent/check/register").json(&body)).await?;
-        self.confirm(check).await
+        self.write(Call::put(ADD_CHECK, "v1/agent/check/register").json(&body)).await
     }
 
     /// A check that exists keeps its status.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::owner::StoredOwner;
+use super::owner::{Endpoint, StoredOwner};
 use crate::model::Farewell;
 use crate::model::consul::{Health, Json};
 use crate::util::text::json_error;
@@ -56,6 +56,10 @@ pub struct Entry {
 impl Entry {
     pub fn size(&self) -> usize {
         serde_json::to_vec(self).map_or(usize::MAX, |json| json.len())
+    }
+
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        self.service.iter().flat_map(|service| Endpoint::all_of(&self.id, service, &self.checks)).collect()
     }
 
     fn parts(&self) -> usize {

@@ -5,15 +5,18 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::format::{Document, Entry};
 use super::owner::{Endpoint, Owner, PodRef, StoredOwner};
 use crate::disk::{Contents, FolderId, Found};
-use crate::model::consul::{Health, MAX_SERVICES, text};
-use crate::model::kubernetes::{Pod, Pods};
+use crate::model::consul::{Health, Json, MAX_SERVICES, text};
+use crate::model::kubernetes::{Pod, PodName, Pods};
+use crate::util::clock::secs;
 use crate::util::maps::only;
 
 /// The pod list can be older than a registration: the kubelet publishes an address only after the postStart
@@ -21,6 +24,10 @@ use crate::util::maps::only;
 const SETTLES_AFTER: SignedDuration = SignedDuration::from_mins(2);
 /// An ending pod may answer its deregistration by registering again, and be gone before we see that.
 const REGISTERS_AGAIN_WITHIN: SignedDuration = SignedDuration::from_secs(5);
+/// Consul's least `DeregisterCriticalServiceAfter`.
+const REAPED_AFTER: Duration = secs(60);
+/// We may see a check fail this much later than the agent did.
+const HEALTH_LAG: Duration = secs(15);
 /// A predecessor's last save may put back what has been deregistered here.
 pub const REMEMBERED_FOR: SignedDuration = SignedDuration::from_mins(10);
 const REMOVED_KEPT: usize = 100;
@@ -51,6 +58,12 @@ pub struct SeenService {
     /// Since when it has been back, with no owner and with a check that has never passed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unproven_since: Option<Timestamp>,
+    /// The ID under which the next pod at its lasting address has registered the same service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub superseded_by: Option<String>,
+    /// From when `DeregisterCriticalServiceAfter` may remove it, while such a check is critical.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reaped_from: Option<Timestamp>,
 }
 
 impl SeenService {
@@ -61,6 +74,25 @@ impl SeenService {
     /// Whether a pod whose address is not published yet may be the true owner.
     pub fn is_in_doubt(&self, pods: &Pods) -> bool {
         !self.settled && pods.live().any(|pod| pod.ip.is_none() && self.could_be_by(pod))
+    }
+
+    /// The pod that still runs, although `DeregisterCriticalServiceAfter` has removed this service of it.
+    pub fn reaped_pod<'a>(&self, pods: &'a Pods) -> Option<&'a Pod> {
+        self.reaped_from.zip(self.removed).filter(|(from, removed)| from <= removed)?;
+        self.owner.pods().filter_map(|pod| pod.live(pods).ok()).find(|pod| !pod.terminating)
+    }
+
+    /// The pods to ask the API server about, since this node's list cannot answer what
+    /// [`DataDirHistory::note_pod`] needs to know.
+    fn pods_to_look_up(&self, pods: &Pods) -> Vec<PodRef> {
+        let Some(owner) = self.owner.get(&self.address).filter(|_| self.removed.is_none()) else {
+            return Vec::new();
+        };
+        let is_needed = match owner.living(pods).next() {
+            Some(_) => self.is_in_doubt(pods),
+            None => owner.at.host_port.is_none() && owner.is_lasting(),
+        };
+        if is_needed { owner.pods } else { Vec::new() }
     }
 
     fn could_be_by(&self, pod: &Pod) -> bool {
@@ -74,9 +106,16 @@ impl SeenService {
 
     /// A file that is new to us. With no pod behind it now, it is as its last owner left it: that may have
     /// registered again just before it died, or we have just restored it.
-    fn of_new_file(found: &Found, earlier: Option<Self>, saved: Option<&Entry>, pods: &Pods) -> Self {
+    fn of_new_file(
+        id: &str,
+        found: &Found,
+        earlier: Option<Self>,
+        saved: Option<&Entry>,
+        pods: &Pods,
+    ) -> Self {
         let (file, modified, address) = (found.file.clone(), found.modified, found.address.clone());
-        let (mut seen, endpoints) = (Self { file, modified, address, ..Self::default() }, endpoints(found));
+        let (mut seen, endpoints) =
+            (Self { file, modified, address, ..Self::default() }, endpoints(id, found));
         let last_owner = match &earlier {
             Some(earlier) => earlier.owner.get(&earlier.address).filter(|_| {
                 earlier.removed.is_none_or(|at| modified.duration_since(at) < REGISTERS_AGAIN_WITHIN)
@@ -94,23 +133,33 @@ impl SeenService {
             (None, _) => {}
         }
         let mut running = last_owner.iter().flat_map(|last| last.living(pods));
-        let replaced = running.find(|pod| seen.owner.pods().all(|own| own.uid != pod.uid));
+        let replaced = running.find(|pod| seen.owner.pods().all(|own| !own.is(pod)));
         seen.taken_from =
             replaced.map(|pod| (PodRef::of(pod), modified)).or(earlier.and_then(|e| e.taken_from));
         seen
     }
 
-    /// Takes in what the pod list did not show at first.
-    fn settle(&mut self, found: &Found, pods: &Pods, now: Timestamp) {
+    /// Takes in what the pod list did not show at first, and the pods that have succeeded the owner's.
+    fn settle(&mut self, id: &str, found: &Found, pods: &Pods, now: Timestamp) {
         let is_open = self.owner.is_none() || !self.settled;
         let newer = || pods.live().filter(|pod| self.could_be_by(pod)).map(|pod| pod.uid.as_str());
         let holds_it = self.owner.get(&self.address).is_some_and(|owner| owner.living(pods).next().is_some());
         if is_open
             && (!holds_it || newer().next().is_some())
-            && let Some(owner) = Owner::find(&endpoints(found), self.registered(), pods)
+            && let Some(owner) = Owner::find(&endpoints(id, found), self.registered(), pods)
             && owner.pods.iter().any(|pod| newer().any(|uid| uid == pod.uid))
         {
             self.set_owner(owner, pods);
+        }
+        if let Some(owner) = self.owner.get(&self.address) {
+            let mut current = owner.clone().current(pods);
+            // A static pod's new mirror pod has another UID.
+            for known in &mut current.pods {
+                *known = known.live(pods).map_or_else(|_| known.clone(), PodRef::of);
+            }
+            if current != owner {
+                self.set_owner(current, pods);
+            }
         }
         self.settled |= pods.is_complete() && now.duration_since(found.modified) >= SETTLES_AFTER;
     }
@@ -120,7 +169,7 @@ impl SeenService {
 pub fn settle_entry(entry: &Entry, pods: &Pods, now: Timestamp) -> Option<Entry> {
     let registered = entry.registered.filter(|at| now.duration_since(*at) < SETTLES_AFTER)?;
     let service = entry.service.as_ref()?;
-    let owner = Owner::find(&Endpoint::all_of(service, &entry.checks), registered, pods)?;
+    let owner = Owner::find(&entry.endpoints(), registered, pods)?;
     let owner_started = owner.living(pods).map(|pod| pod.started).max();
     let owner = StoredOwner::new(Some(owner), text(&service.fields()?, "Address"));
     (owner_started > entry.owner_started).then(|| Entry { owner, owner_started, ..entry.clone() })
@@ -145,11 +194,23 @@ fn forget_surplus(services: &mut BTreeMap<String, SeenService>, stored: Option<&
     }
 }
 
-fn endpoints(found: &Found) -> Vec<Endpoint> {
+fn endpoints(id: &str, found: &Found) -> Vec<Endpoint> {
     match &found.service {
-        Some(service) => Endpoint::all_of(service, found.checks.values()),
+        Some(service) => Endpoint::all_of(id, service, found.checks.values()),
         None => vec![Endpoint::address(&found.address)],
     }
+}
+
+/// How long a critical check may last before the agent deregisters its service, if it ever does.
+fn reaped_after(check: &Json) -> Option<Duration> {
+    let nanoseconds = check.fields()?.get("DeregisterCriticalServiceAfter")?.as_u64()?;
+    Some(Duration::from_nanos(nanoseconds).max(REAPED_AFTER))
+}
+
+/// What callers know an instance by.
+fn instance_of(found: &Found) -> Option<[Option<Value>; 3]> {
+    let mut service = found.service.as_ref()?.fields()?;
+    Some(["Name", "Port", "Tags"].map(|key| service.remove(key)))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -183,6 +244,7 @@ impl DataDirHistory {
                 return true;
             }
             now.duration_since(*seen.removed.get_or_insert(now)) < REMEMBERED_FOR
+                || seen.reaped_pod(pods).is_some()
                 || stored.is_none_or(|stored| stored.entries.contains_key(id))
         });
         for (id, found) in &disk.found {
@@ -191,9 +253,9 @@ impl DataDirHistory {
                 Some(earlier) if earlier.modified == found.modified && earlier.address == found.address => {
                     SeenService { file: found.file.clone(), removed: None, ..earlier }
                 }
-                earlier => SeenService::of_new_file(found, earlier, saved, pods),
+                earlier => SeenService::of_new_file(id, found, earlier, saved, pods),
             };
-            seen.settle(found, pods, now);
+            seen.settle(id, found, pods, now);
             seen.check_files.retain(|_, file| disk.damaged.contains(file));
             seen.check_files.extend(found.check_files.clone());
             services.insert(id.clone(), seen);
@@ -221,11 +283,61 @@ impl DataDirHistory {
     }
 
     /// `health` is by check ID.
-    pub fn note_health(&mut self, disk: &Contents, health: &BTreeMap<String, Health>) {
-        let passes = |check| health.get(check).is_some_and(|status| *status != Health::Critical);
-        for (id, seen) in &mut self.services {
-            seen.unproven_since
-                .take_if(|_| disk.found.get(id).is_some_and(|found| found.checks.keys().all(passes)));
+    pub fn note_health(&mut self, disk: &Contents, health: &BTreeMap<String, Health>, now: Timestamp) {
+        let all_are = |found: &Found, good: fn(&Health) -> bool| {
+            found.checks.keys().all(|check| health.get(check).is_some_and(good))
+        };
+        for (id, found) in &disk.found {
+            let successor = self.successor(id, disk, |newer| all_are(newer, |is| *is == Health::Passing));
+            let Some(seen) = self.services.get_mut(id) else { continue };
+            seen.superseded_by = seen.superseded_by.take().or(successor);
+            seen.unproven_since.take_if(|_| all_are(found, |is| *is != Health::Critical));
+            // A check that the agent no longer lists may be one that it is reaping.
+            if all_are(found, |_| true) {
+                let critical =
+                    found.checks.iter().filter(|(id, _)| health.get(*id) == Some(&Health::Critical));
+                let soonest = critical.filter_map(|(_, check)| reaped_after(check)).min();
+                let from = soonest.and_then(|after| now.checked_add(after - HEALTH_LAG).ok());
+                seen.reaped_from = from.and(seen.reaped_from.or(from));
+            }
+        }
+    }
+
+    /// The ID under which the pod that inherited a service has registered that same service for itself.
+    fn successor(&self, id: &str, disk: &Contents, passes: impl Fn(&Found) -> bool) -> Option<String> {
+        let seen = self.services.get(id).filter(|seen| seen.owner_started > Some(seen.registered()))?;
+        let inherited = instance_of(disk.found.get(id)?)?;
+        let is_newer = |other: &SeenService| {
+            (&other.owner, &other.address) == (&seen.owner, &seen.address)
+                && other.registered() > seen.registered()
+        };
+        let is_same = |found: &Found| passes(found) && instance_of(found).as_ref() == Some(&inherited);
+        let mut others = self.services.iter();
+        let (id, _) =
+            others.find(|(id, other)| is_newer(other) && disk.found.get(*id).is_some_and(is_same))?;
+        Some(id.clone())
+    }
+
+    pub fn pods_to_look_up(&self, pods: &Pods) -> BTreeSet<PodName> {
+        let services = self.services.values().filter(|_| pods.is_complete());
+        services.flat_map(|seen| seen.pods_to_look_up(pods)).map(|pod| pod.pod_name()).collect()
+    }
+
+    /// Takes in a pod as the API server had it after `asked_at`, which a stalled watch cannot show.
+    pub fn note_pod(&mut self, pod: &Pod, asked_at: Timestamp, pods: &Pods) {
+        let is_elsewhere = pods.live().all(|here| here.uid != pod.uid);
+        let has_name = |own: &PodRef| own.pod_name() == pod.name;
+        for seen in self.services.values_mut().filter(|seen| seen.owner.pods().any(has_name)) {
+            let Some(owner) = seen.owner.get(&seen.address) else { continue };
+            if owner.pods.iter().any(|own| own.is(pod)) {
+                // The owner held the address after the registration, so no other pod can have made that.
+                let holds_it = owner.at.leads_to(pod) && (pod.ready || !pod.terminating);
+                seen.settled |= holds_it && asked_at > seen.modified;
+            } else if is_elsewhere && owner.is_lasting() && owner.is_succeeded_by(pod) {
+                // The address is served from another node now, so only the service's own checks can speak for it.
+                (seen.owner, seen.settled, seen.unproven_since) =
+                    (StoredOwner::default(), true, Some(asked_at));
+            }
         }
     }
 }

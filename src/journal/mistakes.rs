@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::format::Entry;
 use super::history::REMEMBERED_FOR;
 use super::judge::Approved;
 use super::merge::Facts;
@@ -36,6 +37,29 @@ impl Mistakes {
         self.alike.entry((name, replay.identity())).or_default().push(id.into());
     }
 
+    /// Callers on other nodes get the address as it stands, and the agent's own in place of none.
+    pub fn look_at_address(&mut self, entry: &Entry, facts: &Facts) {
+        let endpoints = entry.endpoints();
+        let Some(Endpoint { host, .. }) = endpoints.first() else { return };
+        let owner = entry.owner.get(host);
+        let is_loopback = ["localhost", "127.0.0.1", "::1", "0.0.0.0", "::"].contains(&host.as_str());
+        let is_at_a_port = endpoints.get(1).is_some_and(|at| at.host == *host && at.host_port > Some(0));
+        let is_host_port = endpoints.get(1).is_some_and(|at| at.holders(facts.pods).next().is_some())
+            || owner.as_ref().is_some_and(|owner| owner.at.host_port.is_some());
+        // In the mesh, callers get the proxy's address.
+        let has_proxy = facts.disk.found.contains_key(&format!("{}-sidecar-proxy", entry.id));
+        let what = match host.as_str() {
+            _ if has_proxy => return,
+            "" if is_at_a_port && !is_host_port => "has no address, so callers get the agent's".into(),
+            _ if is_loopback => format!("has the address {host}, which leads each caller to itself"),
+            _ => return,
+        };
+        let pod = owner.and_then(|owner| owner.living(facts.pods).next().map(|pod| pod.name.to_string()));
+        let what =
+            format!("{what}. Register the pod's IP, or the node's for a program that runs on the node");
+        self.report(&pod.unwrap_or_default(), &entry.id, &what);
+    }
+
     pub fn finish(mut self, facts: &Facts) -> Vec<Condition> {
         for ((pod, _), ids) in std::mem::take(&mut self.alike) {
             if let [first, others @ ..] = &ids[..]
@@ -61,6 +85,18 @@ impl Mistakes {
                      name into the ID (Spring: spring.cloud.consul.discovery.instance-id)"
                 );
                 self.report(&pod.to_string(), id, &what);
+            }
+            let is_replaced = |pod: &&Pod| {
+                let mut held =
+                    facts.history.services.iter().filter(|(id, _)| facts.disk.found.contains_key(*id));
+                held.any(|(_, other)| {
+                    other.modified > seen.modified && other.owner.pods().any(|own| own.is(pod))
+                })
+            };
+            if let Some(pod) = seen.reaped_pod(facts.pods).filter(|pod| !is_replaced(pod)) {
+                let what = "was removed by its check's DeregisterCriticalServiceAfter, and stays out of Consul even if \
+                            the pod recovers. Restart the pod, and leave that setting out or register again after it";
+                self.report(&pod.name.to_string(), id, what);
             }
         }
         self.conditions

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::format::{Document, Entry, MAX_ENTRY, MAX_JOURNAL};
 use super::history::{SeenService, settle_entry};
-use super::judge::{Approved, Refusal, Verdict, judge};
+use super::judge::{Approved, End, Refusal, Verdict, judge};
 use super::merge::{Facts, Merged, merge};
 use super::mistakes::Mistakes;
 use crate::disk::{Contents, Found};
@@ -15,14 +15,18 @@ use crate::model::consul::{Definition, Health, hurry, maintained_by, maintenance
 use crate::model::kubernetes::Pod;
 use crate::model::{Condition, Reason, Wanted};
 use crate::plan::{
-    CheckNeed, CheckToRegister, Dropped, Ended, JournalView, Kept, SavedMaintenance, TOO_MANY, ToRestore,
-    Withheld,
+    CheckNeed, CheckToRegister, Dropped, Ended, JournalView, Kept, PodStage, SavedMaintenance, TOO_MANY,
+    ToRestore, Withheld,
 };
 use crate::util::clock::{Moment, millis, secs};
-use crate::util::text::{excerpt, some_of};
+use crate::util::text::{excerpt, quoted, some_of};
 
 /// Time for the application to deregister by itself.
 const GHOST_AFTER: Duration = secs(5);
+/// How long a service at a lasting address waits for the next pod to have that address.
+const NEXT_POD_WITHIN: Duration = secs(24 * 3600);
+/// How long the kubelet has to make a static pod's mirror pod again.
+const MIRROR_WITHIN: Duration = secs(120);
 /// How long an entry that cannot come back is reported before it is dropped.
 const WITHHELD_FOR: Duration = secs(600);
 /// How long a restored service with no owner has to pass its checks, unless their TTL is longer.
@@ -117,13 +121,22 @@ impl Reviewing<'_> {
 
     fn held(&mut self, entry: &Entry, found: &Found, seen: &SeenService, mistakes: &mut Mistakes) {
         let Facts { pods, allow, stored, .. } = *self.facts;
-        let (why, is_gone) = match judge(entry, pods, allow) {
-            Verdict::Lives(approved) => {
+        let gone = |why| End { why, stage: PodStage::Gone, may_return: false, lacks_mirror: false };
+        mistakes.look_at_address(entry, self.facts);
+        let End { why, stage, may_return, lacks_mirror } = match (
+            judge(entry, pods, allow),
+            &seen.superseded_by,
+        ) {
+            (_, Some(other)) => {
+                gone(format!("the next pod at its address has registered it as {}", quoted(other)))
+            }
+            (Verdict::Lives(approved), _) => {
                 mistakes.look_at(&entry.id, &approved);
                 self.tend_checks(found, &approved);
                 let patience = TIME_TO_PASS.max(approved.replay.longest_ttl());
                 let is_known = found.checks.keys().all(|check| self.facts.heard.health.contains_key(check));
-                if !seen.unproven_since.is_some_and(|since| is_known && self.has_lasted(since, patience)) {
+                let unproven_since = seen.unproven_since.filter(|_| is_known && approved.pod.is_none());
+                if !unproven_since.is_some_and(|since| self.has_lasted(since, patience)) {
                     self.next.view.kept.extend(stored.entries.contains_key(&entry.id).then(|| Kept {
                         id: entry.id.clone(),
                         pod: approved.pod.map(|pod| pod.name.to_string()),
@@ -132,34 +145,33 @@ impl Reviewing<'_> {
                     }));
                     return;
                 }
-                (
-                    "it has no pod on this node, and has never passed its checks since it was restored"
-                        .into(),
-                    true,
-                )
+                gone("it has no pod on this node, and has not passed its checks since it was restored or its pod moved".into())
             }
             // Stock Consul would have dropped it, so we must not leave it to pass.
-            Verdict::Taken(why) if seen.restored_from.is_some() => (why, true),
-            Verdict::Taken(_) | Verdict::Refused(_) if seen.is_in_doubt(pods) => return,
-            Verdict::Taken(why) | Verdict::Refused(Refusal { why, .. }) => {
+            (Verdict::Taken(why), _) if seen.restored_from.is_some() => gone(why),
+            (Verdict::Taken(_) | Verdict::Refused(_), _) if seen.is_in_doubt(pods) => return,
+            (Verdict::Taken(why) | Verdict::Refused(Refusal { why, .. }), _) => {
                 return self.withhold(entry, why, false);
             }
-            Verdict::Ending(why) => (why, false),
-            Verdict::Dead(why) => (why, true),
+            (Verdict::Ended(end), _) => end,
         };
+        let is_gone = stage == PodStage::Gone;
         let (since, modified) =
             if is_gone { self.looks_dead(&entry.id, Some(found.modified)) } else { (self.now, None) };
+        if lacks_mirror && !self.has_come(since + MIRROR_WITHIN) {
+            return;
+        }
         let is_certain = pods.is_complete() && !seen.is_in_doubt(pods);
-        let is_ghost = is_gone && is_certain && self.has_come(since + GHOST_AFTER);
-        let may_hide = !is_gone || modified == Some(found.modified) && !entry.owner.is_none();
-        self.next.view.ended.push(Ended {
+        let ended = Ended {
             id: entry.id.clone(),
             why,
-            is_gone,
+            stage,
+            may_return: may_return && !(is_gone && self.has_come(since + NEXT_POD_WITHIN)),
             is_certain,
-            is_ghost,
-            may_hide,
-        });
+            is_ghost: is_gone && is_certain && self.has_come(since + GHOST_AFTER),
+            may_hide: !is_gone || modified == Some(found.modified) && !entry.owner.is_none(),
+        };
+        self.next.view.ended.push(ended);
     }
 
     fn tend_checks(&mut self, found: &Found, Approved { replay, .. }: &Approved) {
@@ -180,6 +192,7 @@ impl Reviewing<'_> {
 
     fn missing(&mut self, entry: &Entry) {
         let Facts { pods, allow, stored, .. } = *self.facts;
+        let mut kept_for = WITHHELD_FOR;
         let worth_keeping = match (&entry.maintenance, maintained_by(&entry.id)) {
             (Some(reason), Some(service)) => {
                 let lives = entry.owner.pods().any(|pod| pod.live(pods).is_ok());
@@ -196,9 +209,11 @@ impl Reviewing<'_> {
                     return self.withhold(entry, format!("this node has {MAX_OWN} {TOO_MANY}"), false);
                 }
                 Verdict::Lives(approved) => return self.restore(entry, &approved),
-                Verdict::Ending(why) | Verdict::Dead(why) | Verdict::Taken(why) => {
+                Verdict::Ended(End { why, may_return, .. }) => {
+                    kept_for = if may_return { NEXT_POD_WITHIN } else { kept_for };
                     (self.withhold(entry, why, true), false).1
                 }
+                Verdict::Taken(why) => (self.withhold(entry, why, true), false).1,
                 Verdict::Refused(Refusal { why, worth_keeping, forbidden_name }) => {
                     self.withhold(entry, why, false);
                     let holds_the_brake =
@@ -211,7 +226,7 @@ impl Reviewing<'_> {
                 }
             },
         };
-        if !worth_keeping && self.looks_dead(&entry.id, None).0 + WITHHELD_FOR <= self.now {
+        if !worth_keeping && self.looks_dead(&entry.id, None).0 + kept_for <= self.now {
             self.next.to_save.entries.remove(&entry.id);
         }
     }
@@ -261,7 +276,9 @@ pub fn has_ended(id: &str, modified: Timestamp, facts: &Facts) -> bool {
         return false;
     }
     let history = &facts.history.after(facts.disk, facts.pods, Some(facts.stored), facts.time);
-    let review = Review::default().next(&Facts { history, ..*facts }, Moment::ZERO);
+    // The caller has waited for as long as any wait takes.
+    let waited = Review { dead_since: [(id.into(), (Moment::ZERO, None))].into(), ..Review::default() };
+    let review = waited.next(&Facts { history, ..*facts }, NEXT_POD_WITHIN);
     review.view.ended.iter().any(|ended| ended.id == id && ended.is_certain)
 }
 

@@ -3,6 +3,7 @@
 mod ownership;
 mod releases;
 mod saving;
+mod succession;
 mod verdicts;
 
 use std::collections::BTreeMap;
@@ -77,7 +78,7 @@ impl Node {
         let Self { disk, history, stored, heard, allow, review, restored, .. } = self;
         *history = history.after(disk, pods, Some(stored), time);
         history.note_restores(&std::mem::take(restored), stored, time);
-        history.note_health(disk, &heard.health);
+        history.note_health(disk, &heard.health, time);
         let facts = Facts { stored, disk, history, heard, pods, allow, departing, time };
         *review = review.next(&facts, secs(self.seconds));
         *stored = Document::decode(&review.to_save.encode()).unwrap();

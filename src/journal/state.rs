@@ -13,7 +13,7 @@ use super::review::{Review, has_ended};
 use crate::disk::{Contents, DataDir, Found, HISTORY_FILE};
 use crate::kubernetes::{Secret, SecretHead};
 use crate::model::consul::{Registrations, Service};
-use crate::model::kubernetes::{KubeError, OwnPod, Pods};
+use crate::model::kubernetes::{KubeError, OwnPod, Pod, PodName, Pods};
 use crate::model::{Allow, Condition, Farewell, Reason};
 use crate::plan::JournalView;
 use crate::util::maps::only;
@@ -44,6 +44,8 @@ pub struct State {
     history_file: PathBuf,
     history_error: Option<String>,
     heard: Heard,
+    /// Pods for the next review, each with the time before it was read.
+    pub looked_up: Vec<(Pod, Timestamp)>,
     stored: Option<Stored>,
     /// `None` while journal, data directory or pods are unknown.
     review: Option<Review>,
@@ -66,6 +68,7 @@ impl State {
             history_file: data_dir.join(HISTORY_FILE),
             history_error: None,
             heard: Heard::default(),
+            looked_up: Vec::new(),
             stored: None,
             review: None,
             is_reviewed: true,
@@ -212,7 +215,10 @@ impl State {
         let (stored, now) = (self.document(), Timestamp::now());
         let mut history = self.history.after(disk, pods, stored, now);
         stored.iter().for_each(|stored| history.note_restores(restored, stored, now));
-        history.note_health(disk, &self.heard.health);
+        history.note_health(disk, &self.heard.health, now);
+        for (pod, asked_at) in std::mem::take(&mut self.looked_up) {
+            history.note_pod(&pod, asked_at, pods);
+        }
         if history != self.history || self.history_error.is_some() {
             let json = serde_json::to_vec(&history).unwrap_or_default();
             let error = files::replace(&self.history_file, &json, files::PRIVATE).err();
@@ -234,6 +240,10 @@ impl State {
         let (stored, disk) = (self.document().filter(|_| pods.is_this_nodes())?, self.disk.as_ref().ok()?);
         let (departing, time) = (self.pacing.departing, Timestamp::now());
         Some(Facts { stored, disk, history, heard, pods, allow, departing, time })
+    }
+
+    pub fn pods_to_look_up(&self, pods: &Pods) -> BTreeSet<PodName> {
+        self.review.as_ref().map(|_| self.history.pods_to_look_up(pods)).unwrap_or_default()
     }
 
     pub fn seen(&self, id: &str) -> SeenService {

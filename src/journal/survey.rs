@@ -8,14 +8,14 @@ use jiff::Timestamp;
 
 use super::format::{Document, Entry, MAX_ENTRY, MAX_JOURNAL};
 use super::history::DataDirHistory;
-use super::judge::{Verdict, judge};
+use super::judge::{End, Verdict, judge};
 use super::merge::{Facts, Heard, entry};
 use super::review::limits;
 use super::state::read_history;
 use crate::disk::{Contents, Snapshot};
 use crate::model::Allow;
 use crate::model::kubernetes::Pods;
-use crate::plan::served_name;
+use crate::plan::{PodStage, served_name};
 use crate::util::text::some_of;
 
 /// What a rollout would do to each self-registered service, by ID: `Ok` with its pod, or why it is lost.
@@ -48,7 +48,7 @@ fn fate(entry: &Entry, pods: &Pods, allow: &Allow) -> Result<Option<String>, Str
     match judge(entry, pods, allow) {
         _ if entry.size() > MAX_ENTRY => Err(format!("it is over {}", limits())),
         Verdict::Lives(approved) => Ok(approved.pod.map(|pod| pod.name.to_string())),
-        Verdict::Ending(why) | Verdict::Dead(why) | Verdict::Taken(why) => Err(why),
+        Verdict::Ended(End { why, .. }) | Verdict::Taken(why) => Err(why),
         Verdict::Refused(refusal) => Err(refusal.why),
     }
 }
@@ -88,7 +88,10 @@ pub fn import(
             Some(_) if old.imported => second(old.registered) > second(new.registered),
             Some(_) => old.registered >= new.registered,
             // The first release does not say when. What a sidecar saved for a pod that runs is the better guess.
-            None => !old.imported && !matches!(judge(old, pods, allow), Verdict::Dead(_)),
+            None => {
+                !old.imported
+                    && !matches!(judge(old, pods, allow), Verdict::Ended(End { stage: PodStage::Gone, .. }))
+            }
         };
         let id = new.id.clone();
         let entry = match document.entries.get(&id).filter(is_newer) {

@@ -15,11 +15,12 @@ use tracing::{debug, warn};
 
 use super::format::Document;
 use super::history::SeenService;
+use super::lookups::Lookups;
 use super::state::State;
 use crate::disk::RestoreLog;
 use crate::kubernetes::{Kubernetes, SecretName, Selection, live_pod};
 use crate::model::consul::Registrations;
-use crate::model::kubernetes::{Change, KubeError, Pod, PodName, Pods};
+use crate::model::kubernetes::{Change, KubeError, Pod, Pods};
 use crate::model::{Allow, Condition, Farewell};
 use crate::plan::JournalView;
 use crate::util::clock::{self, Budget, millis, times};
@@ -42,6 +43,7 @@ pub struct Journal {
     published: RefCell<(Arc<JournalView>, Vec<Condition>)>,
     /// The services whose verdict has changed since a pass last asked.
     news: RefCell<BTreeSet<String>>,
+    lookups: Lookups,
     wake: Notify,
     saving: Mutex<()>,
     had_owner: Cell<bool>,
@@ -70,6 +72,7 @@ impl Journal {
             changed,
             published,
             news,
+            lookups: Lookups::default(),
             wake,
             saving,
             had_owner,
@@ -83,13 +86,19 @@ impl Journal {
         let mut state = self.state.borrow_mut();
         state.saw_agent(on_agent);
         let restored = self.restores.read();
-        if state.review(&self.pods.borrow(), &restored) && !restored.is_empty() {
+        if state.review(&self.pods.borrow(), &restored) {
             self.restores.clear();
         }
+        self.lookups.ask(state.pods_to_look_up(&self.pods.borrow()));
         let view = Arc::new(state.view());
         self.published.replace((view.clone(), state.conditions(false)));
         self.news.take();
         view
+    }
+
+    /// As last published, which may be older than the agent's state.
+    pub fn last_view(&self) -> Arc<JournalView> {
+        self.published.borrow().0.clone()
     }
 
     /// The services that these pods own, and those with news.
@@ -135,8 +144,8 @@ impl Journal {
             true => self.pods.borrow().clone(),
         };
         pods.list.watching = true;
-        for owner in owner.pods().cloned() {
-            let name = PodName { namespace: owner.namespace, name: owner.name };
+        for owner in owner.pods() {
+            let name = owner.pod_name();
             let now = live_pod(&self.api, &name).await?.map(|pod| (pod.uid.clone(), Arc::new(pod)));
             let by_uid = Arc::make_mut(pods.list.by_key.get_or_insert_default());
             by_uid.retain(|_, pod| pod.name != name);
@@ -150,7 +159,12 @@ impl Journal {
     }
 
     pub async fn run(self: Rc<Self>) -> Infallible {
+        let saw_pod = |pod, asked_at| {
+            self.state.borrow_mut().looked_up.push((pod, asked_at));
+            self.review();
+        };
         tokio::select! {
+            never = self.lookups.run(&self.api, saw_pod) => never,
             never = self.follow_secret() => never,
             never = self.keep_saved() => never,
         }
@@ -221,6 +235,7 @@ impl Journal {
     fn review(&self) {
         let mut state = self.state.borrow_mut();
         state.review(&self.pods.borrow(), &BTreeMap::new());
+        self.lookups.ask(state.pods_to_look_up(&self.pods.borrow()));
         let (current, mut published) =
             ((Arc::new(state.view()), state.conditions(false)), self.published.borrow_mut());
         if *published != current {

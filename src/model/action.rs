@@ -39,9 +39,11 @@ pub enum Action {
     },
     /// Deregisters an application's own service, if fresh reads of it and of its pods still show that they end.
     Prune(String),
-    /// Takes an application's own service out of `?passing`.
-    Hide(TtlCheck),
-    /// Removes the check that did that.
+    /// Gives the service of an ending pod our check, which hides the service if it is critical.
+    MarkEnding(TtlCheck),
+    /// Changes the status of that check.
+    SetHidden(TtlCheck),
+    /// Removes that check.
     Unhide(String),
     /// Registers one check of an application's own service, with that service's token.
     RegisterCheck {
@@ -105,8 +107,9 @@ impl Action {
             Self::Renew(_) => "renew",
             Self::EnterMaintenance { .. } => "enter-maintenance",
             Self::Deregister { .. } | Self::Prune(_) => "deregister",
-            Self::Hide(_) => "hide",
-            Self::Unhide(_) => "unhide",
+            Self::MarkEnding(check) | Self::SetHidden(check) if check.status == Health::Critical => "hide",
+            Self::MarkEnding(_) => "mark-ending",
+            Self::SetHidden(_) | Self::Unhide(_) => "unhide",
             Self::RegisterCheck { .. } => "register-check",
             Self::DropSeed(_) => "drop-seed",
             Self::DropSeedCheck(_) => "drop-seed-check",
@@ -129,7 +132,7 @@ impl Action {
                 &definition.id
             }
             Self::AddCheck(check) => &check.id,
-            Self::Hide(check) => &check.service_id,
+            Self::MarkEnding(check) | Self::SetHidden(check) => &check.service_id,
             Self::RegisterCheck { check, .. } => &check.id,
             Self::Deregister { id, .. }
             | Self::Prune(id)

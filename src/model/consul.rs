@@ -6,6 +6,7 @@ mod catalog;
 mod definition;
 mod error;
 mod fields;
+mod instances;
 mod interval;
 mod listing;
 mod marks;
@@ -20,6 +21,7 @@ pub use self::error::{
     ConsulError, ErrorKind, Purpose, READ_CATALOG, READ_MEMBERS, READ_SERVICES, Result, forbidden,
 };
 pub use self::fields::{CHECK_FIELDS, Fields, Json, SERVICE_FIELDS, is_default, is_self_registered, text};
+pub use self::instances::Instances;
 pub use self::interval::{hurry, unhurry};
 pub use self::listing::{MAX_CHECKS, MAX_SERVICES, Quota, Registrations, Seeds};
 pub use self::marks::{

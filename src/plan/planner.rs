@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::brake::{self, Dropped, served_name};
+use super::brake::{self, Dropped, served_name_of};
 use super::missing::Missing;
 use super::policy::Policy;
 use super::readiness::FirstReady;
@@ -21,13 +21,13 @@ use super::repair::{ClusterRead, Repair};
 use super::retries::Retries;
 use super::scope::{Part, REST_PER_SERVICE, Scope};
 use super::services::journaled::{JournalView, Rechecks};
+use super::services::mesh::Mesh;
 use super::services::mesh::view::PendingLookups;
-use super::services::mesh::{self, Mesh};
-use super::services::source::SourcePlan;
+use super::services::source::{SiblingLookups, SourcePlan};
 use super::services::{self, OptionalSources, seeds};
 use super::{hints, leave};
 use crate::model::consul::{
-    Agent, CatalogNode, ConsulError, ErrorKind, Members, POD_MARK, Registrations, Result, Seeds,
+    Agent, CONTROLLER, CatalogNode, ConsulError, ErrorKind, Members, POD_MARK, Registrations, Result, Seeds,
 };
 use crate::model::kubernetes::{OwnPod, Pods};
 use crate::model::{Action, Condition, LeftOut, PersistedState, Reason, Restart, Step, Wanted};
@@ -62,6 +62,7 @@ impl Planner {
             first_ready: FirstReady {
                 deadline: now + policy.ready_timeout,
                 observe: policy.observe,
+                accept_loss: policy.accept_loss,
                 ..FirstReady::default()
             },
             optional: OptionalSources {
@@ -141,6 +142,9 @@ impl Planner {
         self.sources.wanted.append(&mut plan.wanted);
         self.sources.lookups.pods_to_check.append(&mut plan.lookups.pods_to_check);
         self.sources.lookups.gateway_mode |= plan.lookups.gateway_mode;
+        for (service, ids) in plan.sibling_lookups {
+            self.sources.sibling_lookups.entry(service).or_default().extend(ids);
+        }
         // Seeds, and the maintenance mode that a registration must be followed by, are not in sight here.
         let has_maintenance = self.optional.journal.as_ref().is_some_and(|view| !view.maintenance.is_empty());
         let registers = plan.steps.iter().any(|step| step.action.registers(step.action.target()));
@@ -169,6 +173,7 @@ impl Planner {
     pub fn plan_services(&mut self, pods: &Pods, on_agent: &Registrations, now: Moment) -> Vec<Step> {
         self.scope.begin_whole(pods, &self.optional, on_agent, now);
         self.optional.is_partial = false;
+        self.renewal.forget_all_but(on_agent);
         self.optional.renewed =
             self.renewal.progress(&self.persisted).filter(|_| !self.policy.observe).cloned();
         self.sources = SourcePlan::default(); // so that there are never two in memory
@@ -345,39 +350,36 @@ impl Planner {
         self.first_ready.awaited(self.agent.as_ref(), &self.repair, &self.sources, &self.optional, now)
     }
 
-    /// The controller restores its services once this pod is Ready, so a brake for those would cause the loss.
-    fn brakeable(&self) -> impl Iterator<Item = (&Wanted, String)> {
-        self.sources.wanted.iter().filter(|wanted| wanted.source != mesh::SOURCE).map(|wanted| {
-            let namespace = wanted.pod.as_deref().and_then(|pod| pod.split('/').next());
-            (wanted, served_name(namespace.unwrap_or_default(), &wanted.name))
-        })
-    }
-
     /// What keeps a new pod from turning Ready, with no timeout.
     fn brake(&self) -> Vec<Condition> {
         let is_off = self.persisted.was_ready || self.policy.accept_loss;
         let Some(view) = self.optional.journal.as_ref().filter(|_| !is_off) else { return Vec::new() };
         let forbidden = self.retries.forbidden().filter(|action| action.registers(action.target()));
         let forbidden: BTreeSet<_> = forbidden.map(Action::target).collect();
-        let by_token = self.brakeable().filter(|(wanted, _)| forbidden.contains(wanted.id.as_str()));
-        let by_token = by_token.map(|(_, name)| Dropped { name, setting: Dropped::TOKEN });
-        brake::conditions(
-            &by_token.chain(self.sources.dropped.iter().cloned()).collect::<Vec<_>>(),
-            &view.served,
-        )
+        let cause = |wanted: &Wanted| match &wanted.id {
+            id if forbidden.contains(id.as_str()) => Some(Dropped::TOKEN),
+            // The last agent took this very registration, so no tenant's edit is behind the refusal.
+            id if wanted.source == JournalView::SOURCE && self.first_ready.refused.contains(id) => {
+                Some(Dropped::CONSUL)
+            }
+            _ => None,
+        };
+        let refused = self.sources.wanted.iter().filter(|wanted| wanted.awaited);
+        let refused =
+            refused.filter_map(|one| Some(Dropped { setting: cause(one)?, name: served_name_of(one) }));
+        brake::conditions(&Vec::from_iter(refused.chain(self.sources.dropped.iter().cloned())), &view.served)
     }
 
     /// The names for the journal to note, if they are known. A new pod forgets none until it is Ready.
     pub fn served(&self, on_agent: &Registrations) -> Option<BTreeSet<String>> {
         let view = self.optional.journal.as_ref().filter(|_| self.sources.complete)?;
         let inherited = view.served.iter().filter(|_| !self.persisted.was_ready).cloned();
-        let held = self.brakeable().filter(|(wanted, _)| on_agent.services.contains_key(&wanted.id));
-        Some(
-            held.map(|(_, name)| name)
-                .chain(self.sources.served_notes.iter().cloned())
-                .chain(inherited)
-                .collect(),
-        )
+        // The controller restores its services once the next pod is Ready, so holding that pod would cause the loss.
+        let is_ours = |one: &&Wanted| {
+            on_agent.services.get(&one.id).is_some_and(|service| service.mark("managed-by") != CONTROLLER)
+        };
+        let held = self.sources.wanted.iter().filter(is_ours).map(served_name_of);
+        Some(held.chain(self.sources.served_notes.iter().cloned()).chain(inherited).collect())
     }
 
     /// Adds the planner's own to the `conditions` that the watchers have found.
@@ -394,7 +396,9 @@ impl Planner {
         let brake = self.brake();
         let is_braked = !brake.is_empty();
         conditions.extend(brake);
-        self.persisted.was_ready |= !is_braked && self.first_ready.gives_up(&conditions, &self.optional, now);
+        let Self { first_ready, repair, sources, optional, .. } = &*self;
+        self.persisted.was_ready = self.persisted.was_ready
+            || !is_braked && first_ready.yields_to_controller(&conditions, repair, sources, optional, now);
         let awaited = match self.persisted.was_ready {
             false if is_braked => None,
             false if self.policy.observe => self.awaited_proof(now),
@@ -402,8 +406,7 @@ impl Planner {
             true => (pods.list.by_key.is_none() && pods.list.error.is_none())
                 .then_some("the list of this node's pods"),
         };
-        conditions
-            .extend(awaited.map(|what| Condition::new(Reason::Starting, format!("waiting for {what}"))));
+        conditions.extend(awaited.map(|what| self.first_ready.condition(what, now)));
         conditions.iter_mut().for_each(|condition| hints::adapt(condition, &self.policy));
         conditions
     }
@@ -445,6 +448,10 @@ impl Planner {
 
     pub fn lookups(&self) -> &PendingLookups {
         &self.sources.lookups
+    }
+
+    pub fn sibling_lookups(&self) -> &SiblingLookups {
+        &self.sources.sibling_lookups
     }
 
     pub fn wanted(&self) -> &[Wanted] {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
-use crate::model::consul::{Definition, Registration};
+use crate::model::consul::{Definition, Registration, Registrations};
 use crate::model::{Action, PersistedState, Step};
 
 #[derive(Default)]
@@ -60,7 +60,27 @@ impl Renewal {
         steps
     }
 
+    /// IDs come and go, and one that returns is registered with the token in use.
+    pub fn forget_all_but(&mut self, on_agent: &Registrations) {
+        self.done.retain(|id| on_agent.services.contains_key(id));
+    }
+
     pub fn registered(&mut self, id: &str) {
         self.done.insert(id.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_that_have_left_the_agent_are_forgotten() {
+        let (mut renewal, persisted) = (Renewal::default(), PersistedState::default());
+        renewal.use_token(Some(Uuid::nil()));
+        ["gone", "held"].into_iter().for_each(|id| renewal.registered(id));
+        let services = [("held".into(), Default::default())].into();
+        renewal.forget_all_but(&Registrations { services, ..Registrations::default() });
+        assert!(renewal.progress(&persisted).unwrap().iter().eq(["held"]));
     }
 }

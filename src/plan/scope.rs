@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::services::OptionalSources;
 use super::services::owned::Owner;
+use super::services::source::Siblings;
 use crate::model::consul::{Registrations, is_selectable};
 use crate::model::kubernetes::{Node, Pod, Pods, Service, Services, Watched};
 use crate::util::clock::{Budget, Moment, millis, times};
@@ -25,6 +26,7 @@ const MAX_PART: usize = 48;
 struct Seen {
     pods: Pods,
     services: Services,
+    siblings: Siblings,
     node: Option<Arc<Node>>,
 }
 
@@ -108,6 +110,7 @@ impl Scope {
                 .filter(|pod| pod.name.namespace == *namespace && services.iter().any(|s| s.selects(pod)));
             concerned.extend(selected.take(if services.is_empty() { 0 } else { MAX_PART + 1 }));
         }
+        concerned.extend(pods.live().filter(|pod| pod.terminating && seen.siblings != optional.siblings));
         if concerned.len() > MAX_PART {
             return None;
         }
@@ -138,7 +141,8 @@ impl Scope {
 
 impl Seen {
     fn of(pods: &Pods, optional: &OptionalSources) -> Self {
-        Self { pods: pods.clone(), services: optional.services.clone(), node: optional.node.clone() }
+        let (services, siblings) = (optional.services.clone(), optional.siblings.clone());
+        Self { pods: pods.clone(), services, siblings, node: optional.node.clone() }
     }
 }
 

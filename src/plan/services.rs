@@ -2,6 +2,7 @@
 
 mod annotated;
 mod annotations;
+mod ending;
 pub mod endpoints;
 mod instance;
 pub mod journaled;
@@ -20,7 +21,7 @@ use std::sync::Arc;
 use self::endpoints::settings::ServiceSettings;
 use self::journaled::{JournalView, Rechecks};
 use self::mesh::Mesh;
-use self::source::{Inputs, SourcePlan};
+use self::source::{Inputs, Siblings, SourcePlan};
 use super::policy::Policy;
 use crate::model::consul::{
     Health, MAX_CHECKS, MAX_SERVICES, NODE_MAINTENANCE, READ_SERVICES, Registrations, forbidden,
@@ -42,6 +43,7 @@ pub struct OptionalSources {
     pub mesh: Option<Mesh>,
     pub endpoints: Option<ServiceSettings>,
     pub services: Services,
+    pub siblings: Siblings,
     pub node: Option<Arc<Node>>,
     /// The Node is needed, and Kubernetes does not let us read it.
     pub node_is_forbidden: bool,
@@ -76,7 +78,7 @@ pub fn plan(
     now: Moment,
 ) -> SourcePlan {
     let mut plan = SourcePlan {
-        complete: pods.is_complete() && !on_agent.filtered,
+        complete: pods.is_complete(),
         lacks_permission: optional.node_is_forbidden
             || pods.list.error.as_ref().is_some_and(|error| error.is_forbidden()),
         ..SourcePlan::default()
@@ -103,10 +105,11 @@ pub fn plan(
             managed: on_agent.services.values().filter(|service| service.is_managed()).count(),
             renewed: optional.renewed.as_ref(),
             services: &optional.services,
+            siblings: &optional.siblings,
             node: optional.node.as_deref(),
             policy,
             agent_can_refuse_redirects: optional.agent_can_refuse_redirects,
-            may_delete: plan.complete,
+            may_delete: plan.complete && !on_agent.filtered,
             is_current: pods.is_complete(),
             now,
         };
@@ -125,11 +128,14 @@ pub fn plan(
             journaled::plan(view, rechecks, &inputs, &mut plan);
             endpoints::dropped(optional.endpoints.as_ref(), &view.served, &inputs, &mut plan);
         }
+        ending::plan(optional.journal.as_ref().is_none_or(|view| view.judged), &inputs, &mut plan);
     }
     if let Some(view) = &optional.journal {
         plan.complete &= view.complete;
         plan.lacks_permission |= view.lacks_permission;
     }
+    plan.knows_all_wanted = plan.complete;
+    plan.complete &= !on_agent.filtered;
     plan.wanted.shrink_to_fit();
     plan.steps.sort_by_key(|step| urgency(&step.action, &plan.proxies));
     plan
@@ -138,7 +144,9 @@ pub fn plan(
 /// What stops traffic to a dead address goes before what adds an address.
 fn urgency(action: &Action, proxies: &BTreeSet<String>) -> u8 {
     match action {
-        Action::SetHealth { status: Health::Critical, .. } | Action::Hide(_) => 0,
+        Action::SetHealth { status: Health::Critical, .. } | Action::MarkEnding(_) | Action::SetHidden(_) => {
+            0
+        }
         Action::Deregister { .. } | Action::Prune(_) => 1,
         Action::RegisterCheck { .. } => 4,
         _ if proxies.contains(action.target()) => 3,

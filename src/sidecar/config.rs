@@ -123,7 +123,7 @@ pub struct Config {
     #[arg(default_value = "strict")]
     pub readiness: ReadinessMode,
 
-    /// How long first Ready waits for this node's services
+    /// After this time, a new pod's wait for its services is critical. With --accept-loss, the wait ends
     #[arg(long, env = "TENDER_READY_TIMEOUT", value_name = "DURATION", value_parser = parse::duration)]
     #[arg(default_value = "60s")]
     ready_timeout: Duration,

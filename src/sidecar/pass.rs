@@ -93,8 +93,8 @@ async fn follow(io: &mut impl Io, part: &Part) -> Result<()> {
     }
     let agent = io.read_agent().await?;
     let may_write = plan(io, |planner, pods, now| planner.saw_agent(&agent, pods, now));
-    // A service can need its check and then its tags changed, or to be hidden and then removed.
-    for _ in 0..if may_write { 3 } else { 0 } {
+    // A service can need its check and then its tags changed, or to be marked, hidden and then removed.
+    for _ in 0..if may_write { 4 } else { 0 } {
         let (on_agent, journal) = io.read_part(&part.ids).await?;
         let steps = plan(io, |planner, _, now| planner.plan_part(part, &on_agent, journal, now));
         let is_done = steps.is_empty();

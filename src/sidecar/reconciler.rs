@@ -241,6 +241,7 @@ impl Io for Reconciler<'_> {
         ids: &BTreeSet<String>,
     ) -> Result<(Registrations, Option<Arc<JournalView>>)> {
         let on_agent = self.consul.some_registrations(ids).await?;
+        self.planner.optional.siblings = self.watchers.siblings.view();
         Ok((on_agent, self.watchers.journal.as_ref().map(|journal| journal.view_of(ids))))
     }
 
@@ -283,6 +284,7 @@ impl Io for Reconciler<'_> {
             self.observe(phase, &steps);
             return false;
         }
+        self.watchers.siblings.ask(&agent.name, self.planner.sibling_lookups());
         // After this time a change of pods ends the run, so that it is not kept waiting behind the rest.
         let patience = if phase == Phase::Upkeep { Duration::ZERO } else { secs(1) };
         let (data_dir, began, mut wrote) = (self.config.data_dir.as_deref(), Instant::now(), false);
@@ -318,6 +320,10 @@ impl Io for Reconciler<'_> {
     fn report(&mut self) {
         if !self.config.features.observe {
             self.restarts.follow(&mut self.planner);
+        }
+        // Readiness needs the journal even if a broken token has kept every pass from getting that far.
+        if self.on_agent.is_none() {
+            self.planner.optional.journal = self.watchers.journal.as_ref().map(|journal| journal.last_view());
         }
         let mut conditions = self.watchers.conditions(self.on_agent.is_some());
         conditions.extend(self.pass_error.clone());

@@ -6,6 +6,7 @@ mod members;
 mod mesh;
 mod node;
 pub mod services;
+mod siblings;
 
 use std::cell::Cell;
 use std::path::PathBuf;
@@ -22,6 +23,7 @@ use self::members::MemberFacts;
 use self::mesh::MeshWatch;
 use self::node::NodeView;
 use self::services::ServiceWatch;
+use self::siblings::SiblingWatch;
 use super::config::Config;
 use super::credentials::Credentials;
 use super::report::freshness::Freshness;
@@ -39,6 +41,7 @@ pub struct Watchers {
     pub journal: Option<Rc<Journal>>,
     pub mesh: Option<Rc<MeshWatch>>,
     pub services: Rc<ServiceWatch>,
+    pub siblings: Rc<SiblingWatch>,
     pub members: MemberFacts,
     pub liveness: watch::Receiver<AgentLiveness>,
     sources_changed: Rc<Notify>,
@@ -123,6 +126,7 @@ impl Watchers {
             pods,
             journal,
             mesh,
+            siblings: SiblingWatch::new(consul.clone(), sources_changed.clone()),
             members: MemberFacts::new(consul.clone()),
             liveness,
             sources_changed,
@@ -161,6 +165,7 @@ impl Watchers {
     pub fn update_cluster(&mut self, planner: &mut Planner) {
         self.pods.mark_unchanged();
         planner.optional.services = self.services.view();
+        planner.optional.siblings = self.siblings.view();
         let NodeView { node, error } = self.node.borrow_and_update().clone();
         planner.optional.node = node;
         planner.optional.node_is_forbidden =

@@ -12,7 +12,7 @@ use crate::consul::{Author, CheckReports, Consul};
 use crate::disk::{remove_seeds, service_tokens};
 use crate::kubernetes;
 use crate::model::consul::{
-    Agent, ConsulError, ErrorKind, Purpose, READ_SERVICES, Result, SEED_CHECK, Token,
+    Agent, ConsulError, ErrorKind, Health, Purpose, READ_SERVICES, Result, SEED_CHECK, Token,
 };
 use crate::model::kubernetes::KubeError;
 use crate::model::{Action, GonePod, Step};
@@ -89,7 +89,12 @@ impl<'a> Writer<'a> {
                     (wrote, _) => return Ok(wrote),
                 }
             }
-            Action::AddCheck(check) | Action::Hide(check) => consul.add_check(check).await,
+            // The mark is on the way to hiding the service, so no time is spent on its output.
+            Action::MarkEnding(check) if check.status == Health::Passing => {
+                consul.register_ttl_check(check).await
+            }
+            Action::AddCheck(check) | Action::MarkEnding(check) => consul.add_check(check).await,
+            Action::SetHidden(check) => consul.confirm(check).await,
             Action::Unhide(id) | Action::DropCheck(id) => consul.drop_check(id).await,
             Action::RegisterCheck { service, check } => {
                 consul.register_check(check, self.owner_of(service)).await

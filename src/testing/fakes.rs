@@ -1,7 +1,10 @@
 //! The parts of the world's behaviour that the property tests and the simulation share.
 
+use clap::{Args, FromArgMatches};
+
 use crate::model::Action;
 use crate::model::consul::{Check, Registrations, Service};
+use crate::plan::MeshSettings;
 
 impl Registrations {
     /// What an agent does with a write.
@@ -20,7 +23,12 @@ impl Registrations {
                 }
             }
             Action::Deregister { id, .. } => self.remove(id),
-            Action::DropCheck(id) => drop(self.checks.remove(id)),
+            Action::MarkEnding(check) | Action::SetHidden(check) => {
+                let (id, service_id) = (check.id.clone(), check.service_id.clone());
+                self.checks
+                    .insert(id.clone(), Check { id, service_id, status: check.status, ..Check::default() });
+            }
+            Action::DropCheck(id) | Action::Unhide(id) => drop(self.checks.remove(id)),
             Action::SetHealth { id, status, .. } => {
                 self.checks.entry(id.clone()).and_modify(|check| check.status = *status);
             }
@@ -31,5 +39,12 @@ impl Registrations {
     pub fn remove(&mut self, id: &str) {
         self.services.remove(id);
         self.checks.retain(|_, check| check.service_id != id);
+    }
+}
+
+impl MeshSettings {
+    pub fn from_flags(flags: &str) -> Self {
+        let command = Self::augment_args(clap::Command::new("").no_binary_name(true));
+        Self::from_arg_matches(&command.get_matches_from(flags.split_whitespace())).unwrap()
     }
 }

@@ -6,6 +6,7 @@ mod health;
 mod import;
 mod owners;
 mod releases;
+mod succession;
 
 use std::process::Command;
 
@@ -76,7 +77,7 @@ fn secret(world: &World) -> Value {
     world.pods.plane.call(Method::GET, &secret_path(world), &Value::Null).1
 }
 
-fn journal(world: &World) -> String {
+pub fn journal(world: &World) -> String {
     let content: ByteString =
         serde_json::from_value(secret(world)["data"]["journal.json"].take()).unwrap_or_default();
     String::from_utf8(content.0).unwrap()
@@ -334,6 +335,7 @@ fn world_that_lost_a_and_b() -> World {
     application(&world, &first.0, "a", 21);
     application(&world, &first.0, "b", 22);
     await_saved(&world, &["a", "b"]);
+    eventually("the brake to know them", || journal(&world).contains("/b\"]"));
     kill(first);
     world
 }

@@ -140,14 +140,16 @@ fn a_list_that_breaks_off_or_lacks_our_pod_deletes_nothing() {
         _ => Treatment::Pass,
     });
     let sidecar = spec.start(&world);
-    sidecar.await_state("degraded");
-    assert!(sidecar.condition("KubernetesUnreachable").contains("cannot list pods"));
+    sidecar.await_condition("KubernetesUnreachable", "cannot list pods");
+    sidecar.await_condition("Starting", "the list of this node's pods");
+    eventually("the wait to be critical", || sidecar.status()["severity"] == "critical");
+    assert!(!sidecar.is_ready());
     assert_eq!(world.catalog(), ids);
     drop(sidecar);
 
     let sidecar = world.sidecar(&client).args(&["--node-name=misspelt", "--ready-timeout=1"]).start(&world);
-    sidecar.await_state("degraded");
-    assert!(sidecar.condition("WrongNode").contains(OWN_POD));
+    sidecar.await_condition("WrongNode", OWN_POD);
+    sidecar.await_condition("Starting", "the list of this node's pods");
     assert_eq!(world.catalog(), ids);
 }
 

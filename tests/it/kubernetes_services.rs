@@ -78,7 +78,10 @@ fn an_endpoint_follows_its_pod_and_its_service() {
     world.pods.annotate_service("web", json!({"consul.hashicorp.com/service-sync": "true"}));
     world.await_health(ID, "passing");
     world.pods.begin_deleting("p");
-    world.await_health(ID, "critical");
+    world.await_health(&format!("tender-hide:{ID}"), "passing");
+    assert!(world.is_listed(ID), "it is the last instance");
+    world.set_sibling(world.entry()["Services"][ID]["Service"].as_str().unwrap(), &["k8s"], "passing");
+    eventually("it to be hidden", || !world.is_listed(ID));
     world.pods.delete("p");
     world.await_catalog(&[]);
 }

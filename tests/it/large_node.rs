@@ -59,6 +59,7 @@ fn each_source_follows_its_pod_without_reading_the_other_services() {
             pods.run(&own, "192.0.2.3", json!({}));
             agent.put("agent/service/register", json!({"Name": "own", "Address": "192.0.2.3"}));
             eventually("the journal to have it", || sidecar.get("/status").1.contains("\"journal\""));
+            world.set_sibling("own", &[], "passing");
             pods.begin_deleting(&own);
             reaches("own", 503);
             pods.delete(&own);

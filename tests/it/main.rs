@@ -3,6 +3,7 @@
 
 mod bridge;
 mod chart;
+mod differential;
 mod doctor;
 mod drift;
 mod duplicates;

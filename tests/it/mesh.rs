@@ -8,7 +8,10 @@ use crate::support::*;
 const MANAGER: &str = "consul-k8s-endpoints-controller";
 
 fn grant(world: &World, resources: &[&str]) {
-    world.pods.grant(json!([{"apiGroups": [""], "resources": resources, "verbs": ["list", "watch"]}]));
+    world.pods.grant(json!([
+        {"apiGroups": [""], "resources": resources, "verbs": ["list", "watch"]},
+        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]},
+        {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch", "create", "update"]}]));
 }
 
 /// With the Service `web`.
@@ -266,7 +269,7 @@ fn namespace_services_and_proxy_defaults_decide_and_other_pods_are_left_alone() 
 }
 
 #[test]
-fn services_are_watched_only_where_needed_and_a_missing_verb_does_not_hold_ready() {
+fn services_are_watched_only_where_needed_and_a_missing_verb_is_left_to_the_controller() {
     let world = world();
     grant(&world, &["pods"]);
     let elsewhere = world.pods.plane.namespace(&format!("{}-far", world.pods.name), "another-node");
@@ -274,11 +277,12 @@ fn services_are_watched_only_where_needed_and_a_missing_verb_does_not_hold_ready
     world.pods.inject("p", "web", json!({}));
     world.pods.set_status("p", &world.ip(21), true);
     let client = world.client(10);
-    let spec = sidecar_for(&world, &client).args(&["--ready-timeout=1s", "--journal-namespace=forbidden"]);
+    let spec =
+        sidecar_for(&world, &client).args(&["--ready-timeout=1s", "--journal-namespace", &world.pods.name]);
     let (proxy, spec) = world.proxy_api(spec);
     let (agent, sidecar) = world.start_pod(&client, &spec);
     sidecar.await_state("degraded");
-    for verb in ["list services", "list namespaces", "list secrets"] {
+    for verb in ["list services", "list namespaces"] {
         sidecar.await_condition("Forbidden", verb);
     }
     assert!(agent.services().is_empty());
@@ -295,6 +299,34 @@ fn services_are_watched_only_where_needed_and_a_missing_verb_does_not_hold_ready
     throughout(secs(3), "its Services are no longer watched", || of_services().count() == before);
 }
 
+#[test]
+fn a_missing_verb_holds_ready_if_no_controller_would_bring_the_services_back() {
+    for is_mesh_pod in [false, true] {
+        let world = world();
+        match is_mesh_pod {
+            true => world.pods.inject("p", "web", json!({})),
+            false => drop(world.pods.serve("p", "web", &world.ip(21))),
+        }
+        world.pods.set_status("p", &world.ip(21), true);
+        let start = || {
+            let client = world.client(10);
+            let flags = ["--ready-timeout=0", "--journal-namespace", &world.pods.name];
+            world.start_pod(&client, &sidecar_for(&world, &client).args(&flags))
+        };
+        let (agent, sidecar) = start();
+        eventually("the journal to name it", || crate::journal::journal(&world).contains("/web\""));
+        drop((sidecar, agent));
+
+        grant(&world, &["services", "namespaces"]);
+        let (_agent, sidecar) = start();
+        sidecar.await_condition("Starting", "a missing permission");
+        assert!(!sidecar.is_ready());
+        grant(&world, &["pods", "services", "namespaces"]);
+        eventually("Ready", || sidecar.is_ready());
+        assert!(!world.catalog().is_empty());
+    }
+}
+
 /// The controller neither restores nor cleans up on a node whose client pod is not Ready.
 #[test]
 fn our_own_broken_token_or_trust_holds_ready_only_until_the_timeout() {
@@ -302,7 +334,9 @@ fn our_own_broken_token_or_trust_holds_ready_only_until_the_timeout() {
     grant(&world, &["pods", "services", "namespaces"]);
     let client = world.client(10);
     let _agent = client.start(&world);
-    let spec = || sidecar_for(&world, &client).args(&["--ready-timeout=1s"]);
+    let spec = || {
+        sidecar_for(&world, &client).args(&["--ready-timeout=1s", "--journal-namespace", &world.pods.name])
+    };
     for (spec, reason) in [
         (spec().without("CONSUL_HTTP_TOKEN_FILE"), "Forbidden"),
         (spec().without("CONSUL_CACERT"), "TlsError"),

@@ -44,6 +44,10 @@ fn a_service_follows_its_pod_from_start_to_end() {
     assert_eq!(world.health(&format!("_service_maintenance:{web}")), "critical");
 
     world.pods.begin_deleting("p");
+    world.await_health(&format!("tender-hide:{web}"), "passing");
+    world.set_sibling("web", &["blue", "a,b"], "passing");
+    world.await_health(&format!("tender-hide:{web}"), "critical");
+    world.pods.set_status("p", "192.0.2.1", false);
     world.await_health(&format!("service:{web}"), "critical");
     assert_eq!(world.catalog(), [web]);
     world.pods.delete("p");

@@ -92,16 +92,16 @@ fn a_service_registered_again_after_its_pod_has_gone_keeps_its_owner_unless_it_m
 }
 
 #[test]
-fn each_kind_of_evidence_finds_the_owner_and_no_later_pod_inherits() {
+fn each_kind_of_evidence_finds_the_owner_and_only_a_lasting_address_passes_to_a_later_pod() {
     const NODE: &str = "198.51.100.1";
     let ttl = json!({"TTL": 1});
-    for (service, check) in [
-        (json!({"Address": "192-0-2-1.shop.pod.cluster.local."}), &ttl),
-        (json!({"Address": "Shared"}), &ttl),
-        (json!({"Port": 9000}), &ttl),
-        (json!({"Address": NODE, "Port": 9000}), &ttl),
-        (json!({"Address": "web.shop.svc"}), &json!({"HTTP": format!("http://{IP}/health")})),
-        (json!({"Address": "web.shop.svc"}), &json!({"GRPC": format!("{NODE}:9000/web")})),
+    for (service, check, lasts) in [
+        (json!({"Address": "192-0-2-1.shop.pod.cluster.local."}), &ttl, false),
+        (json!({"Address": "Shared"}), &ttl, true),
+        (json!({"Port": 9000}), &ttl, true),
+        (json!({"Address": NODE, "Port": 9000}), &ttl, true),
+        (json!({"Address": "web.shop.svc"}), &json!({"HTTP": format!("http://{IP}/health")}), false),
+        (json!({"Address": "web.shop.svc"}), &json!({"GRPC": format!("{NODE}:9000/web")}), true),
     ] {
         let start = |node: &mut Node, name| {
             let pod = node.start(name, Some(IP));
@@ -118,11 +118,8 @@ fn each_kind_of_evidence_finds_the_owner_and_no_later_pod_inherits() {
         node.pods.clear();
         start(&mut node, "later");
         node.after(1);
-        assert_eq!(
-            (node.to_restore().len(), &*node.withheld()),
-            (0, "its pod shop/first is gone"),
-            "{service}"
-        );
+        let fate = if lasts { (1, "") } else { (0, "its pod shop/first is gone") };
+        assert_eq!((node.to_restore().len(), &*node.withheld()), fate, "{service}");
     }
 }
 

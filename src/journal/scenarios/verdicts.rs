@@ -82,3 +82,46 @@ fn an_applications_mistakes_are_named_with_their_cure() {
     });
     assert_eq!(succeeded, "");
 }
+
+#[test]
+fn an_address_that_is_not_the_pods_own_is_named() {
+    let says = |service| {
+        let mut node = node();
+        (node.pods[0].host_ports, node.pods[0].node_addresses) =
+            (vec![(9000, 80)], vec!["198.51.100.1".into()]);
+        node.register_as("b", service, json!({"TTL": 1}));
+        node.after(1);
+        node.mistakes()
+    };
+    assert!(says(json!({"Name": "b", "Port": 80})).contains("has no address, so callers get the agent's"));
+    for address in ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"] {
+        assert!(
+            says(json!({"Name": "b", "Address": address})).contains("leads each caller to itself"),
+            "{address}"
+        );
+    }
+    for port in [0, 8500, 9000] {
+        assert_eq!(says(json!({"Name": "b", "Port": port})), "", "no port, the agent's, and a host port");
+    }
+}
+
+#[test]
+fn a_reaped_service_is_named_while_its_pod_runs_without_it() {
+    let says = |critical_for, afterwards: fn(&mut Node)| {
+        let mut node = node();
+        let check = json!({"TTL": 1, "DeregisterCriticalServiceAfter": 90_000_000_000_u64});
+        node.register_as("a", json!({"Name": "web", "Address": IP}), check);
+        node.heard.health.insert("a".into(), Health::Critical);
+        node.after(1);
+        node.after(critical_for);
+        node.disk.found.clear();
+        node.after(1);
+        afterwards(&mut node);
+        node.after(3600);
+        node.mistakes().contains("DeregisterCriticalServiceAfter")
+    };
+    assert!(says(90, |_| ()));
+    assert!(!says(10, |_| ()), "the application deregistered it");
+    assert!(!says(90, |node| node.register("another-id", IP)));
+    assert!(!says(90, |node| node.pods[0].terminating = true));
+}

@@ -75,7 +75,7 @@ impl Node {
         let unpublished: Vec<_> = self.pods().filter(|pod| pod.ip.is_none()).collect();
         for pod in unpublished {
             if !self.one_in(2) {
-                self.update(Pod { ip: Some(self.pods[&pod.uid].1.clone()), ready: true, ..pod });
+                self.update(Pod { ip: Some(self.pods[&pod.uid].1.clone()), ready: !pod.terminating, ..pod });
             }
         }
         let pod = self.rng.choice(self.pods.values()).map(|(pod, _)| pod.clone());
@@ -84,7 +84,7 @@ impl Node {
             (0..=1, _) => self.start_pod(),
             (2..=4, Some(pod)) => self.register(&pod),
             (5, Some(pod)) => self.deregister(&pod.uid),
-            (6, Some(pod)) => self.update(Pod { terminating: true, ..pod }),
+            (6, Some(pod)) => self.update(Pod { terminating: true, ready: false, ..pod }),
             (7, Some(pod)) => {
                 self.pods.remove(&pod.uid);
                 self.undelivered.push_back(Change::Deleted(pod.into()));

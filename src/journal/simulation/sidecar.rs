@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::node::{Instance, Node};
 use crate::journal::format::Entry;
 use crate::journal::merge::{Facts, Heard};
-use crate::journal::owner::{Endpoint, Owner, StoredOwner};
+use crate::journal::owner::{Owner, StoredOwner};
 use crate::journal::review::{Review, has_ended};
 use crate::model::consul::HIDE_CHECK;
 use crate::model::kubernetes::Pods;
@@ -127,7 +127,7 @@ impl Sidecar {
         let (disk, time, allow) = (&node.files(), node.time(), &self.policy.allow);
         node.ledger = node.ledger.after(disk, pods, Some(&node.secret), time);
         node.ledger.note_restores(&std::mem::take(&mut node.restores), &node.secret, time);
-        node.ledger.note_health(disk, &heard.health);
+        node.ledger.note_health(disk, &heard.health, time);
         let facts =
             Facts { stored: &node.secret, disk, history: &node.ledger, heard, pods, allow, departing, time };
         *review = review.next(&facts, node.now);
@@ -186,7 +186,7 @@ impl Sidecar {
     ) -> Result<bool, String> {
         let (id, process) = (action.target(), self.process.as_ref().unwrap());
         match action {
-            Action::Hide(_) => return Ok(node.agent.contains_key(id) && node.hidden.insert(id.into())),
+            Action::MarkEnding(_) => return Ok(node.agent.contains_key(id) && node.hidden.insert(id.into())),
             Action::Unhide(_) => return Ok(node.hidden.remove(id.trim_start_matches(HIDE_CHECK))),
             Action::Prune(_) => {
                 let Some(instance) = node.agent.get(id) else { return Ok(false) };
@@ -242,7 +242,7 @@ fn check_restore(
 }
 
 fn bind_by_address(entry: &mut Entry, pods: &Pods) {
-    let endpoints: Vec<_> = entry.service.iter().flat_map(|service| Endpoint::all_of(service, [])).collect();
+    let endpoints = entry.endpoints();
     if let Some(owner) = Owner::find(&endpoints, Timestamp::MAX, pods) {
         entry.owner = StoredOwner::new(Some(owner), "");
     }

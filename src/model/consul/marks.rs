@@ -17,7 +17,7 @@ pub fn probe_prefix(service_id: &str) -> String {
     format!("tender-check:{service_id}:")
 }
 
-/// Begins the ID of the critical check that hides a service whose pod is ending.
+/// Begins the ID of the check that marks a service whose pod is ending. It is critical while it hides that service.
 pub const HIDE_CHECK: &str = "tender-hide:";
 pub fn hide_check(service_id: &str) -> String {
     match is_addressable(service_id) {

@@ -44,7 +44,7 @@ impl Default for Weights {
 }
 
 /// Stands for tags or meta, which are only ever compared.
-fn digest(value: &(impl Hash + ?Sized)) -> u64 {
+pub(super) fn digest(value: &(impl Hash + ?Sized)) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

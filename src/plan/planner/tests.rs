@@ -5,12 +5,13 @@ use crate::model::consul::{
     Agent, CatalogNode, Check, ConsulError, ErrorKind, Gossip, Health, Member, Members, Node, READ_CATALOG,
     Registrations, SERF_HEALTH,
 };
-use crate::model::kubernetes::{Pod, PodName, Pods};
-use crate::model::{Action, Allow, PersistedState, Reason, Rules, Step};
+use crate::model::kubernetes::{Access, Change, KubeError, Pod, PodName, Pods};
+use crate::model::{Action, Allow, Condition, PersistedState, Reason, Rules, Severity, Step};
 use crate::plan::policy::Policy;
 use crate::plan::repair::ClusterRead;
 use crate::plan::retries::Retries;
 use crate::plan::services::journaled::JournalView;
+use crate::plan::{Mesh, MeshSettings};
 use crate::util::clock::{Moment, millis, secs};
 
 const WEB: &str = "shop_p_web";
@@ -283,13 +284,55 @@ fn first_ready_needs_the_vote_the_entry_and_the_services() {
         Some(4),
         "one bad pod holds nothing"
     );
-    assert_eq!(ready_after(|case| case.refusal = Some(ErrorKind::Dropped)), Some(60));
-    assert_eq!(ready_after(|case| case.refusal = Some(ErrorKind::Deferred)), Some(60));
-    assert_eq!(ready_after(|case| case.pods.list.watching = false), Some(60));
+    assert_eq!(ready_after(|case| case.on_agent.filtered = true), Some(60), "the catalog has what is wanted");
     assert_eq!(ready_after(|case| case.refusal = Some(ErrorKind::Forbidden)), None, "it stops a bad rollout");
     assert_eq!(ready_after(|case| case.entry = Err(error(ErrorKind::NoLeader))), None);
     assert_eq!(ready_after(|case| case.entry().registrations.checks.clear()), None);
     assert_eq!(ready_after(|case| case.gossip = Gossip::ShutDown), None);
+}
+
+#[test]
+fn only_an_accepted_loss_ends_the_wait_for_the_services() {
+    let faults: [fn(&mut Case); 4] = [
+        |case| case.refusal = Some(ErrorKind::Dropped),
+        |case| case.refusal = Some(ErrorKind::Deferred),
+        |case| case.pods.list.watching = false,
+        |case| case.planner.optional.journal = Some(JournalView::default().into()),
+    ];
+    for (fault, accept_loss) in faults.into_iter().flat_map(|fault| [(fault, false), (fault, true)]) {
+        let mut case = Case::with(Policy { accept_loss, ready_timeout: secs(60), ..Policy::default() });
+        fault(&mut case);
+        assert_eq!((0..600).find(|_| (case.run_for(1), case.was_ready()).1), accept_loss.then_some(60));
+        let conditions = case.planner.conditions(Vec::new(), &case.pods, case.now);
+        let is_critical =
+            |one: &Condition| (one.reason, one.severity) == (Reason::Starting, Severity::Critical);
+        assert_eq!(conditions.iter().any(is_critical), !accept_loss);
+    }
+}
+
+#[test]
+fn a_pod_turns_ready_for_the_controller_only_if_nothing_else_is_missing() {
+    let view = |served: &[&str]| {
+        let served = served.iter().map(|name| name.to_string()).collect();
+        Some(JournalView { complete: true, served, ..JournalView::default() })
+    };
+    for (journal, turns_ready) in [
+        (view(&[]), true),
+        (view(&["shop/web"]), false),
+        (Some(JournalView::default()), false),
+        (None, false),
+    ] {
+        let mut case = Case::new();
+        case.planner.optional.mesh = Some(Mesh::new(MeshSettings::from_flags("")));
+        case.planner.optional.journal = journal.clone().map(Into::into);
+        let forbidden =
+            KubeError::answered(Access { verb: "list", resource: "pods" }, 403, "cannot list resource");
+        case.pods = Pods::default();
+        case.pods.apply(Change::Failed(forbidden), None);
+        case.run_for(61);
+        case.says(Reason::Starting);
+        assert_eq!(case.was_ready(), turns_ready, "{journal:?}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::annotations::{self, Asked};
 use super::instance::{Draft, Obstacle};
 use super::options::Unusable;
-use super::owned::{Desired, Instance, annotated_id};
+use super::owned::{Desired, Instance, annotated_id, is_listed};
 use super::source::{Inputs, SourcePlan};
 use crate::model::consul::{Health, MANAGER, OWN_META, Registration};
 use crate::model::kubernetes::{NO_ROOM, Pod};
@@ -24,7 +24,6 @@ pub fn desire<'a>(inputs: &Inputs<'a>, desired: &mut Desired<'a>, plan: &mut Sou
             desired.undecided.insert((&pod.uid, None));
             Vec::new()
         });
-        let health = if pod.serves() { Health::Passing } else { Health::Critical };
         for asked in &all_asked {
             let subject = || format!("{} {}", pod.name, asked.name);
             if let Err(cause) = inputs.policy.allow.check(&pod.name.namespace, &asked.name) {
@@ -34,7 +33,9 @@ pub fn desire<'a>(inputs: &Inputs<'a>, desired: &mut Desired<'a>, plan: &mut Sou
                 plan.dropped.extend((!pod.terminating).then_some(Dropped { name, setting: Dropped::ALLOW }));
                 continue;
             }
-            match pod.ip.as_ref().map(|ip| registration(pod, ip, asked, health, inputs)) {
+            let id = annotated_id(&pod.name.namespace, &pod.name.name, &asked.name);
+            let health = if is_listed(pod, &id, inputs) { Health::Passing } else { Health::Critical };
+            match pod.ip.as_ref().map(|ip| registration(id, pod, ip, asked, health, inputs)) {
                 Some(Ok(registration)) => {
                     desired.add(Instance { pod, service: None, registration, health }, inputs, plan);
                     continue;
@@ -49,6 +50,7 @@ pub fn desire<'a>(inputs: &Inputs<'a>, desired: &mut Desired<'a>, plan: &mut Sou
 }
 
 fn registration(
+    id: String,
     pod: &Pod,
     ip: &str,
     asked: &Asked,
@@ -58,6 +60,5 @@ fn registration(
     let Asked { name, port, options } = asked;
     let marks = OWN_META.into_iter().zip([MANAGER, &pod.name.name, &pod.name.namespace, &pod.uid]);
     let marks = marks.map(|(key, value)| (key.into(), value.into())).collect();
-    let id = annotated_id(&pod.name.namespace, &pod.name.name, name);
     Draft { id, name, pod, ip, port: *port, health, options, marks }.finish(inputs)
 }

@@ -13,7 +13,7 @@ use self::request::{NAME, POD_META, Refusal, Request};
 use self::settings::ServiceSettings;
 use super::instance::{Draft, Obstacle};
 use super::options::Unusable;
-use super::owned::{Desired, Instance, Owner, Unread, endpoint_id};
+use super::owned::{Desired, Instance, Owner, Unread, endpoint_id, is_listed};
 use super::source::{Inputs, MAX_SERVICES_PER_POD, SourcePlan};
 use crate::model::consul::{ALWAYS_PASSING_MARK, Health, Meta, POD_MARK, SERVICE_MARK};
 use crate::model::kubernetes::{Pod, SERVICE_SYNC, Service};
@@ -166,7 +166,8 @@ fn instance<'a>(
         service.address_of(pod).ok_or(Refusal::LeftOut("selects a pod that has no IP address for it yet"))?;
     let lacks_port = Refusal::LeftOut("names a port that this pod does not have");
     let (port, node_port) = request.ports(service, pod).ok_or(lacks_port)?;
-    let serves = pod.serves() || service.spec.publish_not_ready_addresses;
+    let (id, name, options) = (endpoint_id(&request.name, ip), &request.name, &request.options);
+    let serves = is_listed(pod, &id, inputs) || service.spec.publish_not_ready_addresses;
     let health = if serves { Health::Passing } else { Health::Critical };
 
     let of_pod = POD_META.into_iter().zip(["Pod", &pod.name.name, &inputs.policy.node_name]);
@@ -175,7 +176,6 @@ fn instance<'a>(
     let marks =
         marks.chain(service.spec.publish_not_ready_addresses.then_some((ALWAYS_PASSING_MARK, "true")));
     let marks: Meta = marks.map(|(key, value)| (key.into(), value.into())).collect();
-    let (id, name, options) = (endpoint_id(&request.name, ip), &request.name, &request.options);
     let draft = Draft { id, name, pod, ip, port, health, options, marks };
     let mut registration = draft.finish(inputs).map_err(Refusal::Obstacle)?;
     if let Some(address) = request.node_address {

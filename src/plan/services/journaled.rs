@@ -4,13 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::source::{Inputs, SourcePlan};
-use crate::model::consul::{
-    Definition, HIDE_CHECK, Health, Service, TtlCheck, hide_check, maintenance_check,
-};
+use super::source::{Ending, Inputs, SourcePlan};
+use crate::model::consul::{Definition, Health, Service, maintenance_check};
 use crate::model::{Action, Condition, Farewell, Reason, Severity, Step, Wanted};
 use crate::plan::brake::Dropped;
-use crate::plan::policy::Hide;
 use crate::util::clock::{Moment, secs};
 use crate::util::text::{escape_control, excerpt};
 
@@ -43,7 +40,9 @@ impl JournalView {
     pub fn news_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a String> {
         let ended = |view: &'a Self| {
             BTreeSet::from_iter(
-                view.ended.iter().map(|e| (&e.id, e.is_gone, e.is_certain, e.is_ghost, e.may_hide)),
+                view.ended
+                    .iter()
+                    .map(|e| (&e.id, e.stage, e.may_return, e.is_certain, e.is_ghost, e.may_hide)),
             )
         };
         let checks = |view: &'a Self| {
@@ -97,14 +96,24 @@ pub struct Withheld {
 pub struct Ended {
     pub id: String,
     pub why: String,
-    /// Its pod is not merely terminating.
-    pub is_gone: bool,
+    pub stage: PodStage,
+    /// Its address outlives its pod, and the next pod may yet come to serve it.
+    pub may_return: bool,
     /// No pod that we have yet to hear of can have registered it, as far as our pod list shows.
     pub is_certain: bool,
     /// It has been gone for long enough to be reported.
     pub is_ghost: bool,
     /// It has not been registered again since its pod went.
     pub may_hide: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PodStage {
+    /// Terminating, and still Ready.
+    Serving,
+    /// Terminating, and not Ready.
+    Stopping,
+    Gone,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -240,40 +249,29 @@ fn keep(view: &JournalView, inputs: &Inputs, plan: &mut SourcePlan) {
     }
 }
 
-/// Hiding needs no further read and can be undone, so it comes first even where the service is to go.
+/// Hiding needs no further read and can be undone, so a service that is to go is hidden too.
 fn follow(view: &JournalView, inputs: &Inputs, plan: &mut SourcePlan) {
-    let (on_agent, following, mut hidden) = (inputs.on_agent, inputs.policy.following, BTreeSet::new());
-    for ended in view.ended.iter().filter(|ended| on_agent.services.contains_key(&ended.id)) {
-        let Ended { id, why, .. } = ended;
-        if following.follow_pods && ended.may_hide {
-            let check = TtlCheck {
-                id: hide_check(id),
-                name: "Pod is ending",
-                service_id: id.clone(),
-                ttl: "8760h",
-                status: Health::Critical,
-                output: format!("Hidden by consul-tender: {why}"),
-            };
-            hidden.insert(check.id.clone());
-            if !on_agent.checks.contains_key(&check.id) {
-                plan.steps.push(Step::new(Action::Hide(check), why));
-            }
+    let following = inputs.policy.following;
+    for ended in view.ended.iter().filter(|ended| inputs.on_agent.services.contains_key(&ended.id)) {
+        let Ended { id, why, stage, may_return, .. } = ended;
+        let removal = (ended.is_certain && !may_return).then(|| Action::Prune(id.clone()));
+        let is_hidden = following.follow_pods && ended.may_hide;
+        if is_hidden {
+            let removal = removal.clone().filter(|_| *stage != PodStage::Gone);
+            let serves = *stage == PodStage::Serving;
+            plan.endings.insert(id.clone(), Ending { why: why.clone(), serves, removal });
         }
-        if ended.is_ghost {
+        if ended.is_ghost && !(is_hidden && *may_return) {
             let message = format!("{} is registered, but {why}", shown(id));
             plan.conditions.push(Condition::new(Reason::Ghost, message).about(id));
         }
         let goes = match following.follow_pods {
-            true => ended.is_certain && (ended.is_gone || following.hide == Hide::Deregister),
+            true => *stage == PodStage::Gone,
             false => ended.is_ghost && following.prune_ghosts,
         };
-        if goes && inputs.may_delete {
-            plan.steps.push(Step::new(Action::Prune(id.clone()), why));
-        }
+        plan.steps
+            .extend(removal.filter(|_| goes && inputs.may_delete).map(|removal| Step::new(removal, why)));
     }
-    let lifted = on_agent.checks.keys().filter(|id| id.starts_with(HIDE_CHECK) && !hidden.contains(*id));
-    let lift = |id: &String| Step::new(Action::Unhide(id.clone()), "its service has been registered again");
-    plan.steps.extend(lifted.filter(|_| view.judged).map(lift));
 }
 
 /// The end of [`Withheld::why`], if the application is not at fault.
@@ -284,9 +282,9 @@ fn withheld(Withheld { id, why, is_dead }: &Withheld, is_on_agent: bool) -> Cond
     let condition =
         Condition::new(Reason::Withheld, format!("{} {fate}: {why}", shown(id))).about(id).because_of_allow();
     match (is_on_agent, is_dead) {
-        (false, true) => {
-            condition.rated(Severity::Info).next("None: it is dropped from the journal within ten minutes.")
-        }
+        (false, true) => condition
+            .rated(Severity::Info)
+            .next("None: it is dropped from the journal unless a pod comes to serve it."),
         (false, false) if why.ends_with(TOO_MANY) => {
             condition.rated(Severity::Critical).next("Register fewer services on this node.")
         }

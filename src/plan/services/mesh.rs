@@ -23,6 +23,7 @@ use super::source::{ID_IS_TAKEN, Inputs, MAX_MANAGED, MAX_SERVICES_PER_POD, Sour
 use crate::model::consul::{CONTROLLER, Definition, Health, STAND_IN, Service as AgentService, TtlCheck};
 use crate::model::kubernetes::{Pod, PodName, Service};
 use crate::model::{Action, Condition, Reason, Step, Wanted};
+use crate::plan::brake::{Dropped, served_name};
 use crate::util::clock::{Moment, secs};
 use crate::util::parse;
 use crate::util::text::excerpt;
@@ -231,6 +232,10 @@ impl<'a> Round<'a, '_> {
             .allow
             .check(&member.pod.name.namespace, member.name)
             .map_err(Obstacle::Invalid);
+        if allowed.is_err() && !member.pod.terminating {
+            let name = served_name(&member.pod.name.namespace, member.name);
+            self.plan.dropped.push(Dropped { name, setting: Dropped::ALLOW });
+        }
         let built = allowed.and_then(|()| registration::build(member, self.settings, self.view));
         // Once asked, the question stays for as long as anything might depend on the answer.
         self.plan.lookups.gateway_mode |= self.view.has_gateway_mode.is_some();

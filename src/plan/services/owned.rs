@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::source::{ID_IS_TAKEN, Inputs, MAX_MANAGED, SourcePlan};
+use super::source::{Ending, ID_IS_TAKEN, Inputs, MAX_MANAGED, SourcePlan};
 use crate::model::consul::{
     ALWAYS_PASSING_MARK, Health, MANAGER, POD_MARK, Registration, SERVICE_MARK, Service, probe_prefix,
     readiness_check,
@@ -110,6 +110,28 @@ pub fn endpoint_id(name: &str, ip: &str) -> String {
     format!("{name}-{}", hash.get(..12).unwrap_or_default())
 }
 
+/// Whether a pod's instance should pass its readiness check. A terminating pod that is still Ready keeps an
+/// instance that passes, which [`ending`](super::ending) then hides unless it is the last.
+pub fn is_listed(pod: &Pod, id: &str, inputs: &Inputs) -> bool {
+    let passes = || {
+        let (entry, check) =
+            (inputs.on_agent.services.get(id), inputs.on_agent.checks.get(&readiness_check(id)));
+        let is_its =
+            |entry| Owner::of(id, entry).is_some_and(|it| it.uid == pod.uid) && is_reached_by(pod, id, entry);
+        entry.is_some_and(is_its) && check.is_some_and(|check| check.status == Health::Passing)
+    };
+    pod.serves() || pod.ready && pod.terminating && passes()
+}
+
+/// For an instance that is passing.
+fn note_if_ending(pod: &Pod, id: &str, entry: &Service, plan: &mut SourcePlan) {
+    if pod.terminating && !entry.has_mark(ALWAYS_PASSING_MARK) {
+        let (why, removal) =
+            (format!("its pod {} is terminating", pod.name), Action::Deregister { id: id.into(), of: None });
+        plan.endings.insert(id.into(), Ending { why, serves: true, removal: Some(removal) });
+    }
+}
+
 pub fn plan(mut desired: Desired, inputs: &Inputs, plan: &mut SourcePlan) {
     let mut instances = std::mem::take(&mut desired.instances);
     // Pods that share an address share an endpoint's ID. The one that serves gets it.
@@ -160,6 +182,9 @@ fn converge(instance: Instance, is_settled: bool, inputs: &Inputs, plan: &mut So
         Some(_) => None,
     };
     plan.wanted.push(wanted);
+    if let Some(entry) = inputs.on_agent.services.get(&id).filter(|_| health == Health::Passing) {
+        note_if_ending(pod, &id, entry, plan);
+    }
     if let Some(why) = why {
         return plan.steps.push(Step::new(Action::Register(registration.into()), why));
     }
@@ -204,11 +229,15 @@ fn retire(
                 || unread.is_some()
                 || desired.undecided.contains(&(owner.uid, owner.service)) =>
         {
-            let serves = pod.serves() || owner.service.is_some() && entry.has_mark(ALWAYS_PASSING_MARK);
+            let serves =
+                is_listed(pod, id, inputs) || owner.service.is_some() && entry.has_mark(ALWAYS_PASSING_MARK);
             if !serves && inputs.policy.following.hide == Hide::Deregister {
                 UNLISTED
             } else {
                 let serves = serves && is_reached_by(pod, id, entry);
+                if serves {
+                    note_if_ending(pod, id, entry, plan);
+                }
                 return mirror_health(
                     pod,
                     id,

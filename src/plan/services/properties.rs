@@ -94,12 +94,12 @@ proptest! {
     }
 
     #[test]
-    fn no_write_leaves_its_entry_green_for_a_pod_that_does_not_serve(earlier in pods(), pods in pods()) {
+    fn no_write_leaves_its_entry_green_for_a_pod_that_is_not_ready(earlier in pods(), pods in pods()) {
         settle(&pods, &mut agent_after(&earlier), |on_agent, action| {
             let id = action.target().trim_start_matches("service:");
             if on_agent.checks.get(&format!("service:{id}")).is_some_and(|check| check.status == Health::Passing) {
                 let pod = &pods.list.by_key.as_ref().unwrap()[on_agent.services[id].mark("pod-uid")];
-                assert!(pod.serves() && pod.ip.as_ref() == Some(&on_agent.services[id].address));
+                assert!(pod.ready && !pod.finished && pod.ip.as_ref() == Some(&on_agent.services[id].address));
             }
         });
     }

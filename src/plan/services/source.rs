@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::mesh::view::PendingLookups;
 use crate::model::consul::{MAX_SERVICES, Registration, Registrations};
 use crate::model::kubernetes::{Node, Pod, Services};
-use crate::model::{Condition, LeftOut, Step, Wanted};
+use crate::model::{Action, Condition, LeftOut, Step, Wanted};
 use crate::plan::brake::Dropped;
 use crate::plan::policy::Policy;
 use crate::util::clock::Moment;
@@ -21,6 +21,21 @@ const USUAL_BODY: usize = 1500;
 pub const ID_IS_TAKEN: &str =
     "Deregister the other writer's service from this agent, or rename one of the two.";
 
+/// For each of this node's marked instances, by ID: whether a sibling passes in its place.
+pub type Siblings = BTreeMap<String, bool>;
+/// The IDs that need an entry in [`Siblings`], by their service's name.
+pub type SiblingLookups = BTreeMap<String, BTreeSet<String>>;
+
+/// An instance on the agent whose pod is terminating or gone.
+#[derive(Debug)]
+pub struct Ending {
+    pub why: String,
+    /// Its pod is still Ready.
+    pub serves: bool,
+    /// Deregisters it, if `--hide deregister` may.
+    pub removal: Option<Action>,
+}
+
 /// What a source plans from.
 pub struct Inputs<'a> {
     /// By UID; a full list, though perhaps not a current one.
@@ -31,6 +46,7 @@ pub struct Inputs<'a> {
     /// While our token is new: the services that have been registered with it.
     pub renewed: Option<&'a BTreeSet<String>>,
     pub services: &'a Services,
+    pub siblings: &'a Siblings,
     /// If it is needed, and has been read.
     pub node: Option<&'a Node>,
     pub policy: &'a Policy,
@@ -55,9 +71,14 @@ pub struct SourcePlan {
     /// Registrations that the agent holds as we wrote them, with our token.
     pub unchanged: Option<Vec<Registration>>,
     pub conditions: Vec<Condition>,
-    /// Every enabled source has been read in full.
+    /// By ID.
+    pub endings: BTreeMap<String, Ending>,
+    pub sibling_lookups: SiblingLookups,
+    /// Every enabled source has been read in full, and so has the agent.
     pub complete: bool,
-    /// An enabled source lacks a permission, which holds first Ready past its timeout.
+    /// Every enabled source has been read in full, so that `wanted` lacks nothing.
+    pub knows_all_wanted: bool,
+    /// An enabled source lacks a permission.
     pub lacks_permission: bool,
     /// The proxies among the steps. Registering one needs a server, so they go last and hold up nothing else.
     pub proxies: BTreeSet<String>,

@@ -13,11 +13,12 @@ fn a_service_is_hidden_when_its_pod_terminates_and_goes_with_it() {
     await_saved(&world, &["ends", "moves", "stays"]);
     eventually("the service", || is_passing(&world, "ends"));
 
+    world.set_sibling("ends", &[], "passing");
     world.pods.begin_deleting("ends");
     world.await_health("tender-hide:ends", "critical");
     agent.put("agent/check/pass/service:ends", Value::Null);
     sidecar.await_fresh_pass();
-    assert!(!is_passing(&world, "ends") && agent.services().contains(&"ends".into()));
+    assert!(!world.is_listed("ends") && agent.services().contains(&"ends".into()));
     assert!(!journal(&world).contains("tender-hide"));
     world.pods.delete("ends");
     world.pods.set_status("moves", &world.ip(32), true);
@@ -28,12 +29,48 @@ fn a_service_is_hidden_when_its_pod_terminates_and_goes_with_it() {
 }
 
 #[test]
+fn a_terminating_pods_instance_stays_while_no_other_with_its_tags_passes() {
+    let world = world();
+    let (agent, sidecar) = new_pod(&world, &["--follow-pods"]);
+    world.pods.run("leader", &world.ip(21), json!({}));
+    register(&agent, "vault", &world.ip(21), json!({"Tags": ["active"]}));
+    world.set_sibling("vault", &["standby"], "passing");
+    world.pods.begin_deleting("leader");
+    world.await_health("tender-hide:vault", "passing");
+    sidecar.await_fresh_pass();
+    assert!(world.is_listed("vault") && sidecar.count("hide") == 0);
+
+    for (sibling, own) in [("passing", "critical"), ("critical", "passing")] {
+        world.set_sibling("vault", &["active"], sibling);
+        world.await_health("tender-hide:vault", own);
+    }
+    world.pods.set_status("leader", &world.ip(21), false);
+    world.await_health("tender-hide:vault", "critical");
+}
+
+/// More than the sidecar follows with blocking reads.
+#[test]
+fn a_drain_hides_each_of_many_services_and_shows_it_again() {
+    let world = world();
+    let (agent, _sidecar) = new_pod(&world, &["--follow-pods"]);
+    let names = Vec::from_iter((0..40).map(|n| format!("app-{n}")));
+    world.pods.run("app", &world.ip(21), json!({}));
+    names.iter().for_each(|name| register(&agent, name, &world.ip(21), json!({})));
+    world.pods.begin_deleting("app");
+    for (sibling, own) in [("passing", "critical"), ("critical", "passing")] {
+        names.iter().for_each(|name| world.set_sibling(name, &[], sibling));
+        names.iter().for_each(|name| world.await_health(&format!("tender-hide:{name}"), own));
+    }
+}
+
+#[test]
 fn an_id_that_another_pod_takes_is_shown_again_and_both_mistakes_are_events() {
     let world = world();
     let (agent, _sidecar) = new_pod(&world, &["--follow-pods"]);
     application(&world, &agent, "web", 21);
     await_saved(&world, &["web"]);
     world.pods.begin_deleting("web");
+    world.pods.set_status("web", &world.ip(21), false);
     world.await_health("tender-hide:web", "critical");
 
     world.pods.run("next", &world.ip(22), json!({}));
@@ -56,6 +93,8 @@ fn hide_deregister_lists_nothing_that_should_get_no_traffic() {
     world.await_catalog(&[&annotated, "web"]);
     world.pods.set_status("p", &world.ip(22), false);
     world.pods.begin_deleting("web");
+    world.await_health("tender-hide:web", "passing");
+    world.set_sibling("web", &[], "passing");
     world.await_catalog(&[]);
     world.pods.set_status("p", &world.ip(22), true);
     world.await_catalog(&[&annotated]);

@@ -28,11 +28,12 @@ fn a_host_port_or_a_shared_host_name_ties_a_service_to_its_pods() {
     kill(pod);
 
     world.pods.delete("dies");
-    pod_with_host_port(&world, "takes-its-port", 25, 9001);
     let (agent, sidecar) = new_pod(&world, &[]);
     sidecar.await_state("degraded");
     assert_eq!(agent.services(), ["hook", "one", "two"]);
     sidecar.await_condition("Withheld", "dies is not restored: its pod");
+    pod_with_host_port(&world, "takes-its-port", 25, 9001);
+    world.await_catalog(&["dies", "hook", "one", "two"]);
 }
 
 #[test]
@@ -126,6 +127,20 @@ fn what_is_deregistered_just_after_its_restore_stays_gone() {
     proxy.heal();
     spec.start(&world).await_state("ready");
     assert_eq!(agent.services(), ["b"]);
+}
+
+#[test]
+fn restores_that_fail_leave_no_growing_file() {
+    let world = world_that_lost_a_and_b();
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_agent(sidecar_for(&world, &client));
+    proxy.treat(|request| match request.contains("/service/register") {
+        true => Treatment::Reply(400, "refused".into()),
+        false => Treatment::Pass,
+    });
+    let (_agent, sidecar) = world.start_pod(&client, &spec);
+    sidecar.await_condition("ServicesDropped", "Consul's refusal of a saved registration drops");
+    eventually("the notes to be cleared", || !client.data_dir.join("consul-tender.restores").exists());
 }
 
 #[test]

@@ -77,7 +77,18 @@ impl World {
 
     /// The sidecar for that client, with an empty state directory.
     pub fn sidecar(&self, agent: &AgentSpec) -> SidecarSpec {
-        let (plane, own_pod) = (self.pods.plane.clone(), self.pods.path(&format!("pods/{OWN_POD}")));
+        self.sidecar_in(OWN_POD, &self.node, agent)
+    }
+
+    /// Starts the sidecar of another node, with the settings that the shipped manifests give it.
+    pub fn shipped_sidecar_on(&self, node: &Namespace, agent: &AgentSpec) -> Sidecar {
+        node.run(&node.node, "192.0.2.251", json!({}));
+        let spec = self.sidecar_in(&node.node, &node.node, agent).env("TENDER_JOURNAL_NAMESPACE", &node.name);
+        self.start_at_gate(agent, &spec.env("TENDER_FOLLOW_PODS", true))
+    }
+
+    fn sidecar_in(&self, pod: &str, node: &str, agent: &AgentSpec) -> SidecarSpec {
+        let (plane, own_pod) = (self.pods.plane.clone(), self.pods.path(&format!("pods/{pod}")));
         let touch = || json!({"metadata": {"annotations": {"consul-tender.test/wake": fastrand::u64(..).to_string()}}});
         let spec = SidecarSpec {
             wake: Arc::new(move || drop(plane.call(Method::PATCH, &own_pod, &touch()))),
@@ -96,8 +107,8 @@ impl World {
                 .env("CONSUL_HTTP_TOKEN_FILE", self.file("token", SIDECAR_TOKEN)),
         };
         spec.env("KUBECONFIG", self.kubeconfig(&self.pods.plane.url()))
-            .env("TENDER_NODE_NAME", &self.node)
-            .env("TENDER_POD_NAME", OWN_POD)
+            .env("TENDER_NODE_NAME", node)
+            .env("TENDER_POD_NAME", pod)
             .env("TENDER_POD_NAMESPACE", &self.pods.name)
             .env("TENDER_HOST_IP", "192.0.2.10")
             .env("TENDER_DATA_DIR", agent.data_dir.display())
@@ -244,6 +255,23 @@ impl World {
     #[track_caller]
     pub fn await_health(&self, id: &str, status: &str) {
         eventually(&format!("{id} to be {status}"), || self.health(id) == status);
+    }
+
+    /// Puts an instance of the service on a node that has no agent, or changes that instance's health.
+    pub fn set_sibling(&self, service: &str, tags: &[&str], status: &str) {
+        let check = json!({"CheckID": service, "Name": "far", "ServiceID": service, "Status": status});
+        let service = json!({"Service": service, "Tags": tags});
+        self.server().put(
+            "catalog/register",
+            json!({"Node": "far", "Address": "far", "Service": service, "Check": check}),
+        );
+    }
+
+    /// Whether callers find this node's instance with this ID passing.
+    pub fn is_listed(&self, id: &str) -> bool {
+        let checks = self.checks();
+        self.catalog().contains(&id.into())
+            && checks.iter().all(|it| it["ServiceID"] != id || it["Status"] == "passing")
     }
 
     /// Everything in the catalog about the node, with its indexes: equal only if nothing was written.

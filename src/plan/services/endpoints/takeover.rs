@@ -33,6 +33,7 @@ pub fn difference(
     let address = Some(entry.address.clone());
     let node = Node { external_ip: address.clone(), internal_ip: address, ..Node::default() };
     let inputs = Inputs {
+        siblings: &Default::default(),
         pods: &BTreeMap::new(),
         services: &Services::new(),
         node: Some(&node),

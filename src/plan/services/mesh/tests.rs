@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use clap::{Args, FromArgMatches};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -52,9 +51,7 @@ fn watched<T: Keyed + Clone + PartialEq + serde::de::DeserializeOwned>(all: Valu
 
 impl Case {
     fn new(flags: &str, annotations: &[(&str, &str)]) -> Self {
-        let command = MeshSettings::augment_args(clap::Command::new("").no_binary_name(true));
-        let settings =
-            MeshSettings::from_arg_matches(&command.get_matches_from(flags.split_whitespace())).unwrap();
+        let settings = MeshSettings::from_flags(flags);
         let container = |liveness, readiness| {
             let ports =
                 json!([{"name": "http", "containerPort": 8080}, {"name": "admin", "containerPort": 9090}]);
