@@ -18,6 +18,8 @@ pub struct Agent {
     pub gossip_port: u16,
     pub leaving: bool,
     pub leaves_on_terminate: bool,
+    /// False also if the agent does not say.
+    pub acls_are_off: bool,
     pub meta: Meta,
     pub tagged_addresses: Meta,
     /// How many gossip members it knows, itself included.

@@ -48,7 +48,10 @@ impl Namespace {
         let ports = json!([{"name": "tender-health", "containerPort": 8590}]);
         let containers = json!([{"name": "consul-tender", "image": "consul-tender", "ports": ports}]);
         let metadata = json!({"labels": {"component": "client"}});
-        let manifest = json!({"metadata": metadata, "spec": {"nodeName": node, "containers": containers}});
+        let secret = json!({"secretName": "health", "optional": true});
+        let volumes = json!([{"name": "consul-tender-health-token", "secret": secret}]);
+        let spec = json!({"nodeName": node, "containers": containers, "volumes": volumes});
+        let manifest = json!({"metadata": metadata, "spec": spec});
         self.run(&format!("client-{node}"), "127.0.0.1", manifest);
     }
 }
