@@ -20,5 +20,7 @@ pub use self::records::{Contents, FolderId, Found};
 pub use self::restores::RestoreLog;
 pub use self::seeds::{remove_seeds, write_seeds};
 pub use self::snapshot::Snapshot;
-pub use self::state_dir::{LOGIN_FILE, MAX_ROOTS, ROOTS_FILE, StateDir, gate_was_opened, let_the_agent_stop};
+pub use self::state_dir::{
+    LOGIN_FILE, MAX_ROOTS, ROOTS_FILE, StateDir, gate_was_opened, health_token_files, let_the_agent_stop,
+};
 pub use self::tokens::{last_own_token, record_own_token, service_tokens, services_with_token};

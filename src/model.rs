@@ -8,6 +8,7 @@ pub mod kubernetes;
 mod label;
 mod node_id;
 mod permissions;
+mod public;
 mod restart;
 mod state;
 pub mod status;
@@ -21,9 +22,11 @@ pub use self::condition::{Condition, Reason, Severity};
 pub use self::label::Label;
 pub use self::node_id::{IdFile, Owner};
 pub use self::permissions::{ConsulRule, Feature, Features, KubernetesRule, LeaveMode, Reach, Scope};
+pub use self::public::{HEALTH_TOKEN_HEADER, PublicStatus, StatusReply};
 pub use self::restart::{Ending, Farewell, Restart, Restarted};
 pub use self::state::PersistedState;
 pub use self::status::{
-    ActionStatus, ConditionStatus, LeftOut, NodeStatus, Reading, Readings, ServiceStatus, State, Status,
+    ActionStatus, ConditionStatus, LeftOut, NodeStatus, Reading, Readings, ServiceCounts, ServiceStatus,
+    State, Status,
 };
 pub use self::wanted::Wanted;

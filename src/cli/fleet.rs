@@ -4,6 +4,7 @@ mod ask;
 mod clients;
 mod report;
 mod search;
+mod tokens;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,7 +14,8 @@ use jiff::Timestamp;
 
 use self::ask::{AT_ONCE, Silence, ask_each};
 use self::clients::{CONTAINER_NAME, Client, ClientPod, PORT_NAME};
-use self::report::{FleetReport, Node};
+use self::report::{Answer, FleetReport, Node};
+use self::tokens::HealthTokens;
 use super::kubeconfig::Kubeconfig;
 use super::output::{Failure, Output, Report};
 use super::status::lookup::parse_query;
@@ -25,9 +27,10 @@ use crate::util::text::quoted;
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Uses your kubeconfig as kubectl does. You need `list` on pods and `get` on pods/proxy, and \
-    `get` on nodes to see Consul nodes that have outlived theirs.\n\n\
+    `get` on nodes to see Consul nodes that have outlived theirs. With ACLs, names and messages need `get` on the \
+    Secret of the health token.\n\n\
     Exit codes: 0 every node is ready, or the one asked about is registered; 1 otherwise; 2 bad input; 3 no sidecar was found, or the API \
-    server did not answer or refused."
+    server did not answer or refused, or the sidecars would not show the names to search."
 )]
 pub struct Args {
     /// Find this one on whichever nodes have it: a service's name or ID, a Kubernetes Service or pod as [NAMESPACE/]NAME, or an IP address
@@ -60,18 +63,20 @@ fn deadline(text: &str) -> Result<Duration, String> {
 pub async fn run(args: Args) -> Result<Report, Failure> {
     let api = args.kubeconfig.connect().await?;
     let clients = find(&api, &args).await?;
+    let tokens = HealthTokens::read(&api, &clients).await;
     if let Some(query) = &args.query {
-        return search::run(&api, &clients, query, args.timeout, &args.output).await;
+        return search::run(&api, &clients, &tokens, query, args.timeout, &args.output).await;
     }
     let mut nodes = Vec::new();
-    let take = |client: &Client, answer| {
+    let take = |client: &Client, answer: Result<Answer, _>| {
         nodes.push(match answer {
+            Ok(answer) if answer.redacted => Node::redacted(client, answer, tokens.why_redacted(client)),
             Ok(answer) => Node::answered(client, answer),
             Err(Silence::NoSidecar) => Node::without_sidecar(client),
             Err(Silence::Unreachable(cause)) => Node::unreachable(client, &cause),
         });
     };
-    ask_each(&api, &clients, args.timeout, take).await?;
+    ask_each(&api, &clients, &tokens, args.timeout, take).await?;
     let orphans = orphans(&api, &nodes).await.ok();
     let report = FleetReport::of(nodes, orphans);
     Ok(args.output.report(report.all_ready(), &report, |palette| report.render(Timestamp::now(), palette)))

@@ -119,6 +119,7 @@ impl Consul {
                     agent.tagged_addresses = item.decode().ok().flatten().unwrap_or_default()
                 }
                 "LeaveOnTerm" => agent.leaves_on_terminate = item.decode() == Ok(Some(true)),
+                "ACLsEnabled" => agent.acls_are_off = item.decode() == Ok(Some(false)),
                 _ => {}
             }
             Ok(())

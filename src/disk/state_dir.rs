@@ -13,6 +13,7 @@ use crate::util::files;
 const GATE: &str = "go";
 const STOP: &str = "stop";
 const STATE: &str = "tender.state";
+const HEALTH_TOKEN: &str = "health.secret";
 const MAX_STATE: u64 = 64 << 10;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -34,6 +35,11 @@ pub fn gate_was_opened(state_dir: &Path) -> bool {
 /// Ends the wait of the agent's preStop hook.
 pub fn let_the_agent_stop(state_dir: &Path) -> std::io::Result<()> {
     files::replace(&state_dir.join(STOP), b"", files::PUBLIC)
+}
+
+/// Where the health port's tokens are: the one that all nodes share, and this pod's own, for `kubectl exec`.
+pub fn health_token_files(shared: Option<&Path>, state_dir: Option<&Path>) -> Vec<PathBuf> {
+    shared.map(PathBuf::from).into_iter().chain(state_dir.map(|dir| dir.join(HEALTH_TOKEN))).collect()
 }
 
 pub struct StateDir {
@@ -80,7 +86,7 @@ impl StateDir {
         if self.gate_is_shut() { self.write(GATE, b"", files::PUBLIC) } else { Ok(()) }
     }
 
-    /// Writes only when something has changed.
+    /// Writes only what has changed or is missing.
     pub fn save(&mut self, persisted: &PersistedState) -> Result<(), String> {
         if !self.saved || self.state.persisted != *persisted {
             self.state.persisted = persisted.clone();
@@ -88,6 +94,9 @@ impl StateDir {
             let json = serde_json::to_vec(&self.state).map_err(|error| error.to_string())?;
             self.write(STATE, &json, files::PRIVATE)?;
             self.saved = true;
+        }
+        if self.directory.as_ref().is_some_and(|directory| !directory.join(HEALTH_TOKEN).exists()) {
+            self.write(HEALTH_TOKEN, Uuid::new_v4().to_string().as_bytes(), files::PRIVATE)?;
         }
         Ok(())
     }

@@ -1,19 +1,26 @@
 //! What the operator's commands ask of Kubernetes, with the operator's own credentials.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hyper::Request;
-use kube::api::PostParams;
+use k8s_openapi::ByteString;
+use kube::api::{GetParams, PostParams};
 use kube::core::request::Error::BuildRequest;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::client::Kubernetes;
 use super::list::Selection;
+use super::secret::SecretName;
+use crate::model::HEALTH_TOKEN_HEADER;
+use crate::model::consul::Token;
 use crate::model::kubernetes::{Access, Pod, PodName, Result};
 use crate::util::clock::secs;
 
 const ASK_POD: Access = Access { verb: "get", resource: "pods/proxy" };
+const GET_SECRET: Access = Access { verb: "get", resource: "secrets" };
 const MAX_STATUS: u64 = 16 << 20;
 /// A laptop may be far from its cluster.
 const LONG_DEADLINE: Duration = secs(20);
@@ -44,21 +51,32 @@ impl Kubernetes {
             .await
     }
 
+    /// Empty if the Secret lacks that key.
+    pub async fn secret_value(&self, secret: &SecretName, key: &str) -> Result<Vec<u8>> {
+        #[derive(Deserialize)]
+        struct Content {
+            #[serde(default)]
+            data: BTreeMap<String, ByteString>,
+        }
+        let request = secret.selection().request().get(&secret.name, &GetParams::default());
+        let mut content: Content = self.call(GET_SECRET, request).await?;
+        Ok(content.data.remove(key).unwrap_or_default().0)
+    }
+
     /// A pod's `/status`, through the API server.
     pub async fn status_of<T: DeserializeOwned>(
         &self,
         PodName { namespace, name }: &PodName,
         port: u16,
+        token: Option<&Token>,
         deadline: Duration,
     ) -> Result<T> {
         let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/status");
-        self.call_within(
-            deadline,
-            MAX_STATUS,
-            ASK_POD,
-            Request::get(path).body(Vec::new()).map_err(BuildRequest),
-        )
-        .await
+        let mut request = Request::get(path);
+        if let Some(token) = token {
+            request = request.header(HEALTH_TOKEN_HEADER, token.expose());
+        }
+        self.call_within(deadline, MAX_STATUS, ASK_POD, request.body(Vec::new()).map_err(BuildRequest)).await
     }
 
     /// Whether `account`, or else the caller, has that access. The API server stores nothing.

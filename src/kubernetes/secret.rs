@@ -19,9 +19,10 @@ const KEY: &str = "journal.json";
 const CREATE: Access = Access { verb: "create", resource: "secrets" };
 const UPDATE: Access = Access { verb: "update", resource: "secrets" };
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SecretName {
     pub namespace: String,
-    /// The node's.
+    /// A journal has the name of its node.
     pub name: String,
 }
 

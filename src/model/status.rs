@@ -100,7 +100,7 @@ impl ConditionStatus {
 }
 
 /// When the sidecar last knew each side to be as the status shows it.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Readings {
     pub agent: Option<Reading>,
     pub catalog: Option<Reading>,
@@ -156,6 +156,24 @@ pub struct ServiceStatus {
     pub wanted: bool,
     pub on_agent: Option<bool>,
     pub in_catalog: Option<bool>,
+}
+
+/// How many services each view has. A view that could not be read has `None`.
+#[derive(Serialize, Deserialize)]
+pub struct ServiceCounts {
+    pub wanted: usize,
+    pub agent: Option<usize>,
+    pub catalog: Option<usize>,
+}
+
+impl ServiceCounts {
+    pub fn of(services: &[ServiceStatus]) -> Self {
+        Self {
+            wanted: services.iter().filter(|service| service.wanted).count(),
+            agent: services.iter().map(|service| service.on_agent.map(usize::from)).sum(),
+            catalog: services.iter().map(|service| service.in_catalog.map(usize::from)).sum(),
+        }
+    }
 }
 
 /// A pod of this node that a Kubernetes Service selects, and that `--services` does not register for it.

@@ -47,6 +47,10 @@ pub struct Config {
     #[arg(default_value = "8590")]
     pub listen: SocketAddr,
 
+    /// With ACLs, only a caller with the token in this file sees names and addresses there. It need not exist
+    #[arg(long, env = "TENDER_HEALTH_TOKEN_FILE", value_name = "FILE", value_parser = parse::path)]
+    pub health_token_file: Option<PathBuf>,
+
     /// The agent's data directory. Without it the node ID is left to the agent
     #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse::path)]
     pub data_dir: Option<PathBuf>,

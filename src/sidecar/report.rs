@@ -1,5 +1,6 @@
 //! What the sidecar tells the outside, always from memory.
 
+mod access;
 pub mod board;
 pub mod events;
 pub mod freshness;

@@ -18,6 +18,7 @@ use super::report::http;
 use super::shutdown::Shutdown;
 use super::watchers::Watchers;
 use crate::consul::Consul;
+use crate::disk::health_token_files;
 use crate::kubernetes::Kubernetes;
 use crate::model::consul::Tls;
 use crate::model::{Condition, Reason};
@@ -55,7 +56,8 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
     let (pods, services, journal) =
         (watchers.pods.clone(), watchers.services.clone(), watchers.journal.clone());
     let mut reconciler = Reconciler::new(&config, &consul, &board, watchers);
-    spawn_local(http::serve(listener, board.clone()));
+    let token_files = health_token_files(config.health_token_file.as_deref(), config.state_dir.as_deref());
+    spawn_local(http::serve(listener, board.clone(), token_files.into()));
     let (node, own_pod) = (config.node_name.clone(), config.own_pod());
     spawn_local(
         Reporter { api: api.clone(), board: board.clone(), pods: pods.clone(), services, node, own_pod }

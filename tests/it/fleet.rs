@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -22,6 +23,75 @@ fn relay(world: &World) -> (Proxy, String) {
     (proxy, kubeconfig)
 }
 
+/// Lets `fleet` get the Secret that the client pods mount, and no other.
+fn allow_reading_the_secret(world: &World) {
+    let (plane, name) = (&world.pods.plane, &world.pods.name);
+    let rbac = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{name}");
+    let rule =
+        json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["health"], "verbs": ["get"]});
+    let metadata = json!({"name": "health"});
+    plane.must(Method::POST, &format!("{rbac}/roles"), json!({"metadata": metadata, "rules": [rule]}));
+    let binding = json!({"metadata": metadata, "roleRef": {"kind": "Role", "name": "health"},
+        "subjects": [{"kind": "ServiceAccount", "name": "tender", "namespace": name}]});
+    plane.must(Method::POST, &format!("{rbac}/rolebindings"), binding);
+    let secret = plane.url() + &world.pods.path("secrets/health");
+    eventually("the role", || {
+        http().build().unwrap().get(&secret).bearer_auth(&world.token).send().unwrap().status() != 403
+    });
+}
+
+fn put_in_the_secret(world: &World, token: &str) {
+    world.pods.plane.call(Method::DELETE, &world.pods.path("secrets/health"), &Value::Null);
+    let secret = json!({"metadata": {"name": "health"}, "stringData": {"token": token}});
+    world.pods.plane.must(Method::POST, &world.pods.path("secrets"), secret);
+}
+
+fn share_health_token(world: &World) {
+    put_in_the_secret(world, &format!("{HEALTH_TOKEN}\n"));
+    allow_reading_the_secret(world);
+}
+
+#[test]
+fn with_acls_it_reads_the_health_token_or_says_what_is_missing() {
+    let world = World::secured(1, json!({}));
+    let id = world.pods.serve("sought-0", "sought", "192.0.2.71");
+    world.pods.serve("typo", "no name", "192.0.2.72");
+    let client = world.client(10);
+    let (_agent, sidecar) = world.start_pod(&client, &world.sidecar(&client));
+    sidecar.await_state("degraded");
+    world.pods.client_pod("a");
+    let (proxy, kubeconfig) = relay(&world);
+    route_by_name(&proxy, &[("a", &sidecar)]);
+    let run = |args: &[&str]| Ran::of(fleet(&kubeconfig, &world).args(args));
+    let lacks_names = |cause: &str| {
+        let ran = run(&[]).shows(1, &["1 degraded", "InvalidPod  warning  1  a", "Next: Correct", cause]);
+        assert!(!ran.out.contains("typo") && !ran.out.contains("have failed"), "{}", ran.out);
+        assert_eq!(run(&["--json"]).json()["orphans"], Value::Null);
+        assert_eq!(run(&["sought"]).shows(3, &["cannot tell where sought is", cause]).out, "");
+    };
+
+    lacks_names(&format!("you need `get` on the Secret {}/health", world.pods.name));
+    allow_reading_the_secret(&world);
+    lacks_names("does not exist");
+    put_in_the_secret(&world, "\n");
+    lacks_names("has no token");
+    put_in_the_secret(&world, "another");
+    lacks_names("does not accept the token");
+
+    put_in_the_secret(&world, HEALTH_TOKEN);
+    let shown = [run(&["--json"]).shows(1, &["/typo"]), run(&["sought"]).shows(0, &[&id])];
+    assert!(shown.iter().all(|ran| !ran.out.contains(SECRET) && !ran.out.contains("No names")));
+
+    // A pod that does not mount the Secret is not sent the token.
+    let containers = json!([{"name": "consul-tender", "image": "a"}]);
+    let labels = json!({"component": "client"});
+    let bare = json!({"metadata": {"labels": labels}, "spec": {"nodeName": "b", "containers": containers}});
+    world.pods.run("client-b", "127.0.0.1", bare);
+    route_by_name(&proxy, &[("a", &sidecar), ("b", &sidecar)]);
+    run(&["sought"]).shows(0, &[&id, "No names were shown on b: the client pod has no Secret volume"]);
+    run(&["nobody"]).shows(3, &["cannot tell where nobody is"]);
+}
+
 #[test]
 fn it_tells_one_broken_node_from_a_shared_outage() {
     let world = World::new(1);
@@ -29,17 +99,11 @@ fn it_tells_one_broken_node_from_a_shared_outage() {
     let broken = world.sidecar(&world.client(11)).start(&world);
     broken.await_condition("AgentDown", "");
     ["a", "b", "c", "d"].iter().for_each(|node| world.pods.client_pod(node));
+    share_health_token(&world);
     let (proxy, kubeconfig) = relay(&world);
     let route = |sidecars: [Option<&Sidecar>; 4]| {
-        let addresses = sidecars.map(|sidecar| sidecar.map(|sidecar| sidecar.spec.listen.clone()));
-        proxy.treat(move |request| {
-            let asked = ["a", "b", "c", "d"]
-                .iter()
-                .position(|n| request.ends_with(&format!("-{n}:8590/proxy/status")));
-            let Some(address) = asked.and_then(|n| addresses[n].as_ref()) else { return Treatment::Pass };
-            let reply = http().build().unwrap().get(format!("http://{address}/status")).send().unwrap();
-            Treatment::Reply(200, reply.text().unwrap())
-        });
+        let routes = ["a", "b", "c", "d"].into_iter().zip(sidecars);
+        route_by_name(&proxy, &Vec::from_iter(routes.filter_map(|(node, sidecar)| Some((node, sidecar?)))));
     };
 
     route([Some(&sound); 4]);
@@ -77,10 +141,7 @@ fn route_by_name(proxy: &Proxy, sidecars: &[(&str, &Sidecar)]) {
             .map(|(node, sidecar)| (format!("-{node}:8590/proxy/status"), sidecar.spec.listen.clone())),
     );
     proxy.treat(move |request| match routes.iter().find(|(path, _)| request.ends_with(path)) {
-        Some((_, address)) => {
-            let reply = http().build().unwrap().get(format!("http://{address}/status")).send().unwrap();
-            Treatment::Reply(200, reply.text().unwrap())
-        }
+        Some((_, address)) => Treatment::PassToPod(format!("http://{address}/status")),
         None => Treatment::Pass,
     });
 }
@@ -92,6 +153,7 @@ fn it_finds_a_service_a_pod_or_an_address_on_whichever_node_has_it() {
     other.pods.run("unannotated-0", "192.0.2.72", json!({}));
     let pods = [&world, &other].map(|world| world.ready_pod(&world.client(10)));
     [&*world.node, &other.node].into_iter().for_each(|node| world.pods.client_pod(node));
+    share_health_token(&world);
     let (proxy, kubeconfig) = relay(&world);
     route_by_name(&proxy, &[(&world.node, &pods[0].1), (&other.node, &pods[1].1)]);
     let find = |args: &[&str]| Ran::of(fleet(&kubeconfig, &world).args(args));
@@ -120,7 +182,7 @@ fn it_names_failed_consul_nodes_of_this_daemonset_whose_node_is_gone() {
         start(12, &names[1], of_daemon_set("b")),
         start(13, &names[2], json!({})),
     ];
-    world.pods.plane.must(reqwest::Method::POST, "/api/v1/nodes", json!({"metadata": {"name": names[1]}}));
+    world.pods.plane.must(Method::POST, "/api/v1/nodes", json!({"metadata": {"name": names[1]}}));
     for name in &names {
         // From Consul 1.16 the leader writes meta of its own first.
         eventually("its meta", || {
@@ -138,6 +200,7 @@ fn it_names_failed_consul_nodes_of_this_daemonset_whose_node_is_gone() {
     sidecar.await_state("ready");
 
     world.pods.client_pod("a");
+    share_health_token(&world);
     let (proxy, kubeconfig) = relay(&world);
     route_by_name(&proxy, &[("a", &sidecar)]);
     Ran::of(&mut fleet(&kubeconfig, &world)).shows(0, &["you need `get` on nodes"]);

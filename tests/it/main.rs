@@ -10,6 +10,7 @@ mod duplicates;
 mod endpoints;
 mod events;
 mod fleet;
+mod health_token;
 mod identity;
 mod journal;
 mod kubernetes_outage;

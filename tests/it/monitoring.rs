@@ -103,10 +103,16 @@ fn prometheus_has_every_metric_that_a_rule_or_a_panel_names() {
     let config = json!({
         "global": {"scrape_interval": "1s"},
         "rule_files": [world.file("rules.yaml", rules["spec"].to_string())],
-        "scrape_configs": [{"job_name": "consul-tender", "static_configs": [target]}]});
+        "scrape_configs": [
+            {"job_name": "consul-tender", "static_configs": [target], "authorization": {"credentials": HEALTH_TOKEN}},
+            {"job_name": "stranger", "static_configs": [{"targets": [sidecar.spec.listen]}]}]});
     let prometheus = Prometheus::start(&world, &config);
     let query = |expression: &str| prometheus.query(expression);
-    eventually("a scrape", || query("consul_tender_ready == 1").is_some_and(|series| series.len() == 1));
+    eventually("both scrapes", || query("consul_tender_ready == 1").is_some_and(|series| series.len() == 2));
+    let only_with_token =
+        r#"count by (__name__) ({job="consul-tender"}) unless on (__name__) {job="stranger"}"#;
+    let names = Vec::from_iter(query(only_with_token).unwrap().iter().map(|one| one["metric"].clone()));
+    assert_eq!(names, [json!({"__name__": "consul_tender_passing_instances"})]);
 
     let dashboard: Value =
         serde_json::from_str(dashboard["data"]["consul-tender.json"].as_str().unwrap()).unwrap();

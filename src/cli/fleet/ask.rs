@@ -7,6 +7,7 @@ use futures_util::{StreamExt, stream};
 use serde::de::DeserializeOwned;
 
 use super::clients::Client;
+use super::tokens::HealthTokens;
 use crate::cli::output::Failure;
 use crate::kubernetes::Kubernetes;
 
@@ -22,13 +23,14 @@ pub enum Silence {
 pub async fn ask_each<T: DeserializeOwned>(
     api: &Kubernetes,
     clients: &[Client],
+    tokens: &HealthTokens,
     deadline: Duration,
     mut take: impl FnMut(&Client, Result<T, Silence>),
 ) -> Result<(), Failure> {
     let ask = async |client: &Client| match (client.port, &client.obstacle) {
         (None, _) => Ok(Err(Silence::NoSidecar)),
         (_, Some(obstacle)) => Ok(Err(Silence::Unreachable(obstacle.clone()))),
-        (Some(port), None) => match api.status_of(&client.pod, port, deadline).await {
+        (Some(port), None) => match api.status_of(&client.pod, port, tokens.of(client), deadline).await {
             Err(error) if error.is_forbidden() && error.detail.contains("pods/proxy") => {
                 Err(Failure::NoAnswer(error.condition().message))
             }

@@ -2,22 +2,38 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
+use crate::kubernetes::SecretName;
 use crate::model::kubernetes::PodName;
+use crate::util::parse;
 
 /// Every shipped manifest names the sidecar's container so, and its port if it may declare one.
 pub const CONTAINER_NAME: &str = "consul-tender";
 pub const PORT_NAME: &str = "tender-health";
+/// The volume, in every shipped manifest, of the Secret with the health token that all nodes share.
+pub const TOKEN_VOLUME: &str = "consul-tender-health-token";
 const DEFAULT_PORT: u16 = 8590;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ClientPod {
-    metadata: ObjectMeta,
+    metadata: Metadata,
     spec: Spec,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    namespace: String,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    uid: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -26,6 +42,20 @@ struct Spec {
     node_name: Option<String>,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Volume {
+    name: String,
+    secret: Option<SecretSource>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SecretSource {
+    secret_name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,6 +96,7 @@ pub struct Client {
     pub port: Option<u16>,
     /// Why asking would be in vain.
     pub obstacle: Option<String>,
+    pub token_secret: Option<SecretName>,
 }
 
 impl ClientPod {
@@ -90,8 +121,15 @@ impl ClientPod {
         }
     }
 
+    fn token_secret(&self) -> Option<SecretName> {
+        let source = self.spec.volumes.iter().find(|volume| volume.name == TOKEN_VOLUME)?.secret.as_ref()?;
+        // The API server takes any text here, and it is to become a part of a URL.
+        let name = parse::name(&source.secret_name).ok()?;
+        Some(SecretName { namespace: self.metadata.namespace.clone(), name })
+    }
+
     fn owners(&self) -> impl Iterator<Item = &String> {
-        self.metadata.owner_references.iter().flatten().map(|owner| &owner.uid)
+        self.metadata.owner_references.iter().map(|owner| &owner.uid)
     }
 }
 
@@ -103,14 +141,14 @@ pub fn among(pods: Vec<ClientPod>) -> Vec<Client> {
         .filter(|pod| !matches!(&*pod.status.phase, "Succeeded" | "Failed"))
         .filter(|pod| pod.sidecar().is_some() || pod.owners().any(|owner| owners.contains(owner)))
         .map(|pod| {
-            let [namespace, name] =
-                [&pod.metadata.namespace, &pod.metadata.name].map(|text| text.clone().unwrap_or_default());
+            let [namespace, name] = [&pod.metadata.namespace, &pod.metadata.name].map(String::clone);
             let node = pod.spec.node_name.clone().unwrap_or_else(|| format!("({name})"));
             Client {
                 node,
                 pod: PodName { namespace, name },
                 port: pod.sidecar().map(|(_, port)| port),
                 obstacle: pod.obstacle(),
+                token_secret: pod.token_secret(),
             }
         })
         .collect()

@@ -1,6 +1,6 @@
 //! Groups the nodes' answers by reason, and tells one node's fault from a shared outage. Pure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,8 @@ const NAMES_SHOWN: usize = 5;
 /// The part of `/status` that is needed. States and reasons stay text, since a sidecar may be newer than we are.
 #[derive(Default, Deserialize)]
 pub struct Answer {
+    #[serde(default)]
+    pub redacted: bool,
     state: String,
     conditions: Vec<Finding>,
     version: Option<String>,
@@ -32,7 +34,7 @@ pub struct Answer {
 struct Finding {
     reason: String,
     severity: Option<Severity>,
-    message: String,
+    message: Option<String>,
     hint: String,
     since: Option<Timestamp>,
 }
@@ -44,13 +46,16 @@ pub struct Node {
     state: String,
     version: Option<String>,
     conditions: Vec<Finding>,
+    /// Why its sidecar has shown no messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    redacted: Option<String>,
     #[serde(skip)]
     pub failed_clients: Vec<String>,
 }
 
 impl Node {
     pub fn answered(client: &Client, answer: Answer) -> Self {
-        let Answer { state, mut conditions, version, mut failed_clients, node } = answer;
+        let Answer { state, mut conditions, version, mut failed_clients, node, .. } = answer;
         for finding in &mut conditions {
             finding.severity.get_or_insert_with(|| Severity::usual_for(&finding.reason));
         }
@@ -62,8 +67,13 @@ impl Node {
             state,
             version,
             conditions,
+            redacted: None,
             failed_clients,
         }
+    }
+
+    pub fn redacted(client: &Client, answer: Answer, why: String) -> Self {
+        Self { redacted: Some(why), ..Self::answered(client, answer) }
     }
 
     pub fn unreachable(client: &Client, cause: &str) -> Self {
@@ -81,7 +91,7 @@ impl Node {
         let finding = Finding {
             reason: reason.into(),
             severity,
-            message: message.into(),
+            message: Some(message.into()),
             hint: hint.into(),
             since: None,
         };
@@ -107,7 +117,7 @@ pub struct FleetReport {
     /// Gravest first.
     reasons: Vec<Group>,
     nodes: Vec<Node>,
-    /// Failed Consul nodes of this DaemonSet whose Kubernetes Node is gone. `None` if Nodes may not be read.
+    /// Failed Consul nodes of this DaemonSet whose Kubernetes Node is gone. `None` if that cannot be told.
     orphans: Option<Vec<String>>,
 }
 
@@ -144,6 +154,7 @@ impl FleetReport {
         }
         let (severity, shared_outage) =
             (reasons.first().map(|group| group.severity), reasons.iter().any(|group| group.shared));
+        let orphans = orphans.filter(|found| !found.is_empty() || nodes.iter().all(|n| n.redacted.is_none()));
         Self { severity, shared_outage, states, reasons, nodes, orphans }
     }
 
@@ -175,17 +186,26 @@ impl FleetReport {
             if let Some((node, found)) = oldest {
                 page.gap();
                 page.line(HEADING, &format!("{} on {} (pod {})", group.reason, node.name, node.pod));
-                page.line(PLAIN, &excerpt(&found.message, 500));
+                found.message.iter().for_each(|message| page.line(PLAIN, &excerpt(message, 500)));
                 page.line(PLAIN, &format!("Next: {}", excerpt(&found.hint, 500)));
             }
         }
         self.show_orphans(&mut page);
+        for why in BTreeSet::from_iter(self.nodes.iter().filter_map(|node| node.redacted.as_ref())) {
+            let nodes = self.nodes.iter().filter(|node| node.redacted.as_ref() == Some(why)).count();
+            page.gap();
+            page.line(
+                PLAIN,
+                &format!("No messages or failed Consul nodes from {}: {why}.", count(nodes, "node")),
+            );
+        }
         page.finish()
     }
 
     fn show_orphans(&self, page: &mut Page) {
         match self.orphans.as_deref() {
             Some([]) => {}
+            None if self.nodes.iter().all(|node| node.failed_clients.is_empty()) => {}
             Some(names) => {
                 page.gap();
                 page.line(
@@ -236,7 +256,7 @@ mod tests {
             let finding = |reason: &str| Finding {
                 reason: reason.into(),
                 severity: None,
-                message: "what\u{1b}[2J".into(),
+                message: Some("what\u{1b}[2J".into()),
                 hint: "Wait.".into(),
                 since: Timestamp::from_second(n as i64).ok(),
             };

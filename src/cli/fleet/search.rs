@@ -1,6 +1,6 @@
 //! `consul-tender fleet NAME`: finds a service, a pod or an address on whichever nodes have it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,11 +8,12 @@ use serde::Serialize;
 
 use super::ask::ask_each;
 use super::clients::{Client, ClientPod};
+use super::tokens::HealthTokens;
 use crate::cli::layout::{BAD, GOOD, PLAIN, Page, Palette};
 use crate::cli::output::{Failure, Output, Report};
 use crate::cli::status::lookup::Lookup;
 use crate::kubernetes::Kubernetes;
-use crate::model::Status;
+use crate::model::StatusReply;
 use crate::util::parse;
 use crate::util::text::{count, some_of};
 
@@ -27,26 +28,35 @@ struct Found<'a> {
     nodes: Vec<Lookup<'a>>,
     /// The nodes whose sidecar is absent or did not answer.
     unanswered: BTreeSet<String>,
+    /// The nodes whose sidecar has shown no names, each with the cause.
+    redacted: BTreeMap<String, String>,
 }
 
 pub async fn run(
     api: &Kubernetes,
     clients: &[Client],
+    tokens: &HealthTokens,
     query: &str,
     deadline: Duration,
     output: &Output,
 ) -> Result<Report, Failure> {
     // A sidecar says nothing of a pod that asks for nothing, so the API server must say where that is.
     let homes = nodes_with_pod(api, query).await;
-    let (mut statuses, mut unanswered) = (Vec::new(), BTreeSet::new());
-    let take = |client: &Client, answer: Result<Status, _>| match answer {
-        Ok(status) if homes.contains(&client.node) || !Lookup::new(query, &status).found_nothing() => {
+    let (mut statuses, mut unanswered, mut redacted) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
+    let take = |client: &Client, answer| match answer {
+        Ok(StatusReply::Whole(status))
+            if homes.contains(&client.node) || !Lookup::new(query, &status).found_nothing() =>
+        {
             statuses.push(status)
         }
-        Ok(_) => {}
+        Ok(StatusReply::Whole(_)) => {}
+        Ok(StatusReply::Public(_)) => redacted.extend([(client.node.clone(), tokens.why_redacted(client))]),
         Err(_) => unanswered.extend([client.node.clone()]),
     };
-    ask_each(api, clients, deadline, take).await?;
+    ask_each(api, clients, tokens, deadline, take).await?;
+    if statuses.is_empty() && !redacted.is_empty() {
+        return Err(Failure::NoAnswer(format!("cannot tell where {query} is. {}", unsearched(&redacted))));
+    }
     statuses.sort_by(|a, b| a.node.kubernetes_name.cmp(&b.node.kubernetes_name));
 
     let mut nodes = Vec::new();
@@ -60,7 +70,7 @@ pub async fn run(
     }
     nodes.sort_by_key(|lookup| lookup.registered);
     let registered = nodes.first().is_some_and(|lookup| lookup.registered);
-    let found = Found { query, registered, nodes, unanswered };
+    let found = Found { query, registered, nodes, unanswered, redacted };
     Ok(output.report(registered, &found, |palette| found.render(Timestamp::now(), palette)))
 }
 
@@ -78,9 +88,14 @@ async fn nodes_with_pod(api: &Kubernetes, query: &str) -> BTreeSet<String> {
     pods.into_iter().filter_map(ClientPod::into_node).collect()
 }
 
+fn unsearched(redacted: &BTreeMap<String, String>) -> String {
+    let causes = Vec::from_iter(BTreeSet::from_iter(redacted.values().map(String::as_str)));
+    format!("No names were shown on {}: {}.", some_of(redacted.keys()), causes.join("; "))
+}
+
 impl Found<'_> {
     fn render(&self, now: Timestamp, palette: Palette) -> String {
-        let Self { query, registered, nodes, unanswered } = self;
+        let Self { query, registered, nodes, unanswered, redacted } = self;
         let sound = nodes.iter().filter(|lookup| lookup.registered).count();
         let headline = match nodes.len() {
             0 => format!("No sidecar that answered has a service, a pod or an address {query}."),
@@ -91,6 +106,9 @@ impl Found<'_> {
         page.line(if *registered { GOOD } else { BAD }, &headline);
         if !unanswered.is_empty() {
             page.line(PLAIN, &format!("It may also be where no sidecar answered: {}.", some_of(unanswered)));
+        }
+        if !redacted.is_empty() {
+            page.line(PLAIN, &unsearched(redacted));
         }
         if nodes.len() > NODES_SHOWN {
             page.line(PLAIN, &format!("The first {NODES_SHOWN} follow; --json has them all."));

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 
 use crate::cli::layout::{BAD, DOUBTFUL, GOOD, HEADING, PLAIN, Page, Palette, Row, age, row, span, style_of};
 use crate::model::{
-    ActionStatus, ConditionStatus, Ending, NodeStatus, Reading, Restart, Restarted, ServiceStatus, Severity,
-    State, Status,
+    ActionStatus, ConditionStatus, Ending, NodeStatus, PublicStatus, Reading, Restart, Restarted,
+    ServiceCounts, ServiceStatus, Severity, State, Status,
 };
 
 const DIFFERENCES_SHOWN: usize = 20;
@@ -40,6 +40,29 @@ pub fn render(status: &Status, now: Timestamp, palette: Palette) -> String {
     show_actions(&mut page, &status.actions.iter().collect::<Vec<_>>(), now);
     show_conditions(&mut page, &status.conditions.iter().collect::<Vec<_>>(), now);
     page.finish()
+}
+
+/// What a sidecar shows without a health token. `advice` says how to see the rest.
+pub fn render_public(status: &PublicStatus, advice: &str, now: Timestamp, palette: Palette) -> String {
+    let mut page = Page::new(palette);
+    let style = if status.state == State::Ready { GOOD } else { DOUBTFUL };
+    page.line(style, &format!("The node is {}", status.state.name()));
+    page.line(PLAIN, advice);
+    page.gap();
+    page.table([row(HEADING, ["Services", &describe_counts(&status.counts)])]);
+    page.gap();
+    page.table(
+        status
+            .conditions
+            .iter()
+            .map(|c| row(style_of(c.severity), [&c.reason, c.severity.name(), &age(c.since, now), &c.hint])),
+    );
+    page.finish()
+}
+
+fn describe_counts(ServiceCounts { wanted, agent, catalog }: &ServiceCounts) -> String {
+    let [agent, catalog] = [agent, catalog].map(|count| count.map_or("unknown".into(), |n| n.to_string()));
+    format!("{wanted} wanted, {agent} on the agent, {catalog} in the catalog")
 }
 
 pub fn meaning(severity: Severity) -> &'static str {
@@ -97,16 +120,7 @@ fn facts(status: &Status, now: Timestamp) -> Vec<Row> {
         }
         _ => "no entry seen".into(),
     };
-    let total = |holds: fn(&ServiceStatus) -> Option<bool>| {
-        let sum: Option<usize> = status.services.iter().map(|service| holds(service).map(usize::from)).sum();
-        sum.map_or("unknown".into(), |sum| sum.to_string())
-    };
-    let services = format!(
-        "{} wanted, {} on the agent, {} in the catalog",
-        total(|service| Some(service.wanted)),
-        total(|service| service.on_agent),
-        total(|service| service.in_catalog)
-    );
+    let services = describe_counts(&ServiceCounts::of(&status.services));
     let mode = if status.observe { ", observing: it writes nothing to Consul" } else { "" };
     let read = &status.read;
     let mut rows = vec![

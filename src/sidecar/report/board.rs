@@ -10,10 +10,10 @@ use tracing::{debug, info, warn};
 use super::freshness::Freshness;
 use super::metrics::Metrics;
 use super::outbox::Outbox;
-use crate::model::consul::ConsulError;
+use crate::model::consul::{Agent, ConsulError, ErrorKind};
 use crate::model::{
     Action, ActionStatus, Condition, ConditionStatus, NodeStatus, Readings, Reason, Restart, Restarted,
-    ServiceStatus, Severity, State, Status, Step,
+    ServiceCounts, ServiceStatus, Severity, State, Status, Step,
 };
 use crate::sidecar::config::{Config, ReadinessMode};
 use crate::util::clock::{self, Moment, secs};
@@ -45,6 +45,8 @@ pub struct Board {
     pub metrics: Metrics,
     pub events: Outbox,
     pub freshness: Rc<Freshness>,
+    /// The agent has said that it has no ACLs, so it tells anyone the names of its services.
+    pub names_are_public: bool,
     advisory: bool,
     lasting: BTreeMap<(Reason, String), Lasting>,
     updated_at: Moment,
@@ -59,6 +61,7 @@ impl Board {
             metrics: Metrics::new(),
             events: Outbox::default(),
             freshness: Rc::default(),
+            names_are_public: false,
             advisory: config.readiness == ReadinessMode::Advisory,
             lasting: BTreeMap::new(),
             updated_at: clock::now(),
@@ -71,6 +74,15 @@ impl Board {
 
     pub fn passes_probe(&self) -> bool {
         self.status.ready || self.advisory
+    }
+
+    /// Takes a read of the agent's identity. An agent that is down is taken to be as it last was.
+    pub fn note_acls(&mut self, read: &Result<Agent, ConsulError>) {
+        match read {
+            Ok(agent) => self.names_are_public = agent.acls_are_off,
+            Err(error) if error.kind == ErrorKind::Forbidden => self.names_are_public = false,
+            Err(_) => {}
+        }
     }
 
     /// Replaces the conditions, and logs each when it starts, now and then, and when it ends.
@@ -130,13 +142,10 @@ impl Board {
     }
 
     pub fn set_services(&mut self, services: Vec<ServiceStatus>) {
-        let count = |view, counts: fn(&ServiceStatus) -> bool| {
-            let gauge = self.metrics.services.get_or_create(&[("view", view)]);
-            gauge.set(services.iter().filter(|service| counts(service)).count() as i64);
-        };
-        count("wanted", |service| service.wanted);
-        count("agent", |service| service.on_agent == Some(true));
-        count("catalog", |service| service.in_catalog == Some(true));
+        let ServiceCounts { wanted, agent, catalog } = ServiceCounts::of(&services);
+        for (view, count) in [("wanted", Some(wanted)), ("agent", agent), ("catalog", catalog)] {
+            self.metrics.services.get_or_create(&[("view", view)]).set(count.unwrap_or(0) as i64);
+        }
         self.status.services = services;
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 
+use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -12,7 +13,10 @@ use prometheus_client::registry::{Metric, Registry};
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 pub struct Metrics {
-    registry: Registry,
+    public: Registry,
+    /// Only for callers who may see names.
+    private: Registry,
+    redacted: Gauge,
     pub ready: Gauge,
     pub conditions: Family<Labels<1>, Gauge>,
     pub severities: Family<Labels<2>, Gauge>,
@@ -27,7 +31,12 @@ pub struct Metrics {
     pub certificate_expiry: Family<Labels<1>, Gauge>,
 }
 
-fn add<M: Metric + Clone + Default>(to: &mut Registry, name: &str, help: &str) -> M {
+/// A metric whose labels are constants of this program, so that it cannot name anything in the cluster.
+trait Nameless: Metric + Clone + Default {}
+impl Nameless for Gauge {}
+impl<const N: usize, M> Nameless for Family<Labels<N>, M> where Self: Metric + Clone + Default {}
+
+fn add<M: Nameless>(to: &mut Registry, name: &str, help: &str) -> M {
     let metric = M::default();
     to.register(name, help, metric.clone());
     metric
@@ -35,9 +44,14 @@ fn add<M: Metric + Clone + Default>(to: &mut Registry, name: &str, help: &str) -
 
 impl Metrics {
     pub fn new() -> Self {
-        let (mut registry, passes) =
-            (Registry::with_prefix("consul_tender"), Histogram::new([0.01, 0.1, 1.0, 10.0]));
-        let to = &mut registry;
+        let [mut public, mut private] = [(); 2].map(|()| Registry::with_prefix("consul_tender"));
+        let (instances, passes) = (Family::default(), Histogram::new([0.01, 0.1, 1.0, 10.0]));
+        private.register(
+            "passing_instances",
+            "This node's instances that callers find in the catalog, by service",
+            instances.clone(),
+        );
+        let to = &mut public;
         to.register("build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         to.register("pass_duration_seconds", "How long passes take", passes.clone());
         Self {
@@ -45,11 +59,7 @@ impl Metrics {
             conditions: add(to, "conditions", "Current conditions, by reason"),
             services: add(to, "services", "Services that are wanted, on the agent and in the catalog"),
             severities: add(to, "severities", "Current conditions, by severity and reason"),
-            instances: add(
-                to,
-                "passing_instances",
-                "This node's instances that callers find in the catalog, by service",
-            ),
+            redacted: add(to, "redacted", "1 if this scrape lacks the metrics that name services"),
             read_ages: add(
                 to,
                 "read_age_seconds",
@@ -63,15 +73,22 @@ impl Metrics {
                 "certificate_expiry_timestamp_seconds",
                 "The earliest expiry in the chain",
             ),
+            instances,
             passes,
-            registry,
+            public,
+            private,
         }
     }
 
-    pub fn encode(&self) -> String {
+    pub fn encode(&self, with_names: bool) -> String {
+        self.redacted.set((!with_names).into());
         let mut text = String::new();
         // Writing to a string cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        let _ = encode_registry(&mut text, &self.public);
+        if with_names {
+            let _ = encode_registry(&mut text, &self.private);
+        }
+        let _ = encode_eof(&mut text);
         text
     }
 }

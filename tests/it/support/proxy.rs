@@ -13,7 +13,11 @@ pub enum Treatment {
     Pass,
     /// Passes on this request in its place.
     PassAs(String),
+    /// Gets this URL in its place, as the API server's pod proxy does: with every header but `Authorization`.
+    PassToPod(String),
     Reply(u16, String),
+    /// Answers 429 as the API server's flow control does, with this many seconds in `Retry-After`.
+    Throttle(u64),
     Hang,
     /// Passes it on after this time, unless the caller has hung up.
     Delay(Duration),
@@ -145,11 +149,17 @@ impl Shared {
 
         let rule = self.rule.lock().unwrap().clone();
         let (mut passed, mut extra, mut rewrite) = (request.to_owned(), String::new(), None);
+        let mut pod = None;
         match rule(request) {
             Treatment::Pass => {}
             Treatment::PassAs(other) => passed = other,
             Treatment::Reply(status, body) => {
                 return write!(stream, "HTTP/1.1 {status} -\r\nConnection: close\r\n\r\n{body}");
+            }
+            Treatment::PassToPod(url) => pod = Some(url),
+            Treatment::Throttle(seconds) => {
+                let head = format!("HTTP/1.1 429 -\r\nConnection: close\r\nRetry-After: {seconds}");
+                return write!(stream, "{head}\r\n\r\nToo many requests, please try again later.\n");
             }
             Treatment::Hang => return reader.read_to_end(&mut body).map(drop),
             Treatment::Mute => {
@@ -169,9 +179,11 @@ impl Shared {
         }
         let (method, path) = passed.split_once(' ').unwrap();
         let client = self.client.lock().unwrap().clone();
-        let forward = client.request(method.parse().unwrap(), format!("{}{path}", self.upstream)).body(body);
+        let url = pod.clone().unwrap_or_else(|| format!("{}{path}", self.upstream));
+        let forward = client.request(method.parse().unwrap(), url).body(body);
         let forward = headers()
             .filter(|(name, _)| !["host", "accept-encoding"].contains(&&*name.to_ascii_lowercase()))
+            .filter(|(name, _)| pod.is_none() || !name.eq_ignore_ascii_case("authorization"))
             .fold(forward, |to, (name, value)| to.header(name, value));
         let mut reply = forward.send().map_err(io::Error::other)?;
         for (name, value) in reply.headers().iter().filter(|(name, _)| name.as_str().starts_with("x-consul"))

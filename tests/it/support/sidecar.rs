@@ -6,9 +6,13 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
+use reqwest::blocking::RequestBuilder;
 use serde_json::Value;
 
 use super::{Process, SECRET, Site, eventually, http, secs};
+
+/// Every sidecar gets this, unless its test names a file of its own.
+pub const HEALTH_TOKEN: &str = "5ec7e700-health";
 
 pub fn binary() -> Command {
     let built = std::env::var("CONSUL_TENDER_BIN").unwrap_or(env!("CARGO_BIN_EXE_consul-tender").into());
@@ -67,13 +71,18 @@ impl SidecarSpec {
     }
 
     pub fn start(&self, site: &Site) -> Sidecar {
-        let process = Process::start(&mut self.command(), &site.new_path("sidecar"));
+        let mut command = self.command();
+        if !self.env.contains_key("TENDER_HEALTH_TOKEN_FILE") {
+            let file = site.file(&format!("health-token-{:08x}", fastrand::u32(..)), HEALTH_TOKEN);
+            command.env("TENDER_HEALTH_TOKEN_FILE", file);
+        }
+        let process = Process::start(&mut command, &site.new_path("sidecar"));
         // Shorter than any stall of Consul's, so an endpoint that waited for Consul would fail its test.
         let client = http().timeout(secs(5)).build().unwrap();
         let mut sidecar = Sidecar { process, spec: self.clone(), client };
         eventually("the sidecar's port", || {
             assert!(sidecar.is_running(), "the sidecar exited");
-            sidecar.client.get(format!("http://{}/livez", self.listen)).send().is_ok()
+            sidecar.request("/livez").send().is_ok()
         });
         sidecar
     }
@@ -86,15 +95,26 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
+    fn request(&self, path: &str) -> RequestBuilder {
+        self.client.get(format!("http://{}{path}", self.spec.listen))
+    }
+
+    /// With the health token.
     #[track_caller]
     pub fn get(&self, path: &str) -> (u16, String) {
-        let reply = self.client.get(format!("http://{}{path}", self.spec.listen)).send().unwrap();
+        self.get_with(path, &[("Authorization", &format!("Bearer {HEALTH_TOKEN}"))])
+    }
+
+    #[track_caller]
+    pub fn get_with(&self, path: &str, headers: &[(&str, &str)]) -> (u16, String) {
+        let request = headers.iter().fold(self.request(path), |to, (name, value)| to.header(*name, *value));
+        let reply = request.send().unwrap();
         (reply.status().as_u16(), reply.text().unwrap())
     }
 
     /// Everything that it shows to anyone.
     pub fn output(&self) -> String {
-        let ask = |route| self.client.get(format!("http://{}{route}", self.spec.listen)).send()?.text();
+        let ask = |route| self.request(route).bearer_auth(HEALTH_TOKEN).send()?.text();
         let command_line =
             std::fs::read_to_string(format!("/proc/{}/cmdline", self.id())).unwrap_or_default();
         ["/status", "/readyz", "/metrics"]
@@ -109,7 +129,7 @@ impl Sidecar {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.get("/readyz").0 == 200
+        self.get_with("/readyz", &[]).0 == 200
     }
 
     #[track_caller]
