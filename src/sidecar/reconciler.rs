@@ -210,7 +210,9 @@ impl Io for Reconciler<'_> {
     }
 
     async fn read_agent(&mut self) -> Result<Agent> {
-        let agent = self.consul.agent_self().await?;
+        let agent = self.consul.agent_self().await;
+        self.board.borrow_mut().note_acls(&agent);
+        let agent = agent?;
         self.agent_read_at = Instant::now();
         self.start_errors
             .extend(self.identity.as_mut().and_then(|identity| identity.confirm(&agent.id).err()));
