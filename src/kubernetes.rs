@@ -5,8 +5,10 @@ mod event;
 mod list;
 mod node;
 mod operator;
+mod reply;
 mod room;
 mod secret;
+mod throttle;
 mod watch;
 
 pub use self::client::Kubernetes;

@@ -8,4 +8,5 @@ pub mod logging;
 pub mod maps;
 pub mod parse;
 pub mod setting;
+pub mod sieve;
 pub mod text;

@@ -258,7 +258,9 @@ impl Consul {
 
     /// Has the agent join itself, which changes nothing. Serf refuses any join once it has shut down.
     pub async fn probe_gossip(&self, agent: &Agent) -> Result<Gossip> {
-        let is_shut_down = |error: &ConsulError| error.detail.contains("after Leave or Shutdown");
+        // Consul 1.16 writes "Failed to join", and 2.0 "failed to join".
+        let says = |error: &ConsulError, text| error.detail.to_ascii_lowercase().contains(text);
+        let is_shut_down = |error: &ConsulError| says(error, "after leave or shutdown");
         match self.join(&host_and_port(&agent.address, agent.gossip_port)).await {
             Ok(()) => Ok(Gossip::Running),
             Err(error) if is_shut_down(&error) => Ok(Gossip::ShutDown),
@@ -269,7 +271,7 @@ impl Consul {
             // is proof enough, and this address fails at once.
             Err(error) => match self.join("127.0.0.1:0").await {
                 Err(tried) if is_shut_down(&tried) => Ok(Gossip::ShutDown),
-                Err(tried) if tried.detail.contains("Failed to join") => Ok(Gossip::Running),
+                Err(tried) if says(&tried, "failed to join") => Ok(Gossip::Running),
                 _ => Err(error),
             },
         }

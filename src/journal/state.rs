@@ -13,7 +13,7 @@ use super::review::{Review, has_ended};
 use crate::disk::{Contents, DataDir, Found, HISTORY_FILE};
 use crate::kubernetes::{Secret, SecretHead};
 use crate::model::consul::{Registrations, Service};
-use crate::model::kubernetes::{KubeError, OwnPod, Pod, PodName, Pods};
+use crate::model::kubernetes::{KubeError, OwnPod, Pod, PodName, Pods, Refusal};
 use crate::model::{Allow, Condition, Farewell, Reason};
 use crate::plan::JournalView;
 use crate::util::maps::only;
@@ -333,9 +333,10 @@ impl State {
     fn describe(&self, error: &KubeError) -> Condition {
         match error.code {
             // The server was reached, and objects: the namespace or the Node is missing, say.
-            Some(400 | 404 | 409 | 413 | 422) => {
+            Some(400 | 403 | 404 | 409 | 413 | 422) if !error.is_forbidden() => {
                 let message = format!("the journal {}: {}", self.secret, error.condition().message);
                 let hint = "Create the namespace or the Node if the message names one. Otherwise find the admission rule or the writer in the way.";
+                let hint = error.refusal.map_or(hint, Refusal::hint);
                 Condition::new(Reason::JournalError, message).about(error.access.verb).next(hint)
             }
             _ => error.condition(),

@@ -20,7 +20,7 @@ use super::state::State;
 use crate::disk::RestoreLog;
 use crate::kubernetes::{Kubernetes, SecretName, Selection, live_pod};
 use crate::model::consul::Registrations;
-use crate::model::kubernetes::{Change, KubeError, Pod, Pods};
+use crate::model::kubernetes::{Change, KubeError, Pod, Pods, Refusal};
 use crate::model::{Allow, Condition, Farewell};
 use crate::plan::JournalView;
 use crate::util::clock::{self, Budget, millis, times};
@@ -294,7 +294,7 @@ impl Journal {
             let head =
                 match (self.api.write_secret(&self.secret, head, document.encode()).await, without_owner) {
                     // With OwnerReferencesPermissionEnforcement, adding an owner needs `delete`.
-                    (Err(error), Some(head)) if error.is_forbidden() => {
+                    (Err(error), Some(head)) if error.refusal == Some(Refusal::Admission) => {
                         let head = self.api.write_secret(&self.secret, head, document.encode()).await?;
                         warn!(
                             "the journal is saved without an owner, and will outlive its Node: {}",

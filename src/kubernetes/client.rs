@@ -1,38 +1,49 @@
-//! Finding the API server, and one HTTP exchange with it: deadline, size limit, and the sorting of errors.
+//! Finding the API server, and one HTTP exchange with it: deadline, throttling, and the sorting of errors.
 
 use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use futures_util::io::copy_buf;
-use futures_util::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, TryFutureExt};
-use kube::client::AuthError;
+use hyper::body::Bytes;
+use hyper_util::client::legacy::Client as HttpClient;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::{AuthError, Body, ConfigExt};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use serde::Deserialize;
+use kube::core::Status;
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep_until};
+use tower::{BoxError, ServiceBuilder};
 
+use super::reply::{Reply, within};
+use super::throttle::{Throttles, retry_after};
 use crate::model::kubernetes::{Access, KubeError, Result};
 use crate::util::clock::secs;
-use crate::util::json::{Item, Splitter};
 use crate::util::setting::{BadSetting, variable};
-use crate::util::text::{excerpt, json_error, quoted, root_cause, some_of};
+use crate::util::text::{excerpt, quoted, root_cause, some_of};
 
-/// Of one object, alone or in a list. The API server takes no larger request.
-pub const MAX_REPLY: u64 = 3 << 20;
+const READ_BUFFER: usize = 16 << 10;
+const MAX_REFUSAL: usize = 1 << 20;
 pub const DEADLINE: Duration = secs(10);
 
 /// As kube's builders return it.
 pub type Request = Result<hyper::Request<Vec<u8>>, kube::core::request::Error>;
 
 #[derive(Clone)]
-pub struct Kubernetes(kube::Client);
+pub struct Kubernetes {
+    client: kube::Client,
+    throttles: Throttles,
+}
 
 impl Kubernetes {
     /// For the sidecar: through `KUBECONFIG`, else in-cluster. Makes no network call.
     pub async fn from_environment() -> Result<Self, BadSetting> {
         let paths = kubeconfig_paths().unwrap_or_default();
-        let client =
-            Self::new(paths, None, "is not set, and this is no pod with a service account token", false);
+        let client = Self::new(
+            paths,
+            None,
+            "is not set, and this is no pod with a service account token",
+            lean_client,
+        );
         client.await.map_err(|cause| BadSetting::new("KUBECONFIG", cause))
     }
 
@@ -42,16 +53,21 @@ impl Kubernetes {
         let usual =
             || kubeconfig_paths().unwrap_or_else(home).into_iter().filter(|path| path.exists()).collect();
         let paths = file.map_or_else(usual, |file| vec![file]);
-        Self::new(paths, context, "no file is at KUBECONFIG or ~/.kube/config, and this is no pod", true)
-            .await
+        Self::new(
+            paths,
+            context,
+            "no file is at KUBECONFIG or ~/.kube/config, and this is no pod",
+            kube::Client::try_from,
+        )
+        .await
     }
 
-    /// In-cluster if there are no `paths`. For a pod, HTTPS_PROXY leads to the world outside and not to the API server.
+    /// In-cluster if there are no `paths`.
     async fn new(
         paths: Vec<PathBuf>,
         context: Option<String>,
         if_no_pod: &str,
-        use_proxy: bool,
+        connect: fn(kube::Config) -> kube::Result<kube::Client>,
     ) -> Result<Self, String> {
         let mut config = if paths.is_empty() && context.is_none() {
             kube::Config::incluster().map_err(|error| format!("{if_no_pod}: {error}"))?
@@ -68,82 +84,71 @@ impl Kubernetes {
             let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
             kube::Config::from_custom_kubeconfig(merged, &options).await.map_err(|e| kubeconfig_error(&e))?
         };
-        config.proxy_url = config.proxy_url.filter(|_| use_proxy);
-        // kube would retry 429, 503 and 504 in silence, and an outage must be reported.
+        // kube would retry 429, 503 and 504 for minutes in silence, and an outage must be reported.
         config.default_retry = false;
-        kube::Client::try_from(config).map(Self).map_err(|error| harmless_cause(&error))
+        let client = connect(config).map_err(|error| harmless_cause(&error))?;
+        Ok(Self { client, throttles: Throttles::default() })
     }
 
     pub fn default_namespace(&self) -> &str {
-        self.0.default_namespace()
+        self.client.default_namespace()
     }
 
-    /// The body of the reply, still to be read. The caller sets the deadline.
-    pub async fn open(&self, access: Access, request: Request) -> Result<impl AsyncBufRead + Unpin> {
-        let request = request.map_err(|error| KubeError::new(access, error.to_string()))?;
-        match self.0.request_stream(request).await {
-            Ok(body) => Ok(Box::pin(body)),
-            Err(kube::Error::Api(status)) => Err(KubeError::answered(access, status.code, &status.message)),
-            Err(error) => Err(KubeError::new(access, harmless_cause(&error))),
-        }
-    }
-
-    pub async fn call<T: DeserializeOwned>(&self, access: Access, request: Request) -> Result<T> {
-        self.call_within(DEADLINE, MAX_REPLY, access, request).await
-    }
-
-    /// Hands over the items of a list in the reply, and returns what surrounds them. `silence` is the longest wait.
-    pub async fn split<T: DeserializeOwned>(
-        &self,
-        silence: Duration,
-        access: Access,
-        request: Request,
-        mut splitter: Splitter,
-        each: &mut dyn FnMut(Item) -> Result<(), String>,
-    ) -> Result<T> {
-        let mut body = within(silence, access, self.open(access, request)).await?;
-        loop {
-            let next = body.fill_buf().map_err(|error| KubeError::new(access, root_cause(&error)));
-            let chunk = within(silence, access, next).await?;
-            let length = chunk.len();
-            if length == 0 {
-                return decode(access, &splitter.finish());
-            }
-            splitter.feed(chunk, each).map_err(|cause| KubeError::new(access, cause))?;
-            body.consume_unpin(length);
-        }
-    }
-
-    pub async fn call_within<T: DeserializeOwned>(
-        &self,
-        deadline: Duration,
-        limit: u64,
-        access: Access,
-        request: Request,
-    ) -> Result<T> {
+    /// Returns a successful reply whose body is still to be read. A throttled request is sent again when the
+    /// API server asks, or fails at once if that is past the deadline.
+    pub(super) async fn open(&self, deadline: Duration, access: Access, request: Request) -> Result<Reply> {
+        let request = request.map_err(|error| KubeError::new(access, error.to_string()))?.map(Bytes::from);
+        let (path, end) = (request.uri().path(), Instant::now() + deadline);
         let exchange = async {
-            let mut json = Vec::new();
-            match copy_buf(self.open(access, request).await?.take(limit), &mut json).await {
-                Ok(length) if length == limit => Err(KubeError::too_large(access, limit)),
-                Ok(_) => decode(access, &json),
-                Err(error) => Err(KubeError::new(access, root_cause(&error))),
+            loop {
+                match self.throttles.of(path) {
+                    Some((until, refusal)) if until >= end => return Err(KubeError { access, ..refusal }),
+                    Some((until, _)) => sleep_until(until).await,
+                    None => {}
+                }
+                let sent = self.client.send(request.clone().map(Body::from)).await;
+                let (head, body) =
+                    sent.map_err(|error| KubeError::new(access, harmless_cause(&error)))?.into_parts();
+                let reply = Reply { access, body };
+                if head.status.is_success() {
+                    return Ok(reply);
+                }
+                let message = refusal_message(&reply.bytes(MAX_REFUSAL).await.unwrap_or_default());
+                let refusal = KubeError::answered(access, head.status.as_u16(), &message);
+                match retry_after(head.status, &head.headers) {
+                    Some(pause) => self.throttles.note(path, pause, refusal),
+                    None => return Err(refusal),
+                }
             }
         };
         within(deadline, access, exchange).await
     }
+
+    pub(super) async fn call<T: DeserializeOwned>(&self, access: Access, request: Request) -> Result<T> {
+        within(DEADLINE, access, async { self.open(DEADLINE, access, request).await?.object().await }).await
+    }
 }
 
-pub async fn within<T>(
-    deadline: Duration,
-    access: Access,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let late = |_| KubeError::new(access, format!("no answer in {deadline:?}"));
-    tokio::time::timeout(deadline, work).await.map_err(late)?
+/// kube's own client lets each connection's buffer grow to 400 KB, and the sidecar has a connection for each
+/// namespace. This one also ignores HTTPS_PROXY, which in a pod leads to the world outside.
+fn lean_client(config: kube::Config) -> kube::Result<kube::Client> {
+    let http = HttpClient::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .http1_max_buf_size(READ_BUFFER)
+        .build(config.rustls_https_connector()?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(kube::Client::new(service, config.default_namespace))
 }
 
-pub fn decode<'a, T: Deserialize<'a>>(access: Access, json: &'a [u8]) -> Result<T> {
-    serde_json::from_slice(json).map_err(|error| KubeError::new(access, json_error(&error)))
+/// Flow control, and proxies in front of the API server, answer in plain text.
+fn refusal_message(body: &[u8]) -> String {
+    serde_json::from_slice(body)
+        .map_or_else(|_| String::from_utf8_lossy(body).into(), |status: Status| status.message)
 }
 
 fn kubeconfig_paths() -> Option<Vec<PathBuf>> {

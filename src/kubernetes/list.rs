@@ -4,13 +4,17 @@ use std::time::Duration;
 
 use kube::api::{ListParams, VersionMatch};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
-use super::client::{DEADLINE, Kubernetes, MAX_REPLY, within};
-use crate::model::kubernetes::{Access, KubeError, MESH_PREFIX, Namespace, Result};
+use super::client::{DEADLINE, Kubernetes};
+use super::reply::{PART_DEPTH, marked, within};
+use crate::model::kubernetes::{Access, KubeError, MESH_PREFIX, NO_ROOM, Namespace, Object, Result};
 use crate::util::clock::secs;
-use crate::util::json::{Item, Splitter};
+use crate::util::json::{Cutter, Piece};
+use crate::util::sieve::{Sieve, reads};
+use crate::util::text::json_error;
 
+/// As in client-go and kubectl.
+const PAGE_SIZE: u32 = 500;
 pub const ANY_VERSION: &str = "0";
 /// The usual deadline is for a silence. The cache gives no pages, and a thousand pods take seconds under a CPU limit.
 const WHOLE_PAGE: Duration = secs(60);
@@ -84,78 +88,68 @@ impl Position {
     }
 }
 
-impl Kubernetes {
-    /// As the API server's cache has them now, whatever has become of our watch.
-    pub async fn list_cached<T: DeserializeOwned>(
-        &self,
-        selection: &Selection,
-        admit: Admit<'_, T>,
-    ) -> Result<Vec<T>> {
-        Ok(self.list_cheaply(selection, ANY_VERSION, admit).await?.0)
+/// A list in progress: the objects so far, and the request for the next page.
+pub struct Listing<T> {
+    params: ListParams,
+    objects: Vec<T>,
+}
+
+impl<T> Listing<T> {
+    pub fn consistent(selection: &Selection) -> Self {
+        Self { params: selection.list_params().limit(PAGE_SIZE), objects: Vec::new() }
     }
 
-    /// From the API server's cache, where a list of one node's pods would otherwise scan all pods in etcd. The
-    /// cache may lag, so whoever acts on a pod's absence asks for it by name first.
-    pub(super) async fn list_cheaply<T: DeserializeOwned>(
-        &self,
-        selection: &Selection,
-        floor: &str,
-        admit: Admit<'_, T>,
-    ) -> Result<(Vec<T>, String)> {
+    /// Across namespaces it is from the API server's cache, since a list of one node's pods would otherwise scan
+    /// all pods in etcd. The cache may lag, so whoever acts on a pod's absence asks for it by name first.
+    pub fn cheap(selection: &Selection, floor: &str) -> Self {
         if selection.namespace.is_some() {
-            // Dozens of these run at once, and each watch then keeps the buffer that its connection has grown.
-            return self.list_in_pages(selection, 15, DEADLINE, admit).await;
+            return Self::consistent(selection);
         }
         let params = selection.list_params().at(floor).matching(VersionMatch::NotOlderThan);
-        self.read_pages(selection, params, DEADLINE, admit).await
+        Self { params, objects: Vec::new() }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.params.continue_token.is_some()
+    }
+}
+
+impl Kubernetes {
+    /// As the API server's cache has them now, whatever has become of our watch.
+    pub async fn list_cached<T: Object>(&self, selection: &Selection, admit: Admit<'_, T>) -> Result<Vec<T>> {
+        Ok(self.read_pages(selection, &mut Listing::cheap(selection, ANY_VERSION), DEADLINE, admit).await?.0)
     }
 
     /// A consistent read.
-    pub async fn list<T: DeserializeOwned>(&self, selection: &Selection) -> Result<(Vec<T>, String)> {
-        self.list_in_pages(selection, 50, DEADLINE, &Some).await
+    pub async fn list<T: Object>(&self, selection: &Selection) -> Result<(Vec<T>, String)> {
+        self.read_pages(selection, &mut Listing::consistent(selection), DEADLINE, &Some).await
     }
 
-    pub(super) async fn list_in_pages<T: DeserializeOwned>(
+    /// Returns every object, and the list's version. If a page is refused, `listing` can go on from that page.
+    pub(super) async fn read_pages<T: Object>(
         &self,
         selection: &Selection,
-        size: u32,
-        deadline: Duration,
+        listing: &mut Listing<T>,
+        silence: Duration,
         admit: Admit<'_, T>,
     ) -> Result<(Vec<T>, String)> {
-        self.read_pages(selection, selection.list_params().limit(size), deadline, admit).await
-    }
-
-    async fn read_pages<T: DeserializeOwned>(
-        &self,
-        selection: &Selection,
-        mut params: ListParams,
-        deadline: Duration,
-        admit: Admit<'_, T>,
-    ) -> Result<(Vec<T>, String)> {
-        let (access, mut objects, mut is_full) = (selection.access("list"), Vec::new(), false);
+        let access = selection.access("list");
         loop {
-            let mut each = |item: Item| {
-                let object = item.decode()?.ok_or_else(|| KubeError::too_large(access, MAX_REPLY).detail)?;
-                let admitted = admit(object);
-                is_full = admitted.is_none();
-                admitted.map(|object| objects.push(object)).ok_or_else(String::new)
-            };
-            let page =
-                within(WHOLE_PAGE, access, self.read_page(selection, &params, deadline, &mut each)).await;
-            let position = if is_full { Err(KubeError::no_room(access)) } else { page }?;
+            let position =
+                within(WHOLE_PAGE, access, self.read_page(selection, listing, silence, admit)).await?;
             if position.r#continue.is_empty() {
-                return Ok((objects, position.version(access)?));
+                return Ok((std::mem::take(&mut listing.objects), position.version(access)?));
             }
-            params.continue_token = Some(position.r#continue);
+            listing.params.continue_token = Some(position.r#continue);
         }
     }
 
-    async fn read_page(
+    async fn read_page<T: Object>(
         &self,
         selection: &Selection,
-        params: &ListParams,
-        deadline: Duration,
-        each: &mut dyn FnMut(Item) -> Result<(), String>,
+        Listing { params, objects }: &mut Listing<T>,
+        silence: Duration,
+        admit: Admit<'_, T>,
     ) -> Result<Position> {
         #[derive(Deserialize)]
         struct Outline {
@@ -165,8 +159,22 @@ impl Kubernetes {
             _items: Option<[(); 0]>,
         }
         let access = selection.access("list");
-        let (request, items) =
-            (selection.request().list(params), Splitter::new(Some("items"), MAX_REPLY as usize));
-        self.split(deadline, access, request, items, each).await.map(|outline: Outline| outline.metadata)
+        let mut reply = self.open(silence, access, selection.request().list(params)).await?;
+        let (mut cutter, mut sieve) = (Cutter::new(Some("items")), Sieve::new(reads::<T>, PART_DEPTH));
+        let mut take = |piece: Piece| match piece {
+            Piece::Text(text) => sieve.feed(text),
+            Piece::End { .. } if sieve.is_empty() => Ok(()),
+            Piece::End { .. } => {
+                let mut item = sieve.take();
+                objects.push(admit(marked(item.decode()?, &item)?).ok_or(NO_ROOM)?);
+                Ok(())
+            }
+        };
+        while let Some(chunk) = within(silence, access, reply.chunk()).await? {
+            cutter.feed(&chunk, &mut take).map_err(|cause| reply.error(cause))?;
+        }
+        let outline =
+            serde_json::from_slice(&cutter.finish()).map_err(|error| reply.error(json_error(&error)));
+        outline.map(|outline: Outline| outline.metadata)
     }
 }

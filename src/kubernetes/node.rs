@@ -24,7 +24,11 @@ pub async fn watch_pods(
     let admit = |pod: Arc<Pod>| {
         let known = out.borrow().list.equal_to(&pod);
         known.or_else(|| {
-            Some(if share.take(pod.bytes) { pod } else { Arc::unwrap_or_clone(pod).stripped().into() })
+            Some(if share.take_modestly(pod.bytes) {
+                pod
+            } else {
+                Arc::unwrap_or_clone(pod).stripped().into()
+            })
         })
     };
     let on = |change| {

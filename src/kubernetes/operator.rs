@@ -12,16 +12,18 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::client::Kubernetes;
-use super::list::Selection;
+use super::list::{Listing, Selection};
+use super::reply::within;
 use super::secret::SecretName;
 use crate::model::HEALTH_TOKEN_HEADER;
 use crate::model::consul::Token;
-use crate::model::kubernetes::{Access, Pod, PodName, Result};
+use crate::model::kubernetes::{Access, KubeError, Object, Pod, PodName, Result};
 use crate::util::clock::secs;
+use crate::util::text::json_error;
 
 const ASK_POD: Access = Access { verb: "get", resource: "pods/proxy" };
 const GET_SECRET: Access = Access { verb: "get", resource: "secrets" };
-const MAX_STATUS: u64 = 16 << 20;
+const MAX_STATUS: usize = 16 << 20;
 /// A laptop may be far from its cluster.
 const LONG_DEADLINE: Duration = secs(20);
 
@@ -30,19 +32,14 @@ impl Kubernetes {
         Ok(self.list(&Selection::pods_on(node)).await?.0)
     }
 
-    /// In larger pages than the sidecar's, since here round trips cost more than memory.
-    pub async fn pods_labelled<T: DeserializeOwned>(
-        &self,
-        namespace: Option<&str>,
-        selector: &str,
-    ) -> Result<Vec<T>> {
+    pub async fn pods_labelled<T: Object>(&self, namespace: Option<&str>, selector: &str) -> Result<Vec<T>> {
         let (namespace, labels) = (namespace.map(Into::into), Some(selector.into()));
         let selection = Selection { resource: "pods", namespace, labels, fields: None };
-        Ok(self.list_in_pages(&selection, 250, LONG_DEADLINE, &Some).await?.0)
+        Ok(self.read_pages(&selection, &mut Listing::consistent(&selection), LONG_DEADLINE, &Some).await?.0)
     }
 
     /// From the cache, since etcd would be scanned for them.
-    pub async fn pods_with_field<T: DeserializeOwned>(
+    pub async fn pods_with_field<T: Object>(
         &self,
         namespace: Option<String>,
         field: String,
@@ -76,7 +73,10 @@ impl Kubernetes {
         if let Some(token) = token {
             request = request.header(HEALTH_TOKEN_HEADER, token.expose());
         }
-        self.call_within(deadline, MAX_STATUS, ASK_POD, request.body(Vec::new()).map_err(BuildRequest)).await
+        let request = request.body(Vec::new()).map_err(BuildRequest);
+        let read = async { self.open(deadline, ASK_POD, request).await?.bytes(MAX_STATUS).await };
+        let json = within(deadline, ASK_POD, read).await?;
+        serde_json::from_slice(&json).map_err(|error| KubeError::new(ASK_POD, json_error(&error)))
     }
 
     /// Whether `account`, or else the caller, has that access. The API server stores nothing.

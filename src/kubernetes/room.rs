@@ -5,6 +5,8 @@ use std::rc::Rc;
 
 use crate::model::kubernetes::MAX_KEPT;
 
+const USUAL_OBJECT: usize = 64 << 10;
+
 #[derive(Clone, Default)]
 pub struct Room(Rc<Cell<usize>>);
 
@@ -26,6 +28,12 @@ impl Share {
         let fits = bytes == 0 || self.room.0.get() + bytes <= MAX_KEPT;
         self.hold(self.held.get() + if fits { bytes } else { 0 });
         fits
+    }
+
+    /// The same, but an unusually large object may not fill more than half of the room. A few such pods would
+    /// otherwise leave none for the other pods, or for any Service.
+    pub fn take_modestly(&self, bytes: usize) -> bool {
+        (bytes <= USUAL_OBJECT || self.room.0.get() + bytes <= MAX_KEPT / 2) && self.take(bytes)
     }
 
     /// The exact sum, once what has arrived has replaced what was there.

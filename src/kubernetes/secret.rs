@@ -8,10 +8,9 @@ use kube::api::PostParams;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::client::{DEADLINE, Kubernetes, within};
+use super::client::Kubernetes;
 use super::list::Selection;
-use crate::model::kubernetes::{Access, Result};
-use crate::util::json::{Item, Splitter};
+use crate::model::kubernetes::{Access, Object, Result};
 
 const TYPE: &str = "consul-tender/journal";
 const KEY: &str = "journal.json";
@@ -90,6 +89,19 @@ impl From<Wire> for Secret {
     }
 }
 
+/// A save would overwrite the part that was not read.
+impl Object for Secret {
+    fn partial(self) -> Option<Self> {
+        None
+    }
+}
+
+/// The reply to a save repeats the journal, of which no byte is kept.
+#[derive(Deserialize)]
+struct Written {
+    metadata: SecretHead,
+}
+
 impl Kubernetes {
     pub async fn read_secret(&self, name: &SecretName) -> Result<Option<Secret>> {
         Ok(self.list(&name.selection()).await?.0.pop())
@@ -115,9 +127,6 @@ impl Kubernetes {
         } else {
             secrets.replace(&name.name, &params, body)
         };
-        // The reply repeats the journal, of which no byte is kept.
-        let (data, mut skip) = (Splitter::new(Some("data"), 0), |_: Item| Ok(()));
-        let written = within(DEADLINE, access, self.split(DEADLINE, access, request, data, &mut skip)).await;
-        written.map(|wire: Wire| wire.metadata)
+        self.call(access, request).await.map(|written: Written| written.metadata)
     }
 }

@@ -6,18 +6,16 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use futures_util::{AsyncBufReadExt, AsyncReadExt};
 use kube::api::WatchParams;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::client::{DEADLINE, Kubernetes, MAX_REPLY, decode, within};
-use super::list::{ANY_VERSION, Admit, Position, Selection};
-use crate::model::kubernetes::{Change, KubeError, Result};
+use super::client::{DEADLINE, Kubernetes};
+use super::list::{ANY_VERSION, Admit, Listing, Position, Selection};
+use super::reply::{PART_DEPTH, marked};
+use crate::model::kubernetes::{Access, Change, KubeError, Object, Result};
 use crate::util::clock::{Backoff, millis, secs};
-use crate::util::text::root_cause;
+use crate::util::sieve::{Sieve, reads};
 
 /// Bookmarks come about once a minute, so a longer silence may be a dead connection.
 const MAX_SILENCE: Duration = secs(90);
@@ -29,10 +27,9 @@ const MAX_STANDSTILL: Duration = secs(900);
 const PAUSE_WHEN_FULL: Duration = secs(300);
 
 #[derive(Deserialize)]
-struct Event<'a> {
+struct Event<T> {
     r#type: String,
-    #[serde(borrow)]
-    object: &'a RawValue,
+    object: T,
 }
 
 /// What every event's object has, be it a bookmark or an error.
@@ -45,7 +42,7 @@ struct Envelope {
 }
 
 impl Kubernetes {
-    pub async fn follow<T: DeserializeOwned>(
+    pub async fn follow<T: Object>(
         &self,
         selection: &Selection,
         admit: Admit<'_, T>,
@@ -55,9 +52,15 @@ impl Kubernetes {
         let (mut version, mut moved_at) = (None, Instant::now());
         // The next list must be no older than this. Any will do at first.
         let mut floor = ANY_VERSION.to_owned();
+        let mut throttled = None;
         loop {
             let (began, before) = (Instant::now(), version.clone());
-            let ended = self.list_and_watch(selection, &floor, &mut version, admit, &mut on).await;
+            let mut listing = throttled.take().unwrap_or_else(|| Listing::cheap(selection, &floor));
+            let ended = self.list_and_watch(selection, &mut listing, &mut version, admit, &mut on).await;
+            // Starting over would add to the load that the API server is shedding.
+            throttled = Some(listing).filter(|listing| {
+                version.is_none() && listing.has_begun() && ended.as_ref().is_err_and(KubeError::is_throttled)
+            });
             if version != before {
                 (moved_at, floor) = (Instant::now(), version.clone().unwrap_or(floor));
             } else if moved_at.elapsed() > MAX_STANDSTILL
@@ -86,10 +89,10 @@ impl Kubernetes {
     }
 
     /// Lists only when there is no version to go on from, since a list is what costs the API server.
-    async fn list_and_watch<T: DeserializeOwned>(
+    async fn list_and_watch<T: Object>(
         &self,
         selection: &Selection,
-        floor: &str,
+        listing: &mut Listing<T>,
         version: &mut Option<String>,
         admit: Admit<'_, T>,
         on: &mut impl FnMut(Change<T>),
@@ -97,7 +100,7 @@ impl Kubernetes {
         let version = match version {
             Some(version) => version,
             None => {
-                let (objects, listed_at) = self.list_cheaply(selection, floor, admit).await?;
+                let (objects, listed_at) = self.read_pages(selection, listing, DEADLINE, admit).await?;
                 on(Change::Listed(objects));
                 version.insert(listed_at)
             }
@@ -105,7 +108,7 @@ impl Kubernetes {
         self.watch(selection, version, admit, on).await
     }
 
-    async fn watch<T: DeserializeOwned>(
+    async fn watch<T: Object>(
         &self,
         selection: &Selection,
         version: &mut String,
@@ -120,33 +123,40 @@ impl Kubernetes {
             ..WatchParams::default()
         };
         let request = selection.request().watch(&params, version);
-        let mut body = within(DEADLINE, access, self.open(access, request)).await?;
+        let mut reply = self.open(DEADLINE, access, request).await?;
         on(Change::Watching);
-        loop {
-            let mut line = Vec::new();
-            let mut limited = (&mut body).take(MAX_REPLY);
-            match timeout(MAX_SILENCE, limited.read_until(b'\n', &mut line)).await {
-                Err(_) | Ok(Ok(0)) => return Ok(()),
-                Ok(Err(error)) => return Err(KubeError::new(access, root_cause(&error))),
-                Ok(Ok(_)) if limited.limit() == 0 => return Err(KubeError::too_large(access, MAX_REPLY)),
-                Ok(Ok(_)) => {}
-            }
-            let event: Event = decode(access, &line)?;
-            let object = event.object.get().as_bytes();
-            let envelope: Envelope = decode(access, object)?;
-            match event.r#type.as_str() {
-                "ADDED" | "MODIFIED" => {
-                    on(Change::Applied(
-                        admit(decode(access, object)?).ok_or_else(|| KubeError::no_room(access))?,
-                    ));
+        let mut line =
+            Sieve::new(|path| reads::<Event<T>>(path) || reads::<Event<Envelope>>(path), PART_DEPTH + 1);
+        while let Some(chunk) = timeout(MAX_SILENCE, reply.chunk()).await.unwrap_or(Ok(None))? {
+            for text in chunk.split_inclusive(|byte| *byte == b'\n') {
+                line.feed(text).map_err(|cause| reply.error(cause))?;
+                if text.ends_with(b"\n") {
+                    let (change, Position { resource_version, .. }) = read_event(access, line.take(), admit)?;
+                    on(change);
+                    if !resource_version.is_empty() {
+                        *version = resource_version;
+                    }
                 }
-                "DELETED" => on(Change::Deleted(decode(access, object)?)),
-                "ERROR" => return Err(KubeError::answered(access, envelope.code, &envelope.message)),
-                _ => on(Change::Watching),
-            }
-            if !envelope.metadata.resource_version.is_empty() {
-                *version = envelope.metadata.resource_version;
             }
         }
+        if line.is_empty() { Ok(()) } else { Err(reply.error("the watch broke off inside an event")) }
     }
+}
+
+fn read_event<T: Object>(
+    access: Access,
+    mut line: Sieve,
+    admit: Admit<'_, T>,
+) -> Result<(Change<T>, Position)> {
+    let unreadable = |cause| KubeError::new(access, cause);
+    let Event::<Envelope> { r#type, object: envelope } = line.decode().map_err(unreadable)?;
+    let mut object =
+        || line.decode().and_then(|event: Event<T>| marked(event.object, &line)).map_err(unreadable);
+    let change = match r#type.as_str() {
+        "ADDED" | "MODIFIED" => Change::Applied(admit(object()?).ok_or_else(|| KubeError::no_room(access))?),
+        "DELETED" => Change::Deleted(object()?),
+        "ERROR" => return Err(KubeError::answered(access, envelope.code, &envelope.message)),
+        _ => Change::Watching,
+    };
+    Ok((change, envelope.metadata))
 }

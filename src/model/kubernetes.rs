@@ -3,14 +3,16 @@
 mod error;
 mod injected;
 mod node;
+mod object;
 mod pod;
 mod pods;
 mod service;
 mod watched;
 
-pub use self::error::{Access, KubeError, MAX_KEPT, NO_ROOM, Result};
+pub use self::error::{Access, KubeError, MAX_KEPT, NO_ROOM, Refusal, Result};
 pub use self::injected::{Injected, MESH_PREFIX, Pairs};
 pub use self::node::Node;
+pub use self::object::Object;
 pub use self::pod::{Pod, PodName};
 pub use self::pods::{OwnPod, Pods, is_or_replaces_a_deleted};
 pub use self::service::{

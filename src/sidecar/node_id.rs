@@ -23,6 +23,8 @@ pub struct Identity {
     candidate: Uuid,
     /// Until an agent is seen: the ID that we wrote, what it replaced, and whose that was.
     unconfirmed: Option<(Uuid, IdFile, Option<Owner>)>,
+    /// Why the ID is not yet on disk as it should be. `prepare` is then called again.
+    pub error: Option<String>,
 }
 
 impl Identity {
@@ -37,33 +39,38 @@ impl Identity {
             (config.node_name.clone(), config.pod_name.clone(), config.data_dir.clone()?);
         let (us, file) =
             (Owner { node_name, pod_name, pod_token: state.pod_token() }, NodeIdFile::new(&data_dir));
-        Some(Self { data_dir, file, mode: config.node_id, us, candidate, unconfirmed: None })
+        Some(Self { data_dir, file, mode: config.node_id, us, candidate, unconfirmed: None, error: None })
     }
 
-    pub async fn prepare(&mut self, consul: &Consul, first_start: bool) -> Result<(), String> {
+    pub async fn prepare(&mut self, consul: &Consul, first_start: bool) {
         let agent = self.find_agent(consul, first_start).await;
         // On another thread, so that a slow disk does not stall the probes.
         let mut identity = self.clone();
         let settled = tokio::task::spawn_blocking(move || identity.settle(agent).map(|()| identity)).await;
-        *self = settled.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.describe(&error))?;
-        Ok(())
+        match settled.unwrap_or_else(|error| Err(error.into())) {
+            Ok(settled) => *self = Self { error: None, ..settled },
+            Err(error) => self.fail(&error),
+        }
     }
 
     /// An agent that no gate held may have read the file just before we replaced it. Then its ID goes
     /// back, or the next restart of its container would change it.
-    pub fn confirm(&mut self, running: &str) -> Result<(), String> {
-        let (Some((written, replaced, owner)), Ok(running)) =
-            (self.unconfirmed.take(), Uuid::try_parse(running))
-        else {
-            return Ok(());
-        };
+    pub fn confirm(&mut self, running: &str) {
+        match Uuid::try_parse(running).map_or(Ok(()), |running| self.put_back(running)) {
+            Ok(()) => self.unconfirmed = None,
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    fn put_back(&self, running: Uuid) -> io::Result<()> {
+        let Some((written, replaced, owner)) = self.unconfirmed.clone() else { return Ok(()) };
         if written == running || self.file.read().ok() != Some(IdFile::Valid(written)) {
             return Ok(());
         }
+        self.file.write(running, IdFile::Valid(written))?;
         warn!("the agent started with node ID {running} before ours was in place; keeping that one");
         let owner = owner.filter(|_| replaced == IdFile::Valid(running)).unwrap_or(self.us.clone());
-        let kept = self.file.write(running, IdFile::Valid(written));
-        kept.and_then(|()| self.file.record_owner(running, owner)).map_err(|error| self.describe(&error))
+        self.file.record_owner(running, owner)
     }
 
     async fn find_agent(&self, consul: &Consul, first_start: bool) -> AgentStage {
@@ -85,8 +92,7 @@ impl Identity {
         let facts = Facts { mode: self.mode, us, candidate: self.candidate, file, made_for, agent };
         match node_id::decide(&facts) {
             Decision::Adopt(id) => {
-                info!("keeping node ID {id}");
-                self.file.record_owner(id, facts.us)
+                self.file.record_owner(id, facts.us).inspect(|()| info!("keeping node ID {id}"))
             }
             Decision::Postpone(id) => {
                 warn!("node ID {id} is not this pod's, but the agent has started; the next pod replaces it");
@@ -112,7 +118,7 @@ impl Identity {
         }
     }
 
-    fn describe(&self, error: &io::Error) -> String {
-        format!("cannot keep the node ID in {}: {error}", self.file.path.display())
+    fn fail(&mut self, error: &io::Error) {
+        self.error = Some(format!("cannot keep the node ID in {}: {error}", self.file.path.display()));
     }
 }

@@ -46,7 +46,7 @@ pub struct Reconciler<'a> {
     on_agent: Option<Rc<Registrations>>,
     /// Errors of our own I/O, which the planner does not see.
     pass_error: Option<Condition>,
-    start_errors: Vec<String>,
+    gate_error: Option<String>,
     /// With `--observe`, the steps that have been reported and are still planned.
     observed: Vec<(Phase, Action)>,
 }
@@ -66,7 +66,7 @@ impl<'a> Reconciler<'a> {
         planner.optional.mesh = config.features.mesh.then(|| Mesh::new(config.mesh.clone()));
         planner.optional.endpoints = config.services();
         let (identity, agent_read_at) = (Identity::new(config, &state), Instant::now());
-        let (on_agent, pass_error, start_errors, observed) = Default::default();
+        let (on_agent, pass_error, gate_error, observed) = Default::default();
         Self {
             config,
             consul,
@@ -80,7 +80,7 @@ impl<'a> Reconciler<'a> {
             agent_read_at,
             on_agent,
             pass_error,
-            start_errors,
+            gate_error,
             observed,
         }
     }
@@ -92,6 +92,7 @@ impl<'a> Reconciler<'a> {
         let mut backoff = Backoff::new(millis(100), secs(5));
         let mut absences = 0;
         loop {
+            self.retry_the_start().await;
             let current = self.watchers.liveness.borrow_and_update().clone();
             if std::mem::replace(&mut absences, current.absences) != current.absences {
                 if !current.was_tls_error {
@@ -140,7 +141,7 @@ impl<'a> Reconciler<'a> {
     async fn let_the_agent_start(&mut self) {
         let first_start = self.state.gate_is_shut();
         if let Some(identity) = &mut self.identity {
-            self.start_errors.extend(identity.prepare(self.consul, first_start).await.err());
+            identity.prepare(self.consul, first_start).await;
         }
         // Not sooner: until now the data directory may have held another node's services.
         self.watchers.journal.iter().for_each(|journal| drop(spawn_local(journal.clone().run())));
@@ -149,7 +150,15 @@ impl<'a> Reconciler<'a> {
         {
             seed_agent(data_dir, self.consul, &mut self.watchers, &mut self.planner).await;
         }
-        self.start_errors.extend(self.state.open_gate().err());
+        self.gate_error = self.state.open_gate().err();
+    }
+
+    /// A volume that was full or read-only at the start may have been mended since.
+    async fn retry_the_start(&mut self) {
+        if let Some(identity) = self.identity.as_mut().filter(|identity| identity.error.is_some()) {
+            identity.prepare(self.consul, self.state.gate_is_shut()).await;
+        }
+        self.gate_error = self.gate_error.take().and_then(|_| self.state.open_gate().err());
     }
 
     fn tell_the_next_pod(&mut self) {
@@ -214,8 +223,7 @@ impl Io for Reconciler<'_> {
         self.board.borrow_mut().note_acls(&agent);
         let agent = agent?;
         self.agent_read_at = Instant::now();
-        self.start_errors
-            .extend(self.identity.as_mut().and_then(|identity| identity.confirm(&agent.id).err()));
+        self.identity.iter_mut().for_each(|identity| identity.confirm(&agent.id));
         Ok(agent)
     }
 
@@ -330,8 +338,10 @@ impl Io for Reconciler<'_> {
         let mut conditions = self.watchers.conditions(self.on_agent.is_some());
         conditions.extend(self.pass_error.clone());
         let mut conditions = self.planner.conditions(conditions, &self.watchers.pods.borrow(), clock::now());
+        let id_error = self.identity.as_ref().and_then(|identity| identity.error.clone());
         let storage_errors =
-            self.start_errors.iter().cloned().chain(self.state.save(self.planner.persisted()).err());
+            [id_error, self.gate_error.clone(), self.state.save(self.planner.persisted()).err()];
+        let storage_errors = storage_errors.into_iter().flatten();
         conditions
             .extend(storage_errors.map(|error| Condition::new(Reason::StorageError, &error).about(error)));
 

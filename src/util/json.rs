@@ -34,49 +34,56 @@ impl<'a> Item<'a> {
     }
 }
 
-/// Cuts a list into its items as the text arrives. serde's own streaming blocks, and buffers a string of any
+/// Tells the syntax of JSON from the content of its strings, byte by byte.
+#[derive(Default)]
+pub struct Strings {
+    is_inside: bool,
+    is_escaped: bool,
+}
+
+impl Strings {
+    /// Takes the next byte, and returns whether it is outside every string and its quotes.
+    pub fn is_outside(&mut self, byte: u8) -> bool {
+        let was_inside = self.is_inside;
+        self.is_inside ^= byte == b'"' && !self.is_escaped;
+        self.is_escaped = was_inside && !self.is_escaped && byte == b'\\';
+        !was_inside && !self.is_inside
+    }
+}
+
+/// What a `Cutter` finds in its list.
+pub enum Piece<'a> {
+    /// More of the current item.
+    Text(&'a [u8]),
+    /// The end of that item, which may have been blank.
+    End { is_member: bool },
+}
+
+/// Finds the items of a list as the text arrives. serde's own streaming blocks, and buffers a string of any
 /// length. This finds only the boundaries: whoever decodes the items and the outline checks the syntax.
 #[derive(Default)]
-pub struct Splitter {
+pub struct Cutter {
     /// The text that comes before the list, such as `"items":`. Empty if the list is the whole.
     field: String,
-    max_item: usize,
     outline: Vec<u8>,
-    /// At most one byte over the limit.
-    item: Vec<u8>,
     /// The bracket that opened the list, while we are in it.
     list: Option<u8>,
     depth: usize,
-    in_string: bool,
-    escaped: bool,
+    strings: Strings,
 }
 
-impl Splitter {
-    pub fn new(field: Option<&str>, max_item: usize) -> Self {
-        Self {
-            field: field.map(|name| format!("\"{name}\":")).unwrap_or_default(),
-            max_item,
-            ..Self::default()
-        }
+type Take<'a> = &'a mut dyn FnMut(Piece) -> Result<(), String>;
+
+impl Cutter {
+    pub fn new(field: Option<&str>) -> Self {
+        Self { field: field.map(|name| format!("\"{name}\":")).unwrap_or_default(), ..Self::default() }
     }
 
-    pub fn feed(
-        &mut self,
-        chunk: &[u8],
-        each: &mut dyn FnMut(Item) -> Result<(), String>,
-    ) -> Result<(), String> {
+    pub fn feed(&mut self, chunk: &[u8], take: Take) -> Result<(), String> {
         let (outside, mut kept) = (usize::from(!self.field.is_empty()), 0);
         for (at, &byte) in chunk.iter().enumerate() {
-            if self.in_string {
-                (self.in_string, self.escaped) =
-                    (self.escaped || byte != b'"', !self.escaped && byte == b'\\');
-                continue;
-            }
             let is_boundary = match byte {
-                b'"' => {
-                    self.in_string = true;
-                    continue;
-                }
+                _ if !self.strings.is_outside(byte) => continue,
                 b'[' | b'{' => {
                     self.depth += 1;
                     self.depth == outside + 1
@@ -89,12 +96,12 @@ impl Splitter {
                 _ => continue,
             };
             if is_boundary {
-                self.keep(chunk.get(kept..at).unwrap_or_default())?;
-                self.cross(byte, each)?;
+                self.keep(chunk.get(kept..at).unwrap_or_default(), take)?;
+                self.cross(byte, take)?;
                 kept = at + 1;
             }
         }
-        self.keep(chunk.get(kept..).unwrap_or_default())
+        self.keep(chunk.get(kept..).unwrap_or_default(), take)
     }
 
     /// The text with its list left empty.
@@ -102,37 +109,73 @@ impl Splitter {
         self.outline
     }
 
-    fn keep(&mut self, text: &[u8]) -> Result<(), String> {
+    fn keep(&mut self, text: &[u8], take: Take) -> Result<(), String> {
         if self.list.is_some() {
-            let room = (self.max_item + 1).saturating_sub(self.item.len());
-            self.item.extend_from_slice(text.get(..room).unwrap_or(text));
-        } else if self.outline.len() + text.len() <= MAX_OUTLINE {
-            self.outline.extend_from_slice(text);
-        } else {
+            return take(Piece::Text(text));
+        }
+        if self.outline.len() + text.len() > MAX_OUTLINE {
             return Err(format!("the reply has over {} KiB outside its list", MAX_OUTLINE >> 10));
         }
+        self.outline.extend_from_slice(text);
         Ok(())
     }
 
-    fn cross(&mut self, byte: u8, each: &mut dyn FnMut(Item) -> Result<(), String>) -> Result<(), String> {
+    fn cross(&mut self, byte: u8, take: Take) -> Result<(), String> {
         let Some(bracket) = self.list else {
             let before = self.outline.trim_ascii_end().strip_suffix(self.field.as_bytes());
             let opens = matches!(byte, b'[' | b'{') && before.is_some_and(|text| !text.ends_with(b"\\"));
-            self.keep(&[byte])?;
+            self.keep(&[byte], take)?;
             self.list = opens.then_some(byte);
             return Ok(());
         };
-        if !self.item.trim_ascii().is_empty() {
-            let (key, json) =
-                if bracket == b'{' { split_member(&self.item) } else { (String::new(), &*self.item) };
-            each(Item { key, json: Some(json).filter(|_| self.item.len() <= self.max_item) })?;
-        }
-        self.item.clear();
+        take(Piece::End { is_member: bracket == b'{' })?;
         if byte != b',' {
             self.list = None;
-            self.keep(&[byte])?;
+            self.keep(&[byte], take)?;
         }
         Ok(())
+    }
+}
+
+/// Hands over each item of a list whole, unless it is over a limit.
+pub struct Splitter {
+    cutter: Cutter,
+    max_item: usize,
+    /// At most one byte over the limit.
+    item: Vec<u8>,
+}
+
+impl Splitter {
+    pub fn new(field: Option<&str>, max_item: usize) -> Self {
+        Self { cutter: Cutter::new(field), max_item, item: Vec::new() }
+    }
+
+    pub fn feed(
+        &mut self,
+        chunk: &[u8],
+        each: &mut dyn FnMut(Item) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let Self { cutter, max_item, item } = self;
+        cutter.feed(chunk, &mut |piece| {
+            match piece {
+                Piece::Text(text) => {
+                    let room = (*max_item + 1).saturating_sub(item.len());
+                    item.extend_from_slice(text.get(..room).unwrap_or(text));
+                }
+                Piece::End { .. } if item.trim_ascii().is_empty() => item.clear(),
+                Piece::End { is_member } => {
+                    let (key, json) = if is_member { split_member(item) } else { (String::new(), &**item) };
+                    each(Item { key, json: Some(json).filter(|_| item.len() <= *max_item) })?;
+                    item.clear();
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The text with its list left empty.
+    pub fn finish(self) -> Vec<u8> {
+        self.cutter.finish()
     }
 }
 

@@ -519,3 +519,15 @@ fn a_kubernetes_services_endpoint_crosses_too() {
     let _pod = while_passing(&world, &[ID.into()], || start(11));
     assert_eq!(world.entry()["Services"][ID]["Meta"].get("tender-seed"), None);
 }
+
+#[test]
+fn a_throttled_read_of_the_node_is_repeated() {
+    let world = prepared(World::new(1));
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_api(bridging(&world, &client));
+    let (agent, sidecar) = world.start_gated_pod(&client, &spec);
+    sidecar.await_state("ready");
+    let reads = crate::throttling::throttle_once(&proxy, 1, |request| request.contains("/nodes/"));
+    let log = end(&world, (agent, sidecar));
+    assert!(log.contains("bridged 1 service") && reads.lock().unwrap().len() == 2, "{log}");
+}

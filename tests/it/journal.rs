@@ -5,6 +5,7 @@ mod following;
 mod health;
 mod import;
 mod owners;
+mod refusals;
 mod releases;
 mod succession;
 
@@ -473,11 +474,11 @@ fn a_missing_verb_or_a_hung_api_server_stalls_nothing_else() {
     world.await_catalog(&[&id]);
     sidecar.await_condition("Forbidden", "list secrets");
     sidecar.await_condition("Starting", "a missing permission");
-    grant(&world, &VERBS[..3]);
-    // A second save may come first, and its refusal makes the state `degraded`.
-    eventually("Ready", || sidecar.is_ready());
+    grant(&world, &VERBS);
+    sidecar.await_state("ready");
     eventually("the Secret, so that the next save is an update", || !journal(&world).is_empty());
 
+    grant(&world, &VERBS[..3]);
     register(&agent, "own", &world.ip(21), json!({}));
     sidecar.await_condition("Forbidden", "update secrets");
     proxy.treat(|request| if request.starts_with("PUT") { Treatment::Hang } else { Treatment::Pass });

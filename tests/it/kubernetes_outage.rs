@@ -196,7 +196,7 @@ fn an_oversized_reply_is_refused() {
     let list = json!({"metadata": {"resourceVersion": "1"}, "items": [pod]}).to_string();
     proxy.treat(move |_| Treatment::Reply(200, list.clone()));
     let sidecar = spec.start(&world);
-    sidecar.await_condition("KubernetesUnreachable", "over 3 MiB");
+    sidecar.await_condition("KubernetesUnreachable", "an object is too large");
     proxy.heal();
     eventually("a list", || sidecar.condition("KubernetesUnreachable").is_empty());
 }

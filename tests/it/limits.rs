@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// The container's 32 MiB, less the binary's own pages. The kernel refuses to map more, which ends the process.
-const CAP_MIB: usize = 26;
+pub const CAP_MIB: usize = 26;
 
 struct Node {
     sidecar: Sidecar,
@@ -15,7 +15,7 @@ struct Node {
     world: World,
 }
 
-fn capped(world: &World, client: &AgentSpec, mib: usize) -> SidecarSpec {
+pub fn capped(world: &World, client: &AgentSpec, mib: usize) -> SidecarSpec {
     world.allow_every_feature();
     world
         .sidecar_with_every_feature(client)
@@ -157,6 +157,28 @@ fn a_namespace_with_too_many_services_is_named_and_keeps_what_it_has() {
         .await_condition("LimitExceeded", &format!("the Services of {} are not followed", crowded.name));
     node.carries_on();
     assert_eq!(node.agent.services().len(), 1);
+}
+
+#[test]
+fn sixty_namespaces_with_a_full_page_of_services_fit() {
+    let world = World::new(1);
+    let (plane, note) = (&world.pods.plane, json!({"note": "x".repeat(100_000)}));
+    for n in 0..60 {
+        let namespace = plane.namespace(&format!("{}-{n}", world.pods.name), &world.node);
+        namespace.run("web-0", &format!("192.0.2.{n}"), json!({"metadata": {"labels": {"app": "web"}}}));
+        namespace.expose("web", json!({}));
+        namespace.annotate_service("web", json!({"consul.hashicorp.com/service-sync": "true"}));
+        // Ten of these are as long as five hundred usual ones.
+        for n in 0..10 {
+            let service = json!({"metadata": {"name": format!("other-{n}"), "annotations": note},
+                "spec": {"clusterIP": "None"}});
+            plane.must(Method::POST, &namespace.path("services"), service);
+        }
+    }
+    let client = world.client(10);
+    let (agent, sidecar) = world.start_gated_pod(&client, &capped(&world, &client, CAP_MIB));
+    let node = Node { sidecar, agent, world };
+    node.await_services("catalog", 60);
 }
 
 #[test]

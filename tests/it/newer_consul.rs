@@ -109,3 +109,23 @@ fn mixed_versions_and_replies_that_fail_by_turns_disturb_nothing() {
         world.catalog() == [&*web, &*db]
     });
 }
+
+#[test]
+fn an_agent_that_cannot_dial_itself_and_says_so_in_lower_case_turns_ready() {
+    let world = World::new(1);
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_agent(world.sidecar(&client));
+    let _agent = client.start(&world);
+    let url = format!("http://{}:8500/v1/agent/join/127.0.0.1:0", client.ip);
+    // Every join goes to a closed port, as the agent's own does without hairpin NAT.
+    proxy.treat(move |request| match request.contains("/agent/join/") {
+        true => {
+            let reply =
+                http().build().unwrap().put(&url).header("X-Consul-Token", ROOT_TOKEN).send().unwrap();
+            Treatment::Reply(reply.status().as_u16(), reply.text().unwrap().to_lowercase())
+        }
+        false => Treatment::Pass,
+    });
+    spec.start(&world).await_state("ready");
+    assert!(!proxy.requests("PUT /v1/agent/join/127.0.0.1:0").is_empty());
+}

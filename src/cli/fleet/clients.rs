@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 
 use crate::kubernetes::SecretName;
-use crate::model::kubernetes::PodName;
+use crate::model::kubernetes::{Object, PodName};
 use crate::util::parse;
 
 /// Every shipped manifest names the sidecar's container so, and its port if it may declare one.
@@ -97,6 +97,13 @@ pub struct Client {
     /// Why asking would be in vain.
     pub obstacle: Option<String>,
     pub token_secret: Option<SecretName>,
+}
+
+/// A pod whose containers cannot be read is not taken for a client.
+impl Object for ClientPod {
+    fn partial(self) -> Option<Self> {
+        Some(self)
+    }
 }
 
 impl ClientPod {

@@ -16,22 +16,62 @@ pub struct Access {
     pub resource: &'static str,
 }
 
+/// What has answered 403.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    /// RBAC, or another authorizer.
+    Permission,
+    Quota,
+    NamespaceTerminating,
+    /// A policy, a webhook or another admission plugin.
+    Admission,
+}
+
+impl Refusal {
+    /// All of these have the reason `Forbidden`, so the text decides. It is as Kubernetes 1.34 writes it.
+    fn of(Access { verb, resource }: Access, message: &str) -> Self {
+        let says = |text: &str| message.contains(text);
+        // Admission sees only writes.
+        if matches!(verb, "get" | "list" | "watch")
+            || says(&format!("\" cannot {verb} resource \"{resource}\""))
+        {
+            Self::Permission
+        } else if says("exceeded quota: ") || says("status unknown for quota: ") {
+            Self::Quota
+        } else if says("because it is being terminated") {
+            Self::NamespaceTerminating
+        } else {
+            Self::Admission
+        }
+    }
+
+    pub fn hint(self) -> &'static str {
+        match self {
+            Self::Permission => Reason::Forbidden.hint(),
+            Self::Quota => "Raise the ResourceQuota that the message names. Each node needs one Secret.",
+            Self::NamespaceTerminating => {
+                "Let the namespace's deletion finish, and create it again with its Role."
+            }
+            Self::Admission => {
+                "Exempt the sidecar from the admission policy or webhook that the message names."
+            }
+        }
+    }
+}
+
 /// A call to the API server that failed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct KubeError {
     pub access: Access,
     /// The HTTP status, if the server answered with one.
     pub code: Option<u16>,
+    pub refusal: Option<Refusal>,
     pub detail: String,
 }
 
 impl KubeError {
     pub fn new(access: Access, detail: impl Into<String>) -> Self {
-        Self { access, code: None, detail: detail.into() }
-    }
-
-    pub fn too_large(access: Access, limit: u64) -> Self {
-        Self { code: Some(413), ..Self::new(access, format!("the reply is over {} MiB", limit >> 20)) }
+        Self { access, code: None, refusal: None, detail: detail.into() }
     }
 
     pub fn no_room(access: Access) -> Self {
@@ -43,11 +83,17 @@ impl KubeError {
     }
 
     pub fn answered(access: Access, code: u16, message: &str) -> Self {
-        Self { access, code: Some(code), detail: format!("HTTP {code}: {}", excerpt(message, 300)) }
+        let refusal = (code == 403).then(|| Refusal::of(access, message));
+        Self { access, code: Some(code), refusal, detail: format!("HTTP {code}: {}", excerpt(message, 300)) }
     }
 
+    /// Whether a permission is missing, which not every 403 means.
     pub fn is_forbidden(&self) -> bool {
-        self.code == Some(403)
+        self.refusal == Some(Refusal::Permission)
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        matches!(self.code, Some(429 | 503))
     }
 
     pub fn condition(&self) -> Condition {
@@ -60,6 +106,7 @@ impl KubeError {
             let condition = Condition::new(Reason::KubernetesUnreachable, message).about(resource);
             match self.code {
                 Some(401) => condition.next("The API server does not take the pod's service account token. Delete this pod, to get a new one."),
+                Some(429) => condition.next("The API server is shedding load. Wait, or give the sidecars a larger share in its flow control."),
                 _ => condition,
             }
         }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
-use crate::util::text::{json_error, quoted};
+use crate::util::sieve::sift;
+use crate::util::text::quoted;
 
 /// Of consul-k8s's labels and annotations.
 pub const MESH_PREFIX: &str = "consul.hashicorp.com/";
@@ -144,8 +145,7 @@ fn moved_probes(containers: &[Container], original: &str) -> Result<Vec<MovedPro
     struct Spec {
         containers: Option<Vec<Container>>,
     }
-    let original: Original =
-        serde_json::from_str(original).map_err(|error| format!("has {}", json_error(&error)))?;
+    let original: Original = sift(original.as_bytes()).map_err(|cause| format!("cannot be read: {cause}"))?;
     let originals = original.spec.containers.unwrap_or_default();
     let number = |port: &IntOrString| match port {
         IntOrString::Int(number) => Some(*number),

@@ -1,8 +1,8 @@
 //! The little of a Node that we need.
 
 use k8s_openapi::api::core::v1::NodeAddress;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::injected::Pairs;
 use super::pod::PodCondition;
@@ -25,9 +25,17 @@ pub struct Node {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
-    metadata: ObjectMeta,
+    metadata: Metadata,
     spec: Spec,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    uid: String,
+    labels: Pairs,
+    deletion_timestamp: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,10 +63,10 @@ impl From<Wire> for Node {
             status.addresses.iter().flatten().find(|one| one.type_ == kind).map(|one| one.address.clone())
         };
         Self {
-            labels: metadata.labels.into(),
+            labels: metadata.labels,
             external_ip: first("ExternalIP"),
             internal_ip: first("InternalIP"),
-            uid: metadata.uid.unwrap_or_default(),
+            uid: metadata.uid,
             ready: status.conditions.iter().flatten().any(PodCondition::is_ready),
             cordoned: spec.unschedulable,
             deleted: metadata.deletion_timestamp.is_some(),

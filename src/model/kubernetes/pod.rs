@@ -200,7 +200,7 @@ impl From<Wire> for Pod {
             (metadata.annotations.unwrap_or_default(), spec.containers.unwrap_or_default());
         let injected = Injected::read(&annotations, &containers).map(Box::new);
         let native_sidecars =
-            spec.init_containers.into_iter().flatten().filter(|c| c.restart_policy.is_some());
+            spec.init_containers.into_iter().flatten().filter(|c| c.restart_policy.as_deref() == Some("Always"));
         let containers = containers.into_iter().chain(native_sidecars);
         let ports: Vec<_> = containers.flat_map(|container| container.ports.unwrap_or_default()).collect();
         let kept = |key: &str| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));

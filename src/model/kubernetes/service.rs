@@ -38,6 +38,8 @@ pub struct Service {
     pub annotations: Pairs,
     /// They were past the limit, and only `service-sync` is kept.
     pub is_oversized: bool,
+    /// It was too large to read, so what it selects and asks for is unknown.
+    pub is_partial: bool,
     /// The value of consul-k8s's `service-ignore` label.
     pub ignore: Option<Box<str>>,
     /// It has the annotation that older versions of Kubernetes take for `publishNotReadyAddresses`.
@@ -140,6 +142,7 @@ impl From<Wire<ServiceSpec>> for Service {
             name: metadata.name,
             uid,
             is_oversized,
+            is_partial: false,
             annotations: Some(annotations).into(),
             ignore: metadata.labels.mesh_label("service-ignore").map(Into::into),
             tolerates_unready,

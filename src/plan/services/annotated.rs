@@ -16,7 +16,10 @@ pub fn desire<'a>(inputs: &Inputs<'a>, desired: &mut Desired<'a>, plan: &mut Sou
             Condition::new(Reason::InvalidPod, format!("pod {}: {unusable}", pod.name)).about(subject)
         };
         if pod.is_stripped {
-            let message = format!("the labels and annotations of pod {} are not read: {NO_ROOM}", pod.name);
+            let message = format!(
+                "the labels and annotations of pod {} are not read: {NO_ROOM}, or it is too large",
+                pod.name
+            );
             plan.conditions.push(Condition::new(Reason::LimitExceeded, message).about(pod.name.to_string()));
         }
         let all_asked = annotations::read(pod).unwrap_or_else(|unusable| {

@@ -39,7 +39,8 @@ pub fn desire<'a>(
         Round { settings, note: settings.note(), taken: BTreeMap::new(), held, inputs, desired, plan };
     for (namespace, pods) in by_namespace {
         for service in round.services_in(namespace) {
-            let selected: Vec<_> = pods.iter().copied().filter(|pod| service.selects(pod)).collect();
+            let may_select = |pod: &&Pod| service.is_partial || service.selects(pod);
+            let selected: Vec<_> = pods.iter().copied().filter(may_select).collect();
             if !selected.is_empty() {
                 round.take(namespace, service, &selected);
             }

@@ -310,7 +310,11 @@ impl<'a> Round<'a, '_> {
             };
             let dead_since = self.view.dead.get(&instance).copied();
             let is_down = pod.map_or(dead_since.is_some(), |pod| {
-                injected(pod, self.settings).is_some() && self.services_in(&pod.name.namespace).is_some()
+                let is_read = |all: &BTreeMap<_, Arc<Service>>| {
+                    all.get(on_agent.mark("k8s-service-name")).is_none_or(|service| !service.is_partial)
+                };
+                injected(pod, self.settings).is_some()
+                    && self.services_in(&pod.name.namespace).is_some_and(is_read)
             });
             // A proxy follows its service, through the alias check.
             if is_down && on_agent.kind.is_empty() {

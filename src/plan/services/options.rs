@@ -126,8 +126,14 @@ pub fn no_port<'a>(owner: &str, wanted: &str, names: impl Iterator<Item = &'a st
 
 /// `tcp`, `tcp:9090`, `/healthz`, `http:admin/healthz` or `https://:8443/healthz`.
 fn probe(text: &str) -> Result<Option<Probe>, String> {
-    let text = text.replacen("://:", ":", 1).replacen(":///", "/", 1);
-    let (head, path) = text.find('/').and_then(|at| text.split_at_checked(at)).unwrap_or((&text, ""));
+    // As a URL it has an empty host. Any later `://` belongs to the path.
+    let short = match text.split_once("://") {
+        Some((scheme, rest)) if !scheme.contains('/') && rest.starts_with([':', '/']) => {
+            [scheme, rest].concat()
+        }
+        _ => text.into(),
+    };
+    let (head, path) = short.find('/').and_then(|at| short.split_at_checked(at)).unwrap_or((&short, ""));
     let (scheme, port) = head.split_once(':').unwrap_or((head, ""));
     let scheme = match scheme.trim().to_ascii_lowercase().as_str() {
         "" | "none" if path.is_empty() && port.is_empty() => return Ok(None),
@@ -137,9 +143,8 @@ fn probe(text: &str) -> Result<Option<Probe>, String> {
         "https" => Some("https"),
         _ => None,
     };
-    let refusal = || {
-        format!("{} is not tcp[:PORT], http[:PORT]/PATH or https[:PORT]/PATH, with no host", quoted(&text))
-    };
+    let refusal =
+        || format!("{} is not tcp[:PORT], http[:PORT]/PATH or https[:PORT]/PATH, with no host", quoted(text));
     Ok(Some(Probe { scheme: scheme.ok_or_else(refusal)?, port: port.trim().into(), path: path.into() }))
 }
 
@@ -174,6 +179,9 @@ mod tests {
             ("http:/ok", "http  /ok"),
             ("http:///ok", "http  /ok"),
             ("https://:8443/a/b", "https 8443 /a/b"),
+            ("/go?to=file:///x", "http  /go?to=file:///x"),
+            ("http:81/go?to=tcp://:9", "http 81 /go?to=tcp://:9"),
+            ("http://:81/go?to=file:///x", "http 81 /go?to=file:///x"),
         ] {
             let Probe { scheme, port, path } = probe(text).unwrap().unwrap();
             assert_eq!(format!("{scheme} {port} {path}"), clean);

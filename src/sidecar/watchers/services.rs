@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::{JoinHandle, spawn_local};
 
 use crate::kubernetes::{Kubernetes, Room, Selection};
-use crate::model::kubernetes::{Pod, Pods, Service, Services, Watched};
+use crate::model::kubernetes::{Change, Pod, Pods, Service, Services, Watched};
 use crate::model::{Condition, Reason};
 
 pub struct ServiceWatch {
@@ -90,8 +90,12 @@ impl ServiceWatch {
         let on = |change| {
             let mut view = self.view.borrow_mut();
             let services = view.entry(namespace.clone()).or_default();
+            // A throttled list still has the pages that it has read.
+            let is_paused = matches!(&change, Change::Failed(error) if error.is_throttled());
             if services.apply(change) {
-                share.hold(services.values().map(|service| service.bytes()).sum());
+                if !is_paused {
+                    share.hold(services.values().map(|service| service.bytes()).sum());
+                }
                 self.changed.notify_one();
             }
         };

@@ -56,6 +56,7 @@ pub fn read<'a>(
         _ if !settings.covers(namespace) => {
             Some("is in a namespace that --services-allow-namespaces or -deny-namespaces leaves out")
         }
+        _ if service.is_partial => return Err(Unusable::new("its definition", "is too large to read").into()),
         ServiceType::Other => Some("is not of type ClusterIP or NodePort"),
         _ if !spec.external_ips.is_empty() => Some("has external IPs"),
         _ if spec.selector.is_empty() => Some("has no selector"),
