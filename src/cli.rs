@@ -9,7 +9,6 @@ mod layout;
 mod output;
 mod policy;
 mod status;
-mod values;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -18,7 +17,6 @@ use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::doctor::args::Args as DoctorArgs;
 use self::output::{conclude, print};
-use self::values::args::Args as ValuesArgs;
 use crate::sidecar::config::Config;
 use crate::sidecar::run;
 use crate::util::setting::variable;
@@ -46,8 +44,6 @@ enum Command {
     Fleet(fleet::Args),
     /// Save what applications have registered with a stock agent, so that the first rollout keeps it
     Import(import::Args),
-    /// Print the Helm values that add the sidecar to the official Consul chart
-    Values(ValuesArgs),
     /// Print the least Consul policy, or Kubernetes roles, that the chosen features need; or grant that policy
     Policy(policy::Args),
     /// Print a shell completion script
@@ -68,7 +64,6 @@ pub fn main() -> ExitCode {
         Command::Import(args) => on_one_thread(async { conclude(import::run(args).await) }),
         Command::Completions(args) => print(&completions::render(&args, Cli::command())),
         Command::Policy(args) => on_one_thread(async { conclude(policy::run(&args).await) }),
-        Command::Values(args) => values::run(&args).map(|()| ExitCode::SUCCESS).map_err(|e| e.to_string()),
     };
     result.unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {}", escape_control(&error));

@@ -1,34 +1,135 @@
-# `consul-tender values` prints these for your release, in the same file as the
-# overlay for the official chart. Each chart ignores the other's keys.
+
+# The consul-tender sidecar. Everything above is HashiCorp's.
 tender:
-  # The service account of the Consul client pods, in this release's namespace.
-  serviceAccount: consul-consul-client
-  # Make the journal's namespace, and let the clients keep Secrets there.
+  # Add the sidecar to the client pods. False gives HashiCorp's chart as it is.
+  enabled: false
+
+  # The sidecar's image, if not the one that the chart was packaged with. Pull secrets go in global.imagePullSecrets.
+  image: ""
+  # Always, IfNotPresent or Never. Null follows global.imagePullPolicy.
+  imagePullPolicy: null
+  # Empty gives 32Mi and 100m, as both requests and limits.
+  resources: {}
+
+  # --- Services. Null leaves a setting at the sidecar's default: see docs/configuration.md.
+
+  # Write nothing to Consul, and list in /status what would be done.
+  observe: false
+  # Which namespaces may register which names, such as ["shop=web-*"]. Empty allows all, and is refused with ACLs.
+  allow: []
+  # Keep what applications register by themselves in a Secret for each node, and restore it.
   journal: true
-  # Empty means this release's namespace plus "-tender". It must hold nothing else.
+  # Where those Secrets go. Empty means the release's namespace plus "-tender". It must hold nothing else.
   journalNamespace: ""
   # False if you make that namespace yourself. The chart never deletes it.
   createJournalNamespace: true
-  # Let the clients read Services and Namespaces, for --mesh.
-  mesh: false
-  # Let the clients read Nodes, for --bridge. The journal needs that too.
+  # Hide a self-registered service when its pod terminates, and deregister it afterwards. Needs the journal.
+  followPods: true
+  # How to hide an instance: critical (the default) or deregister.
+  hide: null
+  # Let a rollout go on although its settings drop services that a node was serving.
+  acceptLoss: false
+  # Register the pods that agent-based consul-k8s has injected. Null follows connectInject before chart 1.0, and is false since.
+  mesh: null
+  # Keep a node's services in the catalog while its client pod is replaced.
   bridge: false
-  # Let the clients read Services and Nodes, for --services.
+  # Labels of the pod, and of its Node, to copy to its services' meta, such as [topology.kubernetes.io/zone].
+  podLabels: []
+  nodeLabels: []
+
+  # --- Kubernetes Services, registered as catalog sync would. Null takes the value named from syncCatalog.
+
+  # Register each node's pods of the Services that catalog sync would take.
   services: false
-  # Let the clients read Nodes, for --node-labels.
-  nodeLabels: false
-  # False if the sidecar's container declares no port, as under hostNetwork with a PodSecurityPolicy.
-  declaresPort: true
+  # default: take every Service that does not opt out. That is true unless you set one of the two.
+  servicesDefault: null
+  # consulPrefix
+  servicesPrefix: null
+  # addK8SNamespaceSuffix
+  servicesNamespaceSuffix: null
+  # k8sTag
+  servicesTag: null
+  # k8sAllowNamespaces
+  servicesAllowNamespaces: null
+  # k8sDenyNamespaces
+  servicesDenyNamespaces: null
+  # syncClusterIPServices
+  servicesClusterIP: null
+  # nodePortSyncType: ExternalFirst, ExternalOnly, InternalOnly, or none for no NodePort Services.
+  servicesNodePort: null
 
-  # For a chart that holds this one: whether to make anything, whether the last revision did, and the objects' name.
-  enabled: true
-  wasEnabled: false
-  name: ""
+  # --- Start, readiness, repairs and the leave.
 
-  # See docs/monitoring.md. The first two need the Prometheus Operator's resource types.
+  # reuse (the default), clear or off.
+  nodeId: null
+  # strict (the default) or advisory.
+  readiness: null
+  # How long a new pod waits for its node's services. The default is 60s.
+  readyTimeout: null
+  # Repairs to report but never make: takeover, restart-agent, rejoin, catalog.
+  noRepair: []
+  # When to make an agent that stays after SIGTERM leave: auto (the default), always or never.
+  # With with-node, an agent leaves only if its Node is going: see docs/locks.md.
+  leave: null
+  # How long the agent has to begin its own leave. The default is 3s.
+  leaveAfter: null
+  # The longest time from SIGTERM to exit. The default is 8s. The pod's grace period grows with it.
+  leaveTimeout: null
+  # The Consul servers' host names. Needed only if client.join names none, as with cloud auto-join.
+  servers: []
+
+  # --- ACLs. With global.acls.manageSystemACLs the sidecar logs in as the agent does, unless you set one of these.
+
+  # A Kubernetes auth method of Consul's, to log in through.
+  authMethod: ""
+  # A Secret in the release's namespace with a fixed token.
+  tokenSecret:
+    name: ""
+    key: token
+  # Your own Secret, with the key `token`, for callers of the health port. Empty makes a random one where ACLs are on.
+  healthTokenSecret: ""
+
+  # A Job that creates the sidecar's policy, role and binding rule in Consul.
+  policyJob:
+    # Null means true with global.acls.manageSystemACLs, unless tokenSecret above is set.
+    enabled: null
+    # Let the policy register only names that begin with one of these. Empty allows any name.
+    servicePrefixes: []
+    # A token with acl:write. Empty means the bootstrap token, or else the replication token, of HashiCorp's chart.
+    tokenSecret:
+      name: ""
+      key: token
+
+  # --- Nodes that come and go.
+
+  # Have the cluster autoscaler evict the client pod of an empty node, so that the agent leaves.
+  autoscalerEviction: true
+  # How long Consul lists a node that vanished without leaving, such as 15m. Null keeps Consul's 72h.
+  reconnectTimeout: null
+  # Make the Service NAME-agent, which leads each pod to the agent on its own node without host ports.
+  agentService: false
+
+  # --- The health port, the log and monitoring.
+
+  # Also serve the health port, 8590, on each node's own address.
+  hostPort: false
+  # text (the default) or json.
+  logFormat: null
+  # error, warn, info (the default) or debug.
+  logLevel: null
+  # The first two need the Prometheus Operator's resource types.
   monitoring:
     podMonitor: false
     alerts: false
     dashboard: false
     # For all three: whatever your Prometheus and Grafana select them by.
     labels: {}
+
+  # --- Anything else for the sidecar's container.
+
+  # Flags that have no value above.
+  extraArgs: []
+  # Variables, as in a container's `env`. One with the name of a variable that the chart sets replaces it.
+  extraEnv: []
+  # As in a container's `volumeMounts`. An entry NAME of client.extraVolumes is the volume userconfig-NAME.
+  extraVolumeMounts: []

@@ -1,4 +1,4 @@
-# Consul client agents with consul-tender, without Helm. See docs/install.md.
+# Consul client agents with consul-tender, without Helm. See docs/kustomize.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 # Not the `namespace` field, which would move the journal's role beside Consul's own Secrets.
@@ -16,4 +16,4 @@ patches:
 images:
   - name: consul-tender
     newName: consul-tender # your registry's copy
-    newTag: 0.2.0
+    newTag: 0.3.0

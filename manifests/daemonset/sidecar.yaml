@@ -9,6 +9,9 @@ spec:
       volumes:
         - name: tender-state
           emptyDir: {}
+        # With ACLs, create this Secret: see docs/security.md. `fleet` finds it through the volume's name.
+        - name: consul-tender-health-token
+          secret: {secretName: consul-tender-health, optional: true}
       containers:
         - name: consul
           # Holds the agent until the sidecar has settled its node ID, for 20 s at most.
@@ -38,6 +41,7 @@ spec:
             - {name: TENDER_JOURNAL_NAMESPACE, value: $(TENDER_POD_NAMESPACE)-tender}
             - {name: TENDER_FOLLOW_PODS, value: "true"}
             - {name: TENDER_CONSUL_SERVERS, value: consul-server} # your servers
+            - {name: TENDER_HEALTH_TOKEN_FILE, value: /consul/tender-health/token}
           ports:
             - {name: tender-health, containerPort: 8590} # add hostPort to reach it on the node
           livenessProbe:
@@ -61,3 +65,4 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /consul/data}
             - {name: tender-state, mountPath: /consul/tender}
+            - {name: consul-tender-health-token, mountPath: /consul/tender-health, readOnly: true}

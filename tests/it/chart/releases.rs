@@ -1,14 +1,12 @@
-//! Both charts through real `helm install`, `upgrade`, `rollback` and `uninstall`, on an API server with no nodes.
+//! The chart through real `helm install`, `upgrade`, `rollback` and `uninstall`, on an API server with no nodes.
 
 use std::sync::Arc;
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{ACLS, ALLOW, CLIENTS, ON};
+use super::{ACLS, ALLOW};
 use crate::support::*;
-
-const SMALL: &str = "manifests/chart";
 
 /// A namespace for releases.
 struct Place {
@@ -40,11 +38,6 @@ impl Place {
         self.helm(&["upgrade", "--install", release, chart, &name], values)
     }
 
-    /// The small chart's values for the clients that `upgrade` makes.
-    fn account(&self) -> String {
-        format!("tender: {{serviceAccount: {}-client}}", self.name)
-    }
-
     /// `None` if it is gone, or going: no controller here finishes the deletion of a namespace.
     fn get(&self, path: &str) -> Option<Value> {
         let (status, object) = self.plane.call(Method::GET, path, &Value::Null);
@@ -59,6 +52,12 @@ impl Place {
         let path = format!("/apis/apps/v1/namespaces/{0}/daemonsets/{0}-client", self.name);
         self.get(&path).unwrap()["spec"]["template"].take()
     }
+
+    /// The generation of the servers' StatefulSet, which any change to its spec raises.
+    fn servers(&self) -> Value {
+        let path = format!("/apis/apps/v1/namespaces/{0}/statefulsets/{0}-server", self.name);
+        self.get(&path).unwrap()["metadata"]["generation"].take()
+    }
 }
 
 #[test]
@@ -66,109 +65,144 @@ fn it_takes_over_a_release_and_gives_it_back() {
     let charts = Charts::new();
     for helm in HELMS {
         let place = Place::new(helm);
-        let theirs = "client: {enabled: true}\nconnectInject: {enabled: false}";
-        place.upgrade("prod", &charts.official, &[theirs]).shows(0, &[]);
-        let stock = place.client_pod();
+        let theirs = [
+            CLIENTS,
+            "{server: {replicas: 5, resources: null}, client: {securityContext: {runAsGroup: null}}}",
+        ];
+        let upgrade = |more: &[&str]| place.upgrade("prod", &charts.ours, &[&theirs, more].concat());
+        place.upgrade("prod", &charts.official, &theirs).shows(0, &[]);
+        let (stock, servers) = (place.client_pod(), place.servers());
 
-        place.helm(&["upgrade", "prod", &charts.wrapped], &[]).shows(1, &["under `consul:`"]);
         for (change, what) in [
-            ("consul: {fullnameOverride: other}", "the name of the"),
-            ("consul: {global: {image: 'consul:0'}}", "the image tag of the"),
-            ("consul: {server: {replicas: 5}}", "the replicas of the StatefulSet"),
+            ("fullnameOverride: other", "the name of the"),
+            ("global: {image: 'consul:0'}", "the image tag of the"),
+            ("server: {replicas: 3}", "the replicas of the StatefulSet"),
         ] {
-            place
-                .upgrade("prod", &charts.wrapped, &[CLIENTS, ON, change])
-                .shows(1, &[what, "tender.enabled=false"]);
+            upgrade(&[ON, change]).shows(1, &[what, "--reuse-values"]);
         }
         place
-            .upgrade("prod", &charts.wrapped, &[CLIENTS, ON])
+            .helm(&["upgrade", "prod", &charts.ours, "--reuse-values", "--set=tender.enabled=true"], &[])
             .shows(0, &[&charts.version, "with the consul-tender"]);
         let tended = place.client_pod();
-        assert_eq!(tended["spec"]["containers"][1]["name"], "consul-tender");
-
-        place.upgrade("prod", &charts.wrapped, &[CLIENTS]).shows(0, &["sidecar is off"]);
+        assert_eq!(tended["spec"]["containers"][1]["image"], "tender:1");
+        place.helm(&["rollback", "prod"], &[]).shows(0, &[]);
         assert_eq!(place.client_pod(), stock);
-        for (revision, pod) in [("2", &tended), ("1", &stock)] {
+
+        upgrade(&[ON]).shows(0, &[]);
+        assert_eq!(place.client_pod(), tended, "a values file gives another pod than --reuse-values");
+        upgrade(&[]).shows(0, &["sidecar is off"]);
+        assert_eq!(place.client_pod(), stock);
+        for (revision, pod) in [("4", &tended), ("1", &stock)] {
             place.helm(&["rollback", "prod", revision], &[]).shows(0, &[]);
             assert_eq!(place.client_pod(), *pod);
             assert!(place.get(&place.journals()).is_some());
         }
-        place.upgrade("prod", &charts.wrapped, &[CLIENTS, ON]).shows(0, &[]);
-        assert_eq!(place.client_pod(), tended);
+        assert_eq!(place.servers(), servers);
     }
+}
+
+#[test]
+fn a_new_package_brings_its_image_and_keeps_the_health_token() {
+    let (charts, place) = (Charts::new(), Place::new("helm"));
+    place.upgrade("prod", &charts.ours, &[CLIENTS, ON, ALLOW, "tender: {authMethod: m}"]).shows(0, &[]);
+    let secret = format!("/api/v1/namespaces/{0}/secrets/{0}-client-tender-health", place.name);
+    let token = place.get(&secret).unwrap()["data"]["token"].take();
+    assert!(token.is_string());
+
+    let mut script = chart_script();
+    script.args(["--image=tender:2", &charts.official, "--output"]).arg(place.site.path("next"));
+    let next = Ran::of(&mut script).shows(0, &[]).out;
+    place.helm(&["upgrade", "prod", next.trim(), "--reuse-values"], &[]).shows(0, &[]);
+    assert_eq!(place.client_pod()["spec"]["containers"][1]["image"], "tender:2");
+    assert_eq!(place.get(&secret).unwrap()["data"]["token"], token);
+}
+
+#[test]
+fn agents_that_do_not_leave_get_no_successor_that_consul_would_refuse() {
+    let (charts, place) = (Charts::new(), Place::new("helm"));
+    let upgrade = |more: &[&str]| place.upgrade("prod", &charts.ours, &[&[CLIENTS], more].concat());
+    let exposed = "client: {exposeGossipPorts: true}";
+    upgrade(&[ON, exposed, "tender: {leave: with-node}"]).shows(0, &[]);
+    for values in [&[exposed][..], &[ON], &[ON, exposed, "tender: {nodeId: clear}"]] {
+        upgrade(values).shows(1, &["only tender.leave changed"]);
+    }
+    upgrade(&[ON, exposed]).shows(0, &[]);
+    upgrade(&[]).shows(0, &[]);
 }
 
 #[test]
 fn journals_outlive_a_change_of_namespace_and_an_uninstall() {
     let charts = Charts::new();
-    for (helm, chart, values) in [("helm3", &*charts.wrapped, [CLIENTS, ON]), ("helm", SMALL, ["", ""])] {
+    for helm in HELMS {
         let place = Place::new(helm);
-        place.upgrade("prod", chart, &values).shows(0, &[]);
+        place.upgrade("prod", &charts.ours, &[CLIENTS, ON]).shows(0, &[]);
         let moved = format!("tender: {{journalNamespace: {}-moved}}", place.name);
-        let ran = place.upgrade("prod", chart, &[values[0], values[1], &moved]).shows(0, &[]);
-        assert!(chart == SMALL || ran.out.contains("WARNING: the journals are still in"), "{}", ran.out);
+        place
+            .upgrade("prod", &charts.ours, &[CLIENTS, ON, &moved])
+            .shows(0, &["WARNING: the journals are still in"]);
         place.helm(&["rollback", "prod"], &[]).shows(0, &[]);
         place.helm(&["uninstall", "prod"], &[]).shows(0, &[]);
         for namespace in [place.journals(), place.journals().replace("-tender", "-moved")] {
-            assert!(place.get(&namespace).is_some(), "{chart} lost {namespace}");
+            assert!(place.get(&namespace).is_some(), "{helm} lost {namespace}");
         }
         for release in ["prod", "another"] {
-            place.upgrade(release, chart, &values).shows(0, &[]);
+            place.upgrade(release, &charts.ours, &[CLIENTS, ON]).shows(0, &[]);
             place.helm(&["uninstall", release], &[]).shows(0, &[]);
         }
     }
 }
 
 #[test]
-fn one_release_replaces_two_and_keeps_their_journals() {
+fn the_journals_of_another_release_are_taken_only_if_it_would_keep_them() {
     let (charts, place) = (Charts::new(), Place::new("helm"));
-    place.upgrade("consul-tender", SMALL, &[&place.account()]).shows(0, &[]);
-    // As the first version of that chart made it.
-    let unkept = json!({"metadata": {"annotations": {"helm.sh/resource-policy": null}}});
-    place.plane.must(Method::PATCH, &place.journals(), unkept);
-    place.upgrade("prod", &charts.wrapped, &[CLIENTS, ON]).shows(1, &["would delete the journals"]);
+    // The overlay of version 0.1 had a release that made the namespace like this.
+    let metadata = json!({
+        "name": format!("{}-tender", place.name),
+        "labels": {"app.kubernetes.io/name": "consul-tender"},
+        "annotations": {"meta.helm.sh/release-name": "consul-tender", "meta.helm.sh/release-namespace": place.name}});
+    place.plane.must(Method::POST, "/api/v1/namespaces", json!({"metadata": metadata}));
+    place.upgrade("prod", &charts.ours, &[CLIENTS, ON]).shows(1, &["would delete the journals"]);
 
-    place.upgrade("consul-tender", SMALL, &[&place.account()]).shows(0, &[]);
-    place.upgrade("prod", &charts.wrapped, &[CLIENTS, ON]).shows(0, &[]);
-    place.helm(&["uninstall", "consul-tender"], &[]).shows(0, &[]);
-    let roles = place.journals().replace("/api/v1", "/apis/rbac.authorization.k8s.io/v1") + "/rolebindings";
-    assert_eq!(place.get(&roles).unwrap()["items"].as_array().unwrap().len(), 1);
-    assert!(place.get(&place.journals()).is_some());
+    let kept = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
+    place.plane.must(Method::PATCH, &place.journals(), kept);
+    place.upgrade("prod", &charts.ours, &[CLIENTS, ON]).shows(0, &[]);
 }
 
 #[test]
 fn a_namespace_that_holds_something_else_is_not_taken_for_the_journals() {
-    let (place, other) = (Place::new("helm"), Place::new("helm"));
+    let (charts, place, other) = (Charts::new(), Place::new("helm"), Place::new("helm"));
+    let upgrade =
+        |place: &Place, more: &[&str]| place.upgrade("a", &charts.ours, &[&[CLIENTS, ON], more].concat());
     let theirs = format!("tender: {{journalNamespace: {}}}", other.name);
-    place.upgrade("a", SMALL, &[&theirs]).shows(1, &["was not made for journals"]);
-    place.upgrade("a", SMALL, &[&theirs, "tender: {createJournalNamespace: false}"]).shows(0, &[]);
+    upgrade(&place, &[&theirs]).shows(1, &["was not made for journals"]);
+    upgrade(&place, &[&theirs, "tender: {createJournalNamespace: false}"]).shows(0, &[]);
 
-    place.upgrade("a", SMALL, &[]).shows(0, &[]);
-    place.upgrade("a", SMALL, &["tender: {serviceAccount: renamed}"]).shows(0, &[]);
-    place.upgrade("b", SMALL, &["tender: {name: b}"]).shows(1, &["holds the journals of other clients"]);
+    upgrade(&place, &[]).shows(0, &[]);
+    let shared = format!("tender: {{journalNamespace: {}-tender}}", place.name);
+    upgrade(&other, &[&shared]).shows(1, &["holds the journals of other clients"]);
 
     place.plane.must(Method::DELETE, &place.journals(), Value::Null);
-    place.upgrade("a", SMALL, &[]).shows(1, &["is being deleted"]);
+    upgrade(&place, &[]).shows(1, &["is being deleted"]);
 }
 
 #[test]
 fn the_notes_warn_of_what_may_surprise() {
     let (charts, place) = (Charts::new(), Place::new("helm"));
     let notes = |more: &str| {
-        let ran = place
-            .helm(&["install", "--dry-run=client", "prod", &charts.wrapped], &[CLIENTS, ON, ALLOW, more]);
+        let ran =
+            place.helm(&["install", "--dry-run=client", "prod", &charts.ours], &[CLIENTS, ON, ALLOW, more]);
         ran.shows(0, &[]).out.rsplit("\nNOTES:").next().unwrap().to_owned()
     };
-    assert!(
-        !notes("consul: {client: {tolerations: '- {operator: Exists, effect: NoExecute}'}}")
-            .contains("WARNING")
-    );
+    assert!(!notes("client: {tolerations: '- {operator: Exists, effect: NoExecute}'}").contains("WARNING"));
+    assert!(!notes(ACLS).contains("WARNING"));
+    let unserved = notes("connectInject: {enabled: true, k8sAllowNamespaces: []}");
+    assert_eq!(unserved.contains("leaves mesh pods"), charts.version.starts_with("0."));
     for (more, text) in [
-        ("consul: {client: {tolerations: '- operator: Exists'}}", "Karpenter"),
-        ("consul: {client: {join: ['provider=aws']}}", "tender.servers"),
-        ("consul: {global: {tls: {enabled: 'false'}}}", "global.tls.enabled is in quotes"),
-        ("consul: {connectInject: {enabled: true, k8sAllowNamespaces: []}}", "leaves mesh pods"),
-        (ACLS, "policy --grant prod-consul-k8s-component-auth-method"),
+        ("client: {tolerations: '- operator: Exists'}", "Karpenter"),
+        ("client: {join: ['provider=aws']}", "tender.servers"),
+        ("global: {tls: {enabled: 'false'}}", "global.tls.enabled is in quotes"),
+        ("tender: {services: true}", "every Service that does not opt out"),
+        ("tender: {authMethod: m}", "policy --grant=m "),
     ] {
         assert!(notes(more).contains(text), "{more}");
     }

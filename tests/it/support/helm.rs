@@ -1,4 +1,4 @@
-//! Real Helm, and `manifests/consul` packaged around the chart that `CONSUL_CHART` names.
+//! Real Helm, and `manifests/chart` packaged with the chart that `CONSUL_CHART` names.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,15 +11,26 @@ use super::{Ran, tool};
 pub const HELMS: [&str; 2] = ["helm3", "helm"];
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
+/// Values that give every version of HashiCorp's chart clients, and no mesh.
+pub const CLIENTS: &str = "{client: {enabled: true}, connectInject: {enabled: false}}";
+pub const ON: &str = "tender: {enabled: true}";
+
 pub fn helm(name: &str) -> Command {
     let mut command = Command::new(tool(name));
     command.current_dir(ROOT).env("KUBECONFIG", "/dev/null");
     command
 }
 
+/// Of a key that stands twice the last one counts, as in Helm. HashiCorp's older charts can render one.
 pub fn objects(yaml: &str) -> Vec<Value> {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(yaml).unwrap();
+    let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(yaml, options).unwrap();
     documents.into_iter().filter(Value::is_object).collect()
+}
+
+pub fn one(objects: &[Value], kind: &str, name_part: &str) -> Value {
+    let is_it = |o: &&Value| o["kind"] == kind && o["metadata"]["name"].as_str().unwrap().contains(name_part);
+    objects.iter().find(is_it).unwrap_or_else(|| panic!("no {kind} {name_part}")).clone()
 }
 
 pub fn skeleton_chart() -> PathBuf {
@@ -30,23 +41,40 @@ pub struct Charts {
     /// HashiCorp's, or else the skeleton.
     pub official: String,
     pub version: String,
-    /// Ours, around it.
-    pub wrapped: String,
+    /// The same, with our part added.
+    pub ours: String,
     _folder: TempDir,
 }
 
 impl Charts {
     pub fn new() -> Self {
-        Self::around(&std::env::var_os("CONSUL_CHART").map_or_else(skeleton_chart, PathBuf::from))
+        Self::of(&std::env::var_os("CONSUL_CHART").map_or_else(skeleton_chart, PathBuf::from))
     }
 
-    pub fn around(official: &Path) -> Self {
+    pub fn of(official: &Path) -> Self {
         let folder = TempDir::new().unwrap();
         let mut script = chart_script();
         script.args(["--image", "tender:1", "--output"]).args([folder.path(), official]);
-        let wrapped = Ran::of(&mut script).shows(0, &[]).out.trim().to_owned();
-        let version = wrapped.rsplit("-with-tender-").next().unwrap().split('-').next().unwrap().to_owned();
-        Self { official: official.display().to_string(), version, wrapped, _folder: folder }
+        let ours = Ran::of(&mut script).shows(0, &[]).out.trim().to_owned();
+        let version = ours.rsplit("/consul-").next().unwrap().split('-').next().unwrap().to_owned();
+        Self { official: official.display().to_string(), version, ours, _folder: folder }
+    }
+
+    /// The objects with clients and the sidecar on, and then `more`.
+    pub fn rendered(&self, more: &[&str]) -> Vec<Value> {
+        objects(&render("helm", &self.ours, &[&[CLIENTS, ON], more].concat()).shows(0, &[]).out)
+    }
+
+    pub fn client_pod(&self, more: &[&str]) -> Value {
+        one(&self.rendered(more), "DaemonSet", "-client")["spec"]["template"].take()
+    }
+
+    pub fn agent(&self, more: &[&str]) -> Value {
+        self.client_pod(more)["spec"]["containers"][0].take()
+    }
+
+    pub fn sidecar(&self, more: &[&str]) -> Value {
+        self.client_pod(more)["spec"]["containers"][1].take()
     }
 }
 
@@ -72,7 +100,10 @@ pub fn render(name: &str, chart: &str, values: &[&str]) -> Ran {
     with_values(helm(name).args(["template", "prod", chart, "-n", "ns", "--kube-version", "1.30.0"]), values)
 }
 
-/// Values for HashiCorp's chart, as ours takes them.
-pub fn nested(values: &str) -> String {
-    values.lines().fold("consul:".to_owned(), |text, line| format!("{text}\n  {line}")) + "\n"
+/// A copy of the skeleton, after a shell command has changed it.
+pub fn changed_skeleton(change: &str) -> TempDir {
+    let copy = TempDir::new().unwrap();
+    let script = format!("cp -R '{}'/. . && {change}", skeleton_chart().display());
+    Ran::of(Command::new("sh").args(["-c", &script]).current_dir(&copy)).shows(0, &[]);
+    copy
 }

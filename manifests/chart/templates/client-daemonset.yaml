@@ -1,0 +1,14 @@
+{{- /* scripts/chart has renamed HashiCorp's template of this name, so that Helm emits its DaemonSet only through here. */}}
+{{- $context := dict }}
+{{- include "tender.context" (list $ $context) }}
+{{- $stock := include (print .Template.BasePath "/_client-daemonset.yaml") . }}
+{{- include "tender.check.successor" $context }}
+{{- if $context.tender.enabled }}
+  {{- $daemonSet := fromYaml $stock }}
+  {{- with $daemonSet.Error }}{{ fail (printf "with these values, HashiCorp's client DaemonSet is not YAML: %s" .) }}{{ end }}
+  {{- if not (include "tender.running.isPatched" $context) }}{{ include "tender.check.takeover" $context }}{{ end }}
+  {{- include "tender.pod" (set $context "pod" $daemonSet.spec.template) }}
+  {{- toYaml $daemonSet }}
+{{- else }}
+  {{- $stock }}
+{{- end }}

@@ -1,0 +1,33 @@
+{{/* Adds the sidecar to .pod, the template of HashiCorp's client pod, in place. */}}
+{{- define "tender.pod" }}
+  {{- $spec := .pod.spec }}
+  {{- $_ := set . "agent" (first $spec.containers) }}
+  {{- include "tender.agent" . }}
+
+  {{- $volumes := append $spec.volumes (dict "name" "tender-state" "emptyDir" dict) }}
+  {{- with .healthSecret }}
+    {{- /* The volume is optional, so that a missing Secret cannot keep the agent from starting. `fleet` looks for its name. */}}
+    {{- $volumes = append $volumes (dict "name" "consul-tender-health-token" "secret" (dict "secretName" . "optional" true)) }}
+  {{- end }}
+  {{- $_ := set $spec "volumes" $volumes }}
+
+  {{- $sidecar := include "tender.container" . | fromYaml }}
+  {{- $names := list }}
+  {{- range $volumes }}{{ $names = append $names .name }}{{ end }}
+  {{- range $sidecar.volumeMounts }}
+    {{- if not (has .name $names) }}
+      {{- fail (printf "the sidecar mounts the volume %s, but the client pod has only %s: check tender.extraVolumeMounts" .name (join ", " $names)) }}
+    {{- end }}
+  {{- end }}
+  {{- /* The kubelet starts containers in order, and the gate should not wait while it pulls the user's own. */}}
+  {{- $_ := set $spec "containers" (concat (list .agent $sidecar) (rest $spec.containers)) }}
+
+  {{- $leaveSeconds := div (add (include "tender.milliseconds" (.tender.leaveTimeout | default "8s")) 999) 1000 }}
+  {{- $_ := set $spec "terminationGracePeriodSeconds" (max $spec.terminationGracePeriodSeconds (add $leaveSeconds 2)) }}
+
+  {{- $eviction := "cluster-autoscaler.kubernetes.io/enable-ds-eviction" }}
+  {{- $annotations := .pod.metadata.annotations | default dict }}
+  {{- if and .tender.autoscalerEviction (not (hasKey $annotations $eviction)) }}
+    {{- $_ := set .pod.metadata "annotations" (set $annotations $eviction "true") }}
+  {{- end }}
+{{- end }}

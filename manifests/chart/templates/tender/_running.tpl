@@ -1,0 +1,71 @@
+{{/* What the release runs now. Helm knows it only in an upgrade; under `helm template` all of these are empty. */}}
+
+{{/* The client DaemonSet, as JSON. */}}
+{{- define "tender.running.clients" }}
+  {{- with lookup "apps/v1" "DaemonSet" .root.Release.Namespace (printf "%s-client" .name) }}{{ toJson .spec }}{{ end }}
+{{- end }}
+
+{{- define "tender.running.hasSidecar" }}
+  {{- if contains "TENDER_STATE_DIR" (include "tender.running.clients" .) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if this chart made the client pods. Those of version 0.2 have the sidecar, but not this volume. */}}
+{{- define "tender.running.isPatched" }}
+  {{- if contains `"name":"tender-state"` (include "tender.running.clients" .) }}true{{ end }}
+{{- end }}
+
+{{/* The Helm release that an object belongs to, as NAMESPACE/NAME, or empty. Takes the object's metadata. */}}
+{{- define "tender.owner" -}}
+{{ with dig "annotations" "meta.helm.sh/release-name" "" . }}{{ get $.annotations "meta.helm.sh/release-namespace" }}/{{ . }}{{ end }}
+{{- end }}
+
+{{/* Empty if the sidecars keep no journal. */}}
+{{- define "tender.running.journalNamespace" }}
+  {{- $clients := include "tender.running.clients" . }}
+  {{- if contains "TENDER_JOURNAL_NAMESPACE" $clients }}
+    {{- $flag := regexFind `--journal-namespace(=|",")[-a-z0-9]+` $clients }}
+    {{- regexReplaceAll `.*[="]` $flag "" | default (printf "%s-tender" .root.Release.Namespace) }}
+  {{- end }}
+{{- end }}
+
+{{/* An agent that stops without a leave keeps its name in Consul, which then refuses a successor with another ID or address. */}}
+{{- define "tender.check.successor" }}
+  {{- if and (contains "-hcl='leave_on_terminate = false'" (include "tender.running.clients" .)) (not (and .keepsId .keepsAddress)) }}
+    {{- fail "the running agents stop without a leave, and their successors would have another node ID or address, which Consul refuses. First roll out with only tender.leave changed, to auto" }}
+  {{- end }}
+{{- end }}
+
+{{/*
+The upgrade that moves a release to this chart must leave Consul as it is. If it would not, the values have gone missing, or this
+package holds another version of HashiCorp's chart than the release has.
+*/}}
+{{- define "tender.check.takeover" }}
+  {{- $cure := printf "Give Helm all your values or --reuse-values, and check that the release has version %s of HashiCorp's chart. If you mean that change, make it in an upgrade of its own" .version }}
+  {{- range $kind, $file := dict "StatefulSet" "server-statefulset.yaml" "DaemonSet" "_client-daemonset.yaml" }}
+    {{- range (lookup "apps/v1" $kind $.root.Release.Namespace "").items }}
+      {{- $labels := .spec.template.metadata.labels }}
+      {{- if and (eq (toString $labels.release) $.root.Release.Name) (has $labels.component (list "server" "client")) }}
+        {{- $running := include "tender.essentials" . | fromYaml }}
+        {{- $next := include (printf "%s/%s" $.root.Template.BasePath $file) $.root | fromYaml }}
+        {{- if $next.spec }}{{ $next = include "tender.essentials" $next | fromYaml }}{{ end }}
+        {{- range $what := list "name" "image tag" "replicas" "command" "configuration" }}
+          {{- if ne (toString (get $running $what)) (toString (get $next $what)) }}
+            {{- fail (printf "besides adding the sidecar, this upgrade would change the %s of the %s %s. %s" $what $kind $running.name $cure) }}
+          {{- end }}
+        {{- end }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{/* Of a StatefulSet or a DaemonSet. The image's tag alone, since a post-renderer may choose the registry. */}}
+{{- define "tender.essentials" -}}
+{{- $values := first .spec.template.spec.containers -}}
+name: {{ quote .metadata.name }}
+image tag: {{ regexFind "[^:]*$" $values.image | quote }}
+{{- if hasKey .spec "replicas" }}
+replicas: {{ .spec.replicas }}
+command: {{ toJson $values.command | sha256sum | quote }}
+configuration: {{ dig "annotations" "consul.hashicorp.com/config-checksum" "" .spec.template.metadata | quote }}
+{{- end }}
+{{- end }}

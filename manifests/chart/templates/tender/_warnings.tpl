@@ -1,0 +1,55 @@
+{{/* What the install does that its user may not expect. One line each. */}}
+{{- define "tender.warnings" }}
+  {{- $values := .values }}
+  {{- $global := $values.global }}
+
+  {{- range $key, $value := dict "global.tls.enabled" $global.tls.enabled "global.acls.manageSystemACLs" $global.acls.manageSystemACLs "connectInject.enabled" $values.connectInject.enabled "externalServers.enabled" $values.externalServers.enabled }}
+    {{- if and (kindIs "string" $value) (has (lower (toString $value)) (list "false" "no" "off")) }}
+WARNING: {{ $key }} is in quotes, so HashiCorp's chart takes it as true, and the sidecar follows that chart.
+    {{- end }}
+  {{- end }}
+
+  {{- if include "tender.toleratesKarpenter" . }}
+WARNING: client.tolerations covers karpenter.sh/disrupted. Karpenter does not evict such a pod, so the agent may not leave before its node is gone.
+  {{- end }}
+
+  {{- if not (or .tender.servers (include "tender.gossipServers" . | fromJson).hosts) }}
+WARNING: client.join names no host, so the sidecar cannot rejoin servers that have all moved. Name them in tender.servers.
+  {{- end }}
+
+  {{- if and .meshUsesAgents (not .mesh) (not (hasKey .tender "mesh")) }}
+WARNING: the sidecar leaves mesh pods to their controller, because {{ if $global.enableConsulNamespaces }}it does not support Consul Enterprise's namespaces{{ else }}consul.connectInject.k8sAllowNamespaces is empty{{ end }}.
+  {{- end }}
+
+  {{- if and .tender.services (not (hasKey .tender "servicesDefault")) (not (include "tender.syncWrites" .)) (include "tender.services.settings" . | fromJson).servicesDefault }}
+WARNING: syncCatalog.default is true, so every Service that does not opt out is registered. To choose, set tender.servicesDefault.
+  {{- end }}
+
+  {{- if and .tender.services $values.syncCatalog.syncLoadBalancerEndpoints }}
+WARNING: the sidecars leave LoadBalancer Services to catalog sync, which must stay on for syncCatalog.syncLoadBalancerEndpoints.
+  {{- end }}
+
+  {{- if include "tender.lacksToken" . }}
+WARNING: client.extraConfig turns ACLs on, and the sidecar has no token. Unless anyone may write, set tender.tokenSecret.name or tender.authMethod.
+  {{- end }}
+
+  {{- if and .authMethod (not .policyJob) }}
+WARNING: the sidecar needs a Consul policy. Set tender.policyJob.enabled, or run this once with a management token:
+  consul-tender {{ include "tender.policyArguments" . }}
+  {{- end }}
+
+  {{- $before := include "tender.running.journalNamespace" . }}
+  {{- if and $before .tender.journal (ne $before .journalNamespace) }}
+WARNING: the journals are still in the namespace {{ $before }}. A client pod that is replaced before you import its node into {{ .journalNamespace }} loses its self-registered services: see docs/install.md.
+  {{- end }}
+{{- end }}
+
+{{- define "tender.toleratesKarpenter" }}
+  {{- range tpl (.values.client.tolerations | default "") .root | fromYamlArray }}
+    {{- if kindIs "map" . }}
+      {{- $key := .key | default "" }}
+      {{- $covers := or (hasPrefix "karpenter.sh/disrupt" $key) (and (not $key) (eq (toString .operator) "Exists")) }}
+      {{- if and $covers (eq (.effect | default "NoSchedule") "NoSchedule") }}true{{ end }}
+    {{- end }}
+  {{- end }}
+{{- end }}

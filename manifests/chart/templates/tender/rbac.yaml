@@ -1,0 +1,49 @@
+{{- $context := dict }}
+{{- include "tender.context" (list $ $context) }}
+{{- if $context.tender.enabled }}
+{{- /* Cluster-wide objects carry the namespace, so that two Consul releases can each have theirs. */}}
+{{- $name := printf "%s-%s" $context.objectName .Release.Namespace }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "tender.labels" $context | nindent 4 }}
+rules:
+  # Each sidecar asks only for its own node's pods, but RBAC cannot say so.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # Optional: conditions and repairs, on the pods that they concern.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  {{- if or $context.tender.journal $context.bridge $context.withNode $context.tender.services $context.tender.nodeLabels }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  {{- end }}
+  {{- if or $context.mesh $context.tender.services }}
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $context.mesh }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "tender.labels" $context | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $context.name }}-client
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,136 @@
+//! What the chart changes in the container of HashiCorp's agent. Its scripts run here, around a stand-in for Consul.
+
+use std::fs;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{ACLS, ALLOW};
+use crate::support::*;
+
+const WITH_NODE: &str = "{tender: {leave: with-node}, client: {hostNetwork: true}}";
+
+/// A command of the agent's container, in a folder that stands for /consul. Its `consul` prints its arguments.
+struct Running {
+    root: TempDir,
+    child: Child,
+}
+
+impl Running {
+    fn start(command: &Value, folders: &[&str]) -> Self {
+        let root = TempDir::new().unwrap();
+        for folder in folders {
+            fs::create_dir(root.path().join(folder)).unwrap();
+        }
+        // A link, since a script that was just written can be busy when it is run.
+        std::os::unix::fs::symlink("/bin/echo", root.path().join("consul")).unwrap();
+        let local =
+            |word: &Value| word.as_str().unwrap().replace("/consul/", "./").replace("/bin/consul", "consul");
+        let words: Vec<_> = command.as_array().unwrap().iter().map(local).collect();
+        let mut shell = Command::new(&words[0]);
+        shell.args(&words[1..]).current_dir(&root).env("PATH", ".:/usr/bin:/bin");
+        Self { child: shell.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(), root }
+    }
+
+    fn says(&self, word: &str) -> bool {
+        fs::read_to_string(self.root.path().join("data/tender-gate")).is_ok_and(|text| text.trim() == word)
+    }
+
+    /// Checks that it waits, after it has said `word`, until the sidecar makes `file`.
+    fn release(&mut self, word: &str, file: &str) {
+        eventually(word, || self.says(word));
+        assert!(self.child.try_wait().unwrap().is_none(), "it did not wait");
+        fs::write(self.root.path().join("tender").join(file), "").unwrap();
+    }
+
+    fn output(&mut self) -> String {
+        let output = std::io::read_to_string(self.child.stdout.take().unwrap()).unwrap();
+        assert!(self.child.wait().unwrap().success());
+        output
+    }
+}
+
+/// The gate, with `consul agent` in place of HashiCorp's script.
+fn gate() -> Value {
+    let mut command = Charts::new().agent(&[])["command"].take();
+    command[6] = json!("exec consul agent");
+    command
+}
+
+fn script(agent: &Value) -> &str {
+    agent["command"][6].as_str().unwrap()
+}
+
+#[test]
+fn the_gate_holds_the_agent_until_the_sidecar_says_go() {
+    let mut gate = Running::start(&gate(), &["data", "tender"]);
+    gate.release("held", "go");
+    assert_eq!(gate.output(), "agent\n");
+    assert!(gate.says("passed"));
+}
+
+#[test]
+fn the_gate_starts_the_agent_with_no_sidecar_and_nowhere_to_write() {
+    assert_eq!(Running::start(&gate(), &[]).output(), "agent\n");
+}
+
+#[test]
+fn with_node_the_agent_stays_and_its_hook_logs_out_and_waits() {
+    let charts = Charts::new();
+    let exposed = "{tender: {leave: With-Node}, client: {exposeGossipPorts: true}}";
+    for (values, output) in [(&[WITH_NODE, ACLS, ALLOW][..], "logout\n"), (&[exposed], "")] {
+        let agent = charts.agent(values);
+        assert!(script(&agent).contains("-hcl='leave_on_terminate = false'"));
+        assert!(!script(&agent).contains("leave_on_terminate = true"));
+        let mut hook = Running::start(&agent["lifecycle"]["preStop"]["exec"]["command"], &["data", "tender"]);
+        hook.release("stopping", "stop");
+        assert_eq!(hook.output(), output);
+    }
+    // A sidecar that only observes would never make the agent leave.
+    assert_eq!(charts.agent(&[WITH_NODE, "tender: {observe: true}"]), charts.agent(&[]));
+}
+
+#[test]
+fn the_nodes_meta_has_the_pods_name_on_the_hosts_network_too() {
+    let agent = Charts::new().agent(&["client: {hostNetwork: true}"]);
+    assert!(script(&agent).contains("-node-meta=pod-name:${TENDER_POD_NAME}"));
+    let variable =
+        json!({"name": "TENDER_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
+    assert!(agent["env"].as_array().unwrap().contains(&variable));
+}
+
+#[test]
+fn the_reconnect_timeout_changes_only_the_daemonset() {
+    let charts = Charts::new();
+    let (plain, mut changed) = (charts.rendered(&[]), charts.rendered(&["tender: {reconnectTimeout: 900}"]));
+    changed.retain(|object| !plain.contains(object));
+    assert_eq!(changed.len(), 1);
+    let agent = &one(&changed, "DaemonSet", "-client")["spec"]["template"]["spec"]["containers"][0];
+    assert!(script(agent).contains(r#" -hcl='advertise_reconnect_timeout = "900s"' "#));
+}
+
+#[test]
+fn the_grace_period_outlasts_the_leave() {
+    let charts = Charts::new();
+    for (timeout, seconds) in [("null", 10), ("2s", 10), ("9.5s", 12), ("1m", 62)] {
+        let pod = charts.client_pod(&[&format!("tender: {{leaveTimeout: {timeout}}}")]);
+        assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], seconds);
+    }
+}
+
+#[test]
+fn only_the_start_waits_for_a_leader_and_no_probe_gives_up_on_it() {
+    let charts = Charts::new();
+    for (values, port, scheme) in [("", 8500, "HTTP"), ("global: {tls: {enabled: true}}", 8501, "HTTPS")] {
+        let agent = charts.agent(&[values]);
+        assert_eq!(agent["readinessProbe"]["httpGet"], json!({"path": "/", "port": port, "scheme": scheme}));
+        assert_eq!(agent["readinessProbe"].get("exec"), None);
+        assert!(agent["startupProbe"]["exec"].to_string().contains("/v1/status/leader"));
+        assert_eq!(agent["startupProbe"]["failureThreshold"], i32::MAX);
+    }
+    // Only the later versions of HashiCorp's chart take this value, as the skeleton does.
+    let own = Charts::of(&skeleton_chart()).agent(&["client: {readinessProbe: {tcpSocket: {port: 1}}}"]);
+    assert_eq!(own["readinessProbe"], json!({"tcpSocket": {"port": 1}}));
+    assert_eq!(own["startupProbe"]["httpGet"]["port"], 8500);
+}
