@@ -68,7 +68,7 @@ pub fn misfit(agent: &Agent, host_ip: IpAddr) -> Option<Condition> {
     let (cause, hint) = if agent.leaves_on_terminate {
         (
             "the agent leaves by itself on SIGTERM".into(),
-            "Start the agent with -hcl='leave_on_terminate=false'. HashiCorp's chart does not allow that.",
+            "Start the agent with -hcl='leave_on_terminate=false', as the chart's tender.leave does.",
         )
     } else if agent.address.parse() != Ok(host_ip) {
         let cause =

@@ -133,11 +133,6 @@ pub fn prefixes(text: &str) -> Result<List<String>, String> {
     if prefixes.0.is_empty() { Err("expected the start of a service name".into()) } else { Ok(prefixes) }
 }
 
-/// The cause alone, without the usage.
-pub fn first_line(error: &clap::Error) -> String {
-    error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").into()
-}
-
 /// One word from a fixed set, in any case and with spaces around it.
 #[derive(Clone)]
 pub struct Choice<E>(PhantomData<E>);

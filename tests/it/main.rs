@@ -35,5 +35,4 @@ mod support;
 mod throttling;
 mod tls;
 mod truth;
-mod values;
 mod with_node;

@@ -6,24 +6,12 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn chart(helm: &str, settings: &str) -> Vec<Value> {
-    let mut command = Command::new(tool(helm));
-    command.args([
-        "template",
-        "tender",
-        concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/chart"),
-        "--set",
-        settings,
-    ]);
-    serde_saphyr::from_multiple(&Ran::of(&mut command).shows(0, &[]).out).unwrap()
-}
-
 /// The PodMonitor, the PrometheusRule and the dashboard's ConfigMap.
 fn monitoring(helm: &str) -> [Value; 3] {
-    let settings = ["podMonitor=true", "alerts=true", "dashboard=true", "labels.release=metrics"];
-    let objects = chart(helm, &settings.map(|setting| format!("tender.monitoring.{setting}")).join(","));
-    ["PodMonitor", "PrometheusRule", "ConfigMap"]
-        .map(|kind| objects.iter().find(|o| o["kind"] == kind).unwrap().clone())
+    let values =
+        "tender: {monitoring: {podMonitor: true, alerts: true, dashboard: true, labels: {release: metrics}}}";
+    let all = objects(&render(helm, &Charts::new().ours, &[CLIENTS, ON, values]).shows(0, &[]).out);
+    ["PodMonitor", "PrometheusRule", "ConfigMap"].map(|kind| one(&all, kind, "-tender"))
 }
 
 struct Prometheus {
@@ -58,7 +46,10 @@ fn prometheus_finds_a_sidecar_that_declares_no_port() {
         json!({"spec": {"containers": containers}}),
     );
 
-    let objects = chart("helm", "tender.declaresPort=false,tender.monitoring.podMonitor=true");
+    let objects = Charts::new().rendered(&[
+        include_str!("../fixtures/values/hostnetwork-psp.yaml"),
+        "tender: {monitoring: {podMonitor: true}}",
+    ]);
     let endpoint =
         &objects.iter().find(|o| o["kind"] == "PodMonitor").unwrap()["spec"]["podMetricsEndpoints"][0];
     assert_eq!(endpoint.get("port"), None);
@@ -78,7 +69,7 @@ fn prometheus_finds_a_sidecar_that_declares_no_port() {
 
 #[test]
 fn monitoring_is_optional_and_fits_the_shipped_pods() {
-    let plain = chart("helm", "tender.serviceAccount=a");
+    let plain = Charts::of(&skeleton_chart()).rendered(&[]);
     assert!(plain.iter().all(|o| o["kind"] != "ConfigMap" && o["apiVersion"] != "monitoring.coreos.com/v1"));
     let objects = monitoring("helm");
     assert_eq!(objects, monitoring("helm3"));
@@ -87,7 +78,7 @@ fn monitoring_is_optional_and_fits_the_shipped_pods() {
     assert_eq!(dashboard["metadata"]["labels"]["grafana_dashboard"], "1");
     assert_eq!(
         monitor["spec"]["podMetricsEndpoints"][0]["port"],
-        crate::values::sidecar("", &[])["ports"][0]["name"]
+        Charts::new().sidecar(&[])["ports"][0]["name"]
     );
 }
 
