@@ -76,3 +76,7 @@ import_and_replace() { # JOURNAL_NAMESPACE: the loop in docs/install.md, read fr
   loop=$(sed -n '/^ *ns=consul journals=/,/^ *```/p' "$ROOT/docs/install.md" | sed -e 1d -e '$d')
   ns=$NAMESPACE journals=$1 PATH=$WORK/images:$PATH timeout 600 sh -c "$loop" 2>&1
 }
+
+commands() { # FILE FIRST_WORDS: the rest of that block of commands, for the tests' namespace
+  sed -n "/^ *$2/,/^ *\`\`\`/p" "$ROOT/$1" | sed -e '$d' -e "s/-n consul/-n $NAMESPACE/g"
+}

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The real control plane of consul-k8s 0.x: the injector, the endpoints controller, connect-init and the chart's jobs.
 # A scenario asks for it with `export CONTROL_PLANE=plain`, or `=secured` for auto-encrypt and ACLs.
+# With `=secured-stock` it gets the same without the sidecar, and adds that itself.
 
 # Sets CONTROL_PLANE, which is empty for scenarios that need none.
 choose_control_plane() { # SCENARIO...
@@ -15,21 +16,24 @@ choose_control_plane() { # SCENARIO...
     [[ -e ${!variable:-} ]] ||
       die "$1 needs the real control plane, but $variable names no file; see docs/cluster-tests.md"
   done
+  [[ $* != *from-0.2* || -d ${OLD_RELEASE:-} ]] || die "OLD_RELEASE must name a checkout of version 0.2.0"
 }
 control_plane_of() { sed -n 's/^export CONTROL_PLANE=//p' "$HERE/scenarios/$1.sh"; } # SCENARIO
 
-has_policy_job() { [[ $FLAVOUR == chart && $CONTROL_PLANE == secured ]]; }
-
 # shellcheck disable=SC2120 # scenarios pass arguments
 secured_chart() { # [HELM_ARGUMENT...]: the values at the head of docs/security.md
-  our_chart --wait --set tender.enabled=true --set "tender.allow=$NAMESPACE=*" --set tender.policyJob.enabled=true "$@"
+  our_chart --wait --set tender.enabled=true --set "tender.allow=$NAMESPACE=*" "$@"
 }
 
 install_control_plane() {
   CHART_VALUES+=("$HERE/manifests/chart-injector.yaml")
   [[ $CONTROL_PLANE == plain ]] || CHART_VALUES+=("$HERE/manifests/chart-secured.yaml")
-  if has_policy_job; then secured_chart; else deploy_sidecar "$SIDECAR_IMAGE" "--allow=$NAMESPACE=*"; fi
-  if [[ $CONTROL_PLANE == secured ]]; then
+  case $CONTROL_PLANE in
+    plain) deploy_sidecar "$SIDECAR_IMAGE" "--allow=$NAMESPACE=*" ;;
+    secured) secured_chart ;;
+    secured-stock) kube apply --filename "$HERE/manifests/web.yaml" >/dev/null && deploy_stock ;;
+  esac
+  if [[ $CONTROL_PLANE != plain ]]; then
     export CONSUL_SCHEME=https CONSUL_PORT=8501 ROOT_TOKEN
     ROOT_TOKEN=$(api "namespaces/$NAMESPACE/secrets/consul-bootstrap-acl-token" | jq -er '.data.token | @base64d')
   fi

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Installing Consul and the sidecar in each way that the manual gives. The clients and servers have the same names in all.
 
-if [[ -z ${CONSUL_CHART:-} ]]; then FLAVOUR=daemonset; elif [[ -n ${OVERLAY:-} ]]; then FLAVOUR=overlay; else FLAVOUR=chart; fi
+if [[ -z ${CONSUL_CHART:-} ]]; then FLAVOUR=daemonset; else FLAVOUR=chart; fi
 SIDECAR_IMAGE=localhost/consul-tender:lab
 CHART_VALUES=("$HERE/manifests/chart-values.yaml")
 
@@ -27,20 +27,16 @@ install_stock() {
   wait_for 180 "the clients to register" on_every_node node_registered
 }
 
-lab_helm() { helm --namespace "$NAMESPACE" "$@" >/dev/null; }
+lab_helm() { "${HELM:-helm}" --namespace "$NAMESPACE" "$@" >/dev/null; }
 
 chart_stock() { # [HELM_ARGUMENT...]
   lab_helm upgrade --install consul "$CONSUL_CHART" --timeout 10m "${CHART_VALUES[@]/#/--values=}" "$@"
 }
 
-our_chart() { # [HELM_ARGUMENT...]: manifests/consul, around CONSUL_CHART
-  local file nested=()
-  for file in "${CHART_VALUES[@]}"; do
-    { echo consul: && sed 's/^/  /' "$file"; } >"$WORK/nested-${file##*/}"
-    nested+=(--values "$WORK/nested-${file##*/}")
-  done
-  lab_helm upgrade --install consul "$("$ROOT/scripts/chart" --image "$SIDECAR_IMAGE" --output "$WORK" "$CONSUL_CHART")" \
-    --timeout 10m "${nested[@]}" ${UPDATE_STRATEGY:+--set-string "consul.client.updateStrategy=type: $UPDATE_STRATEGY"} "$@"
+package_chart() { "$ROOT/scripts/chart" --image "$SIDECAR_IMAGE" --output "$WORK" "$CONSUL_CHART"; }
+
+our_chart() { # [HELM_ARGUMENT...]
+  CONSUL_CHART=$(package_chart) chart_stock ${UPDATE_STRATEGY:+--set-string "client.updateStrategy=type: $UPDATE_STRATEGY"} "$@"
 }
 
 # The flag --a-b=c is the value tender.aB.
@@ -55,16 +51,6 @@ chart_sidecar() {
 }
 
 chart_remove_permissions() { :; } # they went with the sidecar
-
-overlay_stock() { chart_stock; }
-
-overlay_sidecar() {
-  "$WORK/images/consul-tender" values "${CHART_VALUES[@]/#/--values=}" --image "$1" -- "${@:2}" >"$WORK/tender.yaml"
-  lab_helm upgrade --install consul-tender "$ROOT/manifests/chart" --values "$WORK/tender.yaml"
-  chart_stock --values "$WORK/tender.yaml" ${UPDATE_STRATEGY:+--set-string "client.updateStrategy=type: $UPDATE_STRATEGY"}
-}
-
-overlay_remove_permissions() { lab_helm uninstall consul-tender; }
 
 kustomize() { # RESOURCE NAMESPACE SIDECAR_IMAGE [JSON_PATCH_OPERATION...]
   local folder=$WORK/kustomize operation
@@ -97,7 +83,7 @@ daemonset_sidecar() {
     operations+=("{op: add, path: /spec/template/spec/containers/1/args/-, value: '$flag'}")
   done
   [[ -z ${UPDATE_STRATEGY:-} ]] || operations+=("{op: add, path: /spec/updateStrategy, value: {type: $UPDATE_STRATEGY}}")
-  # The edits that docs/install.md asks for.
+  # The edits that docs/kustomize.md asks for.
   rm -rf "$WORK"/daemonset*
   cp -r "$ROOT"/manifests/daemonset* "$WORK"
   sed -i -e "s/namespace: consul}/namespace: $NAMESPACE}/" -e "s/consul-tender # the journal's/$NAMESPACE-tender/" \

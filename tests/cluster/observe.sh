@@ -128,8 +128,11 @@ services_match_pods() { # NODE
 node_registered() { # NODE: the client is Ready, and the catalog has this very agent, alive
   local id address
   client_ready "$1" || { say "the client pod is not Ready"; return 1; }
-  id=$(agent_id "$1") && address=$(client "$1" .status.podIP) &&
+  id=$(agent_id "$1") && address=$(advertised_address "$1") &&
     is "$id $address" catalog_identity "$1" && is passing gossip_health "$1"
+}
+advertised_address() { # NODE: the node's if the gossip port is a host port, and else the pod's
+  client "$1" 'if any(.spec.containers[0].ports[]; .hostPort == 8301) then .status.hostIP else .status.podIP end'
 }
 catalog_identity() { server "catalog/node/$1" | jq -r '"\(.Node.ID) \(.Node.Address)"'; }
 

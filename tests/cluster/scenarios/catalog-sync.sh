@@ -16,7 +16,7 @@ watch_addresses() {
 
 upgrade() { # SYNC SERVICES [HELM_ARGUMENT...]
   our_chart --set tender.enabled=true --set "tender.allow=$NAMESPACE=*" --set "tender.services=$2" \
-    --set "consul.syncCatalog.enabled=$1,consul.syncCatalog.default=false,consul.syncCatalog.toK8S=false" "${@:3}"
+    --set "syncCatalog.enabled=$1,syncCatalog.default=false,syncCatalog.toK8S=false" "${@:3}"
   await_rollout daemonset/consul-client
 }
 

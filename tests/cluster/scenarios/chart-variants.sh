@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Most of the official chart's TLS and ACL settings need programs that the lab lacks. So each combination is
-# rendered with its overlay, and the API server judges the client DaemonSet, mounts included, in a dry run.
+# rendered with the sidecar, and the API server judges the client DaemonSet, mounts included, in a dry run.
 export ONE_NODE=yes
-export FLAVOURS=chart,overlay
+export FLAVOURS=chart
 
 TLS='tls: {enabled: true}'
 AUTO_ENCRYPT='tls: {enabled: true, enableAutoEncrypt: true}'
@@ -13,13 +13,13 @@ EXTERNAL='server: {enabled: false}, client: {enabled: true, join: [servers.examp
   externalServers: {enabled: true, hosts: [servers.example], k8sAuthMethodHost: "https://api.example"}'
 
 with_sidecar() {
-  local values=$WORK/variant.yaml overlay=$WORK/variant-overlay.yaml variant client='client: {enabled: true}'
+  local values=$WORK/variant.yaml chart variant client='client: {enabled: true}'
+  chart=$(package_chart)
   for variant in "global: {$TLS}, $client" "global: {$AUTO_ENCRYPT}, $client" "global: {$ACLS}, $client" \
     "global: {$TLS, $ACLS}, $client" "global: {$AUTO_ENCRYPT, $ACLS}, $client" \
     "global: {$VAULT}, $client, server: {serverCert: {secretName: s}}" "global: {$AUTO_ENCRYPT, $ACLS}, $EXTERNAL"; do
     echo "{$variant}" >"$values"
-    "$WORK/images/consul-tender" values --values "$values" --release variant -- --allow '*=*' >"$overlay" 2>/dev/null
-    helm template variant "$CONSUL_CHART" --namespace "$NAMESPACE" --values "$values" --values "$overlay" \
+    helm template variant "$chart" --namespace "$NAMESPACE" --values "$values" --set 'tender.enabled=true,tender.allow=*=*' \
       --show-only templates/client-daemonset.yaml >"$WORK/variant-daemonset.yaml"
     check "the API server takes {$variant}" kube apply --dry-run=server --filename "$WORK/variant-daemonset.yaml"
     if [[ $variant == *manageSystemACLs* ]]; then

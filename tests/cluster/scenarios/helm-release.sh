@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The life of a release of manifests/consul, task by task as in docs/install.md. One self-registered service is kept throughout.
+# The life of a release of the chart, task by task as in docs/install.md. One self-registered service is kept throughout.
 export FLAVOURS=chart
 # shellcheck source=tests/cluster/scenarios/install.sh
 . "$HERE/scenarios/install.sh"

@@ -20,14 +20,9 @@ has_default_meta() { # NODE
 }
 default_meta() { agent "$1" agent/self | jq -r '.Meta | "\(.["pod-name"]) \(.["host-ip"])"'; }
 
-# With the real control plane, the sidecar is part of the first install. Under ACLs its policy can only come later.
+# With the real control plane, the sidecar is part of the first install.
 starting_with_the_sidecar() {
-  if has_policy_job; then
-    check "helm --wait has returned with every client pod Ready" on_every_node client_ready
-  elif [[ -n $ROOT_TOKEN ]]; then
-    wait_for 240 "each sidecar to log in and miss its policy" on_every_node reports Forbidden
-    grant_policy consul-k8s-component-auth-method
-  fi
+  [[ $CONTROL_PLANE == plain ]] || check "helm --wait has returned with every client pod Ready" on_every_node client_ready
   local start=$SECONDS
   wait_for 180 "the sidecars to be ready" on_every_node is_ready
   note "every sidecar was ready after $((SECONDS - start)) s"

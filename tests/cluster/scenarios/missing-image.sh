@@ -6,11 +6,14 @@ agent_registered() { local id && id=$(agent_id "$1") && is "$id" catalog_id "$1"
 
 with_sidecar() {
   local node
+  CHART_VALUES+=("$HERE/manifests/chart-liveness.yaml")
   deploy_sidecar localhost/absent:lab
+  unset 'CHART_VALUES[-1]'
   wait_for 120 "the rollout to begin" broken_node
   node=$(broken_node)
   wait_for 120 "the agent to start without the sidecar" agent_registered "$node"
   check "the gate says so" is passed kube exec "$(client_name "$node")" -c consul -- cat /consul/data/tender-gate
+  check "no probe has killed the agent in the gate" is 0 restarts "$node" consul
   check "the pod is unready" not client_ready "$node"
   check "the rollout has stopped at one node" is "$node" broken_node
 

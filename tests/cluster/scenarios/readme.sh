@@ -4,10 +4,6 @@ export FLAVOURS=chart
 # shellcheck source=tests/cluster/scenarios/install.sh
 . "$HERE/scenarios/install.sh"
 
-commands() { # FILE FIRST_WORDS: the rest of that block of commands, for the tests' namespace
-  sed -n "/^ *$2/,/^ *\`\`\`/p" "$ROOT/$1" | sed -e '$d' -e "s/-n consul/-n $NAMESPACE/g"
-}
-
 # Stands where HashiCorp's repository would.
 serve_chart() { # FOLDER
   helm package "$CONSUL_CHART" --destination "$1" >/dev/null
@@ -27,9 +23,7 @@ with_sidecar() {
   export IMAGE=$SIDECAR_IMAGE
   install=$(commands README.md VERSION=)
 
-  echo consul: >with-tender.yaml
-  check "values that have gone missing are refused" not bash -ec "$install"
-  bash -ec "$(commands docs/install.md 'helm get values')"
+  check "values that have gone missing are refused" not bash -ec "${install/--reuse-values/}"
   note "$(bash -ec "$install" | grep 'is installed from')"
   await_rollout daemonset/consul-client
   wait_until_in_step

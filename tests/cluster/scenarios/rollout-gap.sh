@@ -2,7 +2,7 @@
 # A benchmark, run only by name: what callers and lock holders lose when a node's client pod is replaced.
 export BY_NAME_ONLY=yes
 RUNS=${RUNS:-60}
-COMPARE=${COMPARE:-stock sidecar crash bridge$([[ $FLAVOUR != daemonset ]] || echo " with-node")}
+COMPARE=${COMPARE:-stock sidecar crash bridge with-node}
 PODS=11
 SERVICES_PER_POD=${SERVICES_PER_POD:-2}
 LOOKUP=service/s$SERVICES_PER_POD
@@ -120,7 +120,7 @@ measure_modes() {
     case $mode in
       bridge) roll_out --bridge ;;
       host-path) CHART_VALUES+=("$HERE/manifests/chart-host-path.yaml") && roll_out --bridge ;;
-      with-node) roll_out --leave=with-node ;;
+      with-node) CHART_VALUES+=("$HERE/manifests/chart-host-network.yaml") && roll_out --leave=with-node ;;
       *) roll_out ;;
     esac
     run_mode "$mode" "${NODES[2]}"

@@ -1,8 +1,7 @@
 # shellcheck shell=bash
 # On the host's network with --leave with-node, a client pod is deleted: on a node that stays, and on one that is cordoned.
-export FLAVOURS=daemonset
-
-session_lives() { server "session/info/$1" | jq -e 'length == 1' >/dev/null; } # ID
+# shellcheck source=tests/cluster/with-node.sh
+. "$HERE/with-node.sh"
 
 without_sidecar() {
   local session
@@ -13,19 +12,11 @@ without_sidecar() {
 }
 
 with_sidecar() {
-  local node=$1 session log
-  roll_out --leave=with-node
-  session=$(new_session "$node")
-  log=$(replace_and_log "$node")
-  check "the agent stops without a leave" says "$log" "stops without a leave"
-  check "the session survives" session_lives "$session"
-
-  kubectl cordon "$node" >/dev/null
-  log=$(replace_and_log "$node")
-  kubectl uncordon "$node" >/dev/null
-  check "the agent of a cordoned node leaves" says "$log" "the node is cordoned"
-  check "which ends the session" not session_lives "$session"
-
+  if [[ $FLAVOUR == chart ]]; then
+    chart_keeps_sessions chart-host-network.yaml "$1"
+    return
+  fi
+  keeps_sessions "$1"
   # The way back that docs/locks.md gives.
   kubectl cordon "${NODES[@]}" >/dev/null
   roll_out

@@ -1,0 +1,3 @@
+# After chart-values.yaml.
+client:
+  exposeGossipPorts: true

@@ -1,0 +1,4 @@
+# After chart-values.yaml.
+client:
+  hostNetwork: true
+  dnsPolicy: ClusterFirstWithHostNet
