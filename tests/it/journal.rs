@@ -479,8 +479,17 @@ fn a_missing_verb_or_a_hung_api_server_stalls_nothing_else() {
     eventually("the Secret, so that the next save is an update", || !journal(&world).is_empty());
 
     grant(&world, &VERBS[..3]);
-    register(&agent, "own", &world.ip(21), json!({}));
-    sidecar.await_condition("Forbidden", "update secrets");
+    // The API server's authorizer learns of the change a moment later, so one save may still get through.
+    let mut changes = 0..;
+    eventually("a refused save", || {
+        register(
+            &agent,
+            "own",
+            &world.ip(21),
+            json!({"Meta": {"change": changes.next().unwrap().to_string()}}),
+        );
+        sidecar.condition("Forbidden").contains("update secrets")
+    });
     proxy.treat(|request| if request.starts_with("PUT") { Treatment::Hang } else { Treatment::Pass });
     let puts = proxy.requests("PUT").len();
     eventually("a save to hang", || proxy.requests("PUT").len() > puts);

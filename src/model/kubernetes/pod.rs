@@ -199,8 +199,11 @@ impl From<Wire> for Pod {
         let (annotations, containers) =
             (metadata.annotations.unwrap_or_default(), spec.containers.unwrap_or_default());
         let injected = Injected::read(&annotations, &containers).map(Box::new);
-        let native_sidecars =
-            spec.init_containers.into_iter().flatten().filter(|c| c.restart_policy.as_deref() == Some("Always"));
+        let native_sidecars = spec
+            .init_containers
+            .into_iter()
+            .flatten()
+            .filter(|c| c.restart_policy.as_deref() == Some("Always"));
         let containers = containers.into_iter().chain(native_sidecars);
         let ports: Vec<_> = containers.flat_map(|container| container.ports.unwrap_or_default()).collect();
         let kept = |key: &str| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
@@ -295,6 +298,7 @@ mod tests {
                 "containers": [{"ports": [{"containerPort": 70000}, {"containerPort": 80}], "env": 7}],
                 "initContainers": [
                     {"ports": [{"containerPort": 1}]},
+                    {"restartPolicy": "Never", "ports": [{"containerPort": 3}]},
                     {"restartPolicy": "Always", "ports": [{"name": "proxy", "containerPort": 2}]}]},
             "status": {"conditions": null, "podIP": ""}}))
         .unwrap();
