@@ -18,7 +18,7 @@ WARNING: client.join names no host, so the sidecar cannot rejoin servers that ha
   {{- end }}
 
   {{- if and .meshUsesAgents (not .mesh) (not (hasKey .tender "mesh")) }}
-WARNING: the sidecar leaves mesh pods to their controller, because {{ if $global.enableConsulNamespaces }}it does not support Consul Enterprise's namespaces{{ else }}consul.connectInject.k8sAllowNamespaces is empty{{ end }}.
+WARNING: the sidecar leaves mesh pods to their controller, because {{ if $global.enableConsulNamespaces }}it does not support Consul Enterprise's namespaces{{ else }}connectInject.k8sAllowNamespaces is empty{{ end }}.
   {{- end }}
 
   {{- if and .tender.services (not (hasKey .tender "servicesDefault")) (not (include "tender.syncWrites" .)) (include "tender.services.settings" . | fromJson).servicesDefault }}
