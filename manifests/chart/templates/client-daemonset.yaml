@@ -2,11 +2,9 @@
 {{- $context := dict }}
 {{- include "tender.context" (list $ $context) }}
 {{- $stock := include (print .Template.BasePath "/_client-daemonset.yaml") . }}
-{{- include "tender.check.successor" $context }}
 {{- if $context.tender.enabled }}
   {{- $daemonSet := fromYaml $stock }}
   {{- with $daemonSet.Error }}{{ fail (printf "with these values, HashiCorp's client DaemonSet is not YAML: %s" .) }}{{ end }}
-  {{- if not (include "tender.running.isPatched" $context) }}{{ include "tender.check.takeover" $context }}{{ end }}
   {{- include "tender.pod" (set $context "pod" $daemonSet.spec.template) }}
   {{- toYaml $daemonSet }}
 {{- else }}

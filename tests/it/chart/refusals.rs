@@ -41,7 +41,7 @@ fn a_wrong_value_is_named_with_the_reason() {
         (&[&deny.replace("client", "server"), &deny.replace("deny", "allow")], &["needs a token"]),
         (&["client: {enabled: false}"], &["client.enabled"]),
         (&["global: {adminPartitions: {enabled: true, name: a}}"], &["default partition"]),
-        (&["connectInject: {enabled: true, k8sDenyNamespaces: [a-*]}"], &["a-*", "neither"]),
+        (&["tender: {mesh: true}", "connectInject: {k8sDenyNamespaces: [a-*]}"], &["a-*", "neither"]),
         (&["server: null"], &["`server:` has no values"]),
         (&["tender: {leave: with-node}"], &["client.exposeGossipPorts", "client.hostNetwork"]),
         (&["tender: {leave: with-node}", "client: {hostNetwork: 'false'}"], &["client.hostNetwork"]),
@@ -75,6 +75,8 @@ fn values_for_the_installs_of_0_2_are_refused_with_the_upgrade_step() {
     let charts = Charts::new();
     for (values, step) in [
         ("consul: {server: {replicas: 5}}", "jq '.consul * del(.consul)"),
+        // With --reuse-values, the wrapper's defaults stand in place of HashiCorp's.
+        ("{consul: {server: {replicas: 5}}, tests: null, global: null}", "jq '.consul * del(.consul)"),
         ("tender: {serviceAccount: consul-client, nodeLabels: true}", "uninstall the release consul-tender"),
         ("client: {nodeMeta: {tender-gate: a}}", "uninstall the release consul-tender"),
         ("client: {extraContainers: [{name: consul-tender}]}", "uninstall the release consul-tender"),
@@ -101,7 +103,7 @@ fn a_chart_that_starts_its_agent_in_another_way_is_refused() {
         ("s/preStop: {exec/preStop: {sleep/", "its preStop hook is not a command"),
     ] {
         let charts =
-            Charts::of(changed_skeleton(&format!("sed -i '{change}' Chart.yaml templates/*")).path());
+            Charts::of(changed_skeleton(&format!("sed -i '{change}' Chart.yaml templates/*.yaml")).path());
         render("helm", &charts.ours, &[ON, ACLS, ALLOW]).shows(1, &[cause]);
         render("helm", &charts.ours, &[]).shows(0, &[]);
     }
