@@ -9,6 +9,7 @@ serve_chart() { # FOLDER
   helm package "$CONSUL_CHART" --destination "$1" >/dev/null
   helm repo index "$1"
   timeout 120 busybox httpd -f -p 127.0.0.1:8879 -h "$1" >/dev/null 2>&1 &
+  REPOSITORY_SERVER=$!
   export CONSUL_CHART_REPOSITORY=http://127.0.0.1:8879
   wait_for 10 "the repository" curl -fsS --noproxy '*' "$CONSUL_CHART_REPOSITORY/index.yaml"
 }
@@ -25,6 +26,7 @@ with_sidecar() {
 
   check "values that have gone missing are refused" not bash -ec "${install/--reuse-values/}"
   note "$(bash -ec "$install" | grep 'is installed from')"
+  kill "$REPOSITORY_SERVER"
   await_rollout daemonset/consul-client
   wait_until_in_step
   check "no server is replaced" is "$servers" server_pods
