@@ -16,6 +16,7 @@ use crate::plan::services::{self, OptionalSources};
 use crate::plan::{Mesh, MeshSettings, Policy, ServiceSettings};
 use crate::util::clock::Moment;
 use crate::util::json::{Item, Splitter};
+use crate::util::sieve::{Sieve, reads};
 
 const IP: &str = "192.0.2.1";
 
@@ -263,6 +264,23 @@ fn the_splitter_agrees_with_serde() {
             _ => {}
         }
         assert_eq!((&rebuilt, items), (&whole, Vec::new()));
+        "agrees".into()
+    });
+}
+
+#[test]
+fn the_sieve_agrees_with_serde() {
+    let mut whole = pod(json!({"consul-tender/service": "web", "note": "a:{\"}],\\"}));
+    whole["spec"]["volumes"] = json!([{"name": "\"}", "emptyDir": {}}, [], null]);
+    fuzz(vec![whole.to_string().into(), format!("{whole:#}").into()], |input| {
+        let mut sieve = Sieve::new(reads::<Pod>, 2);
+        let fed = input.chunks(1 + input.len() % 7).try_for_each(|chunk| sieve.feed(chunk));
+        let sifted = fed.and_then(|()| sieve.decode::<Pod>());
+        // The sieve does not validate what it drops, so it may take a text that serde refuses.
+        let Ok(pod) = serde_json::from_slice::<Pod>(input) else {
+            return format!("{} {}", sifted.is_ok(), sieve.is_partial());
+        };
+        assert_eq!((sifted, sieve.is_partial()), (Ok(pod), false));
         "agrees".into()
     });
 }
