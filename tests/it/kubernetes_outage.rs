@@ -125,7 +125,6 @@ fn a_missing_verb_is_named_and_holds_first_ready_until_it_is_granted() {
 #[test]
 fn a_list_that_breaks_off_or_lacks_our_pod_deletes_nothing() {
     let world = World::new(1);
-    // More than one page.
     let ids: Vec<_> =
         (0..60).map(|n| world.pods.serve(&format!("p{n:02}"), "web", &format!("192.0.2.{n}"))).collect();
     let client = world.client(10);

@@ -110,6 +110,7 @@ fn a_list_of_services_past_16_mib_stops_no_pod() {
     node.await_services("agent", 600);
     node.sidecar.await_condition("JournalError", "not saved, being over the journal's limits");
     node.carries_on();
+    node.world.set_sibling("own-599", &[], "passing");
     node.world.pods.begin_deleting("app");
     within(3 * PATIENCE, "even those that are not saved to be hidden", || {
         node.agent.call(Method::GET, "agent/health/service/id/own-599", &Value::Null).0 == 503
