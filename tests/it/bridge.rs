@@ -129,7 +129,9 @@ fn what_is_serving_crosses_to_the_successor_from_all_three_sources() {
     application(&world, &agent, "failing", 23, &world.server().address());
     agent.put("agent/check/register", json!({"Name": "own", "ServiceID": "failing", "TTL": "1h"}));
     agent.put(&format!("agent/service/maintenance/{drained}?enable=true"), Value::Null);
-    agent.register("of-no-pod");
+    let check = json!({"TTL": "1h", "Status": "passing"});
+    agent
+        .put("agent/service/register", json!({"Name": "of-no-pod", "Address": "db.example", "Check": check}));
     eventually("all to pass, and to be in the journal", || {
         ids.iter().all(|id| passing(&world).contains(id)) && sidecar.metric("services", "wanted") == 80.0
     });

@@ -141,7 +141,7 @@ fn each_kubernetes_verb_is_missed_by_name_and_nothing_is_lost() {
                 eventually(&format!("Forbidden, naming {missing}"), || {
                     agent.put(
                         "agent/service/register",
-                        json!({"Name": "app", "Port": fastrand::u16(1..), "Check": {"TTL": "1h"}}),
+                        json!({"Name": "app", "Address": "db.example", "Port": fastrand::u16(1..), "Check": {"TTL": "1h"}}),
                     );
                     sidecar.condition("Forbidden").contains(&missing)
                 });

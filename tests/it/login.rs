@@ -233,7 +233,10 @@ fn a_revoked_login_is_replaced_and_what_we_registered_is_registered_again() {
     world.pods.run(OWN_POD, "192.0.2.250", json!({}));
     let (agent, sidecar) = pod();
     sidecar.await_state("ready");
-    agent.register("own");
+    agent.put(
+        "agent/service/register",
+        json!({"Name": "own", "Address": "db.example", "Check": {"TTL": "1h"}}),
+    );
     world.await_catalog(&["app", &web, "own"]);
 
     let old = logins(&world).remove(0);
