@@ -34,7 +34,8 @@ fn crash(world: &mut World, mut old: Agent) -> Agent {
 fn leave_unseen(world: &mut World, mut old: Agent, host: u8) -> Agent {
     world.lose_quorum();
     old.stop(Signal::SIGTERM);
-    eventually("the leave to spread", || world.server().member_status(&world.node) != Some(1));
+    // A member that is only leaving (2) still holds its address, and the successor would lose the vote on its name.
+    eventually("the leave to spread", || !matches!(world.server().member_status(&world.node), Some(1 | 2)));
     let agent = world.client(host).start(world);
     eventually("the successor to join", || world.server().member_status(&world.node) == Some(1));
     world.regain_quorum();
