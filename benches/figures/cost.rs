@@ -66,14 +66,15 @@ impl BusyNode {
             }
             _ => {
                 run(json!({}));
-                self.register(&name, &ip);
+                // With the same tags they are each other's siblings, so one that terminates is hidden.
+                self.register(&name, &ip, "replica");
             }
         }
     }
 
-    fn register(&self, id: &str, address: &str) {
+    fn register(&self, id: &str, address: &str, tag: &str) {
         let check = json!({"TTL": "1h", "Status": "passing"});
-        let service = json!({"ID": id, "Name": "own", "Address": address, "Tags": [id], "Check": check});
+        let service = json!({"ID": id, "Name": "own", "Address": address, "Tags": [tag], "Check": check});
         self.agent.put("agent/service/register", service);
     }
 
@@ -149,7 +150,8 @@ pub fn churn() {
         });
         node.measure("an application replaces 20 IDs", |node, second| {
             for n in 0..20 {
-                node.register(&format!("job-{second}-{n}"), &node.pod(3).2);
+                let id = format!("job-{second}-{n}");
+                node.register(&id, &node.pod(3).2, &id);
                 let earlier = format!("agent/service/deregister/job-{}-{n}", second.wrapping_sub(1));
                 node.agent.call(Method::PUT, &earlier, &Value::Null);
             }

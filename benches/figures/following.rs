@@ -27,8 +27,10 @@ fn application(world: &World, agent: &Agent, n: u8, status: &str) -> (String, Pr
     (name, server)
 }
 
+/// Whether callers get this node's instance of the service.
 fn is_passing(world: &World, service: &str) -> bool {
-    world.server().get(&format!("health/service/{service}?passing")) != json!([])
+    let instances = world.server().get(&format!("health/service/{service}?passing"));
+    instances.as_array().unwrap().iter().any(|instance| instance["Node"]["Node"] == world.node)
 }
 
 fn start(world: &World) -> (Agent, Sidecar) {
@@ -48,6 +50,8 @@ fn node_of_applications() -> (World, (Agent, Sidecar), Vec<(String, Proxy)>) {
 
 pub fn hide() {
     let (world, (agent, _sidecar), mut applications) = node_of_applications();
+    // A service's last instance would stay listed.
+    applications.iter().for_each(|(name, _)| world.set_sibling(name, &[], "passing"));
     let mut times = Vec::new();
     // Each is replaced, so that the node stays full.
     for n in (0..PODS).cycle().take(3 * usize::from(PODS)) {

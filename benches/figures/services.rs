@@ -60,7 +60,8 @@ impl Cluster {
         self.lab.start_sync(consul, &[&format!("-consul-write-interval={every}s")])
     }
 
-    /// Times each change until a blocking query of `?passing` shows it. One pod of each Service stays as it is.
+    /// Times each change until a blocking query of `?passing` shows it. One pod of each Service stays as it is,
+    /// so that a deleted pod's instance has a passing sibling.
     fn measure(&self, name: &str) {
         // By address: whether it is passing, and since when.
         let (seen, done) = (Mutex::new(BTreeMap::<String, (bool, Instant)>::new()), AtomicBool::new(false));
