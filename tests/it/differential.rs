@@ -70,8 +70,12 @@ fn deploy_a_version_that_crashes(stage: &mut Stage, rng: &mut Rng) {
     old.iter().for_each(|pod| end(stage, rng, pod));
 }
 
+/// The pod may be deleted because it has stopped serving.
 fn replace(stage: &mut Stage, rng: &mut Rng, app: App, node: usize) {
     let old = stage.pods_of(app.service());
+    if rng.bool() {
+        stage.set_serving(&old[0], false);
+    }
     stage.terminate(&old);
     end(stage, rng, &old[0]);
     stage.start(app, node);
