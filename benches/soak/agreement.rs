@@ -21,6 +21,14 @@ pub enum Expect {
     Listed,
     /// Critical or absent.
     Hidden,
+    /// The last instance of a service, on a terminating pod. A new agent need not get it back, but it is not hidden.
+    Spared,
+}
+
+impl Expect {
+    pub fn is_ending(self) -> bool {
+        matches!(self, Self::Hidden | Self::Spared)
+    }
 }
 
 /// By ID, each with its address.
@@ -46,6 +54,19 @@ fn expected(population: &Population) -> Expected {
         }
     }
     expected
+}
+
+/// The instances of one kind of pod have one name and the same tags.
+fn spare_the_last(expected: &mut Expected, population: &Population) {
+    let kind_of = |id| {
+        population.pods.iter().find(|pod| pod.ids.contains(id)).map_or(Kind::RegistersItself, |pod| pod.kind)
+    };
+    let passing = expected.iter().filter(|(_, (_, expect))| *expect == Expect::Passing);
+    let passing: Vec<_> = passing.map(|(id, _)| kind_of(id)).collect();
+    let last = population.pods.iter().filter(|pod| pod.may_be_spared() && !passing.contains(&pod.kind));
+    for id in last.flat_map(|pod| &pod.ids) {
+        expected.entry(id.clone()).and_modify(|(_, expect)| *expect = Expect::Spared);
+    }
 }
 
 /// Plays the kubelet and the applications meanwhile. Only a service in `may_be_lost` may be missing at the end, and
@@ -85,6 +106,7 @@ fn compare(lane: &Lane, may_be_lost: &[String]) -> Result<Expected, String> {
     }
     let mut expected = expected(&lane.population);
     expected.retain(|id, _| services.get(id).is_some() || !may_be_lost.contains(id));
+    spare_the_last(&mut expected, &lane.population);
     matches("agent", &services, checks.as_object().unwrap().values(), &expected)?;
 
     let entry = read(server, &format!("catalog/node/{node}?consistent"))?;
@@ -104,7 +126,7 @@ fn compare(lane: &Lane, may_be_lost: &[String]) -> Result<Expected, String> {
     // The next fault may kill the pod, which loses what is not saved yet.
     let journal = journal(&lane.world);
     let registered = lane.population.registered.keys().filter(|id| services.get(id).is_some());
-    for id in registered.filter(|id| expected[*id].1 != Expect::Hidden) {
+    for id in registered.filter(|id| !expected[*id].1.is_ending()) {
         require(journal.contains(&format!("\"id\":\"{id}\"")), &format!("the journal lacks {id}"))?;
     }
     Ok(expected)
@@ -127,6 +149,10 @@ fn matches<'a>(
             services[id]["Address"].as_str().map(|at| (at, own.all(|check| check["Status"] == "passing")));
         let fits = match (expected.get(id), seen) {
             (Some((_, Expect::Hidden)), None | Some((_, false))) => true,
+            (Some((_, Expect::Spared)), _) => {
+                let hide = format!("tender-hide:{id}");
+                checks.iter().all(|check| check["CheckID"] != hide || check["Status"] == "passing")
+            }
             (Some((address, expect)), Some((at, passing))) if address == at => {
                 [Expect::Listed, if passing { Expect::Passing } else { Expect::Critical }].contains(expect)
             }

@@ -106,7 +106,7 @@ impl Checker {
                         && *expect == Expect::Passing
                         && self.live.get(id) == now.get(id)
                 }
-                _ => *expect != Expect::Hidden,
+                _ => !expect.is_ending(),
             }
         };
         for (at, request, body) in lane.to_agent.take_writes() {

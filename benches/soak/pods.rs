@@ -29,6 +29,13 @@ pub struct Pod {
     pub terminating: bool,
 }
 
+impl Pod {
+    /// Whether it is terminating, and keeps its instance in discovery if that is the service's last.
+    pub fn may_be_spared(&self) -> bool {
+        self.terminating && self.ready && self.kind != Kind::Mesh
+    }
+}
+
 #[derive(Default)]
 pub struct Population {
     pub pods: Vec<Pod>,
@@ -133,23 +140,29 @@ impl Lane {
             _ if count < 16 => self.add_pod(in_calm),
             0..3 if count < 32 => self.add_pod(in_calm),
             0..5 => self.delete_a_pod(),
-            _ if self.population.pods[chosen].terminating => {}
+            _ if self.population.pods[chosen].terminating => self.set_readiness(chosen, false),
             5 => {
-                self.world.pods.begin_deleting(&self.population.pods[chosen].name);
-                self.mark_unfit(chosen);
-                self.population.pods[chosen].terminating = true;
+                let pod = &mut self.population.pods[chosen];
+                self.world.pods.begin_deleting(&pod.name);
+                pod.terminating = true;
+                if !pod.may_be_spared() {
+                    self.mark_unfit(chosen);
+                }
             }
-            _ => self.set_readiness(chosen),
+            _ => {
+                let ready = self.rng.usize(..3) > 0;
+                self.set_readiness(chosen, ready);
+            }
         }
     }
 
-    fn set_readiness(&mut self, chosen: usize) {
-        let (ready, pod) = (self.rng.usize(..3) > 0, &mut self.population.pods[chosen]);
+    fn set_readiness(&mut self, chosen: usize, ready: bool) {
+        let pod = &mut self.population.pods[chosen];
         pod.ready = ready;
         self.world.pods.set_status(&pod.name, &pod.ip, ready);
         match pod.kind {
             // Its own check says how it is.
-            Kind::RegistersItself => {}
+            Kind::RegistersItself if !pod.terminating => {}
             _ if ready => self.population.unfit.retain(|id, _| !pod.ids.contains(id)),
             _ => drop(self.mark_unfit(chosen)),
         }

@@ -70,6 +70,14 @@ impl Node {
         self.world.pods.set_status(&pod.name, &pod.ip, true);
     }
 
+    /// Waits until the sidecar has seen the service's pod terminate, and has left the service in discovery.
+    #[track_caller]
+    pub fn await_spared(&self, id: &str) {
+        self.world.await_health(&format!("tender-hide:{id}"), "passing");
+        self.sidecar.await_fresh_pass();
+        assert!(self.world.is_listed(id));
+    }
+
     fn read(&self, path: &str) -> Value {
         self.world.pods.plane.call(Method::GET, &self.world.pods.path(path), &Value::Null).1
     }

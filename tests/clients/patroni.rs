@@ -176,20 +176,21 @@ fn a_deposed_primary_that_hangs_is_restored_as_critical() {
 }
 
 #[test]
-fn a_rolling_deploy_keeps_the_old_pod_hidden_through_its_switchover() {
+fn a_terminating_primary_stays_listed_through_its_switchover() {
     let mut node = Node::new(&[]);
     let (mut old, mut new, _agent) = cluster(&node);
     with_one_primary(&mut node, |node| {
         let world = &node.world;
         world.pods.begin_deleting("db-0");
-        eventually("the primary to be hidden", || node.hidden() == [ID]);
+        node.await_spared(ID);
+        assert_eq!(addresses(world.server(), PRIMARIES), [&*old.ip]);
 
-        // As a preStop hook would. The old pod then registers again, as a replica.
+        // As a preStop hook would. The old pod then registers again, as the only replica.
         old.order("switchover", json!({"leader": "db-0", "candidate": "db-1"}));
         new.await_listed(world, PRIMARIES);
-        old.await_listed(world, "db?tag=replica");
-        world.await_health(&format!("service:{ID}"), "passing");
-        assert_eq!(node.hidden(), [ID]);
+        old.await_listed(world, REPLICAS);
+        world.pods.set_status("db-0", &old.ip, false);
+        eventually("the old pod to be hidden", || node.hidden() == [ID]);
 
         old.patroni.stop(Signal::SIGTERM);
         world.pods.delete("db-0");

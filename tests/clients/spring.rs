@@ -207,7 +207,10 @@ fn the_default_id_passes_from_a_terminating_pod_to_its_successor() {
     let node = Node::new(&[]);
     let mut old = Application::start(&node, "old", 21, &[BY_IP]);
     node.await_saved(&old.pod);
+    node.world.await_health("orders-8080", "passing");
     node.world.pods.begin_deleting("old");
+    node.await_spared("orders-8080");
+    node.world.pods.set_status("old", &old.pod.ip, false);
     eventually("the old pod to be hidden", || node.hidden() == ["orders-8080"]);
 
     let new = Application::start(&node, "new", 22, &[BY_IP, ONLY_PASSING]);
