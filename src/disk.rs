@@ -2,25 +2,32 @@
 
 mod agent_files;
 mod gate;
+mod home;
+mod migration;
 mod node_id;
 mod persisted;
+mod placeholders;
+mod preparation;
 mod records;
-mod restores;
-mod seeds;
+mod saved;
 mod snapshot;
 mod state_dir;
 mod tokens;
 
-pub use self::agent_files::{DataDir, FOLDERS, HISTORY_FILE, set_registrations_aside};
+pub use self::agent_files::DataDir;
 pub use self::gate::Gate;
+pub use self::home::{Home, KeptDir, LEDGER_FILE, NOTES_FILE, set_registrations_aside};
+pub use self::migration::take_restores;
 pub use self::node_id::NodeIdFile;
 #[cfg(test)]
 pub use self::persisted::{portable_check, portable_service};
+pub use self::placeholders::{Placeholder, placeholder_files};
+pub use self::preparation::Preparation;
 pub use self::records::{Contents, FolderId, Found};
-pub use self::restores::RestoreLog;
-pub use self::seeds::{remove_seeds, write_seeds};
+pub use self::saved::{FOLDERS, Naming, SavedFiles};
 pub use self::snapshot::Snapshot;
 pub use self::state_dir::{
-    LOGIN_FILE, MAX_ROOTS, ROOTS_FILE, StateDir, gate_was_opened, health_token_files, let_the_agent_stop,
+    LOGIN_FILE, MAX_ROOTS, ROOTS_FILE, StateDir, boot_id, gate_was_opened, health_token_files,
+    let_the_agent_stop,
 };
 pub use self::tokens::{last_own_token, record_own_token, service_tokens, services_with_token};

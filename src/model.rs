@@ -10,6 +10,7 @@ mod node_id;
 mod permissions;
 mod public;
 mod restart;
+mod start;
 mod state;
 pub mod status;
 mod wanted;
@@ -24,6 +25,7 @@ pub use self::node_id::{IdFile, Owner};
 pub use self::permissions::{ConsulRule, Feature, Features, KubernetesRule, LeaveMode, Reach, Scope};
 pub use self::public::{HEALTH_TOKEN_HEADER, PublicStatus, StatusReply};
 pub use self::restart::{Ending, Farewell, Restart, Restarted};
+pub use self::start::Start;
 pub use self::state::PersistedState;
 pub use self::status::{
     ActionStatus, ConditionStatus, LeftOut, NodeStatus, Reading, Readings, ServiceCounts, ServiceStatus,

@@ -15,6 +15,7 @@ pub mod restart;
 mod retries;
 mod scope;
 pub mod services;
+pub mod successor;
 
 pub use self::brake::{Dropped, served_name};
 pub use self::bridge::Checks;
@@ -28,10 +29,7 @@ pub use self::repair::diagnosis::diagnose;
 pub use self::repair::gossip::gossip_down;
 pub use self::scope::Part;
 pub use self::services::endpoints::settings::ServiceSettings;
-pub use self::services::journaled::{
-    CheckNeed, CheckToRegister, Ended, JournalView, Kept, PodStage, SavedMaintenance, TOO_MANY, ToRestore,
-    Withheld,
-};
+pub use self::services::journaled::{Ended, JournalView, PodStage, TOO_MANY, Withheld};
 pub use self::services::mesh::Mesh;
 pub use self::services::mesh::member::injected;
 pub use self::services::mesh::settings::MeshSettings;

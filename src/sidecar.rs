@@ -2,13 +2,14 @@
 
 pub mod config;
 mod credentials;
+mod gate;
 mod node_id;
 pub mod pass;
+mod placeholders;
 mod reconciler;
 mod report;
 mod restarts;
 pub mod run;
-mod seeding;
 mod shutdown;
 mod watchers;
 mod writer;

@@ -13,13 +13,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use self::ask::{AT_ONCE, Silence, ask_each};
-use self::clients::{CONTAINER_NAME, Client, ClientPod, PORT_NAME};
+use self::clients::{Client, ClientPod, PORT_NAME};
 use self::report::{Answer, FleetReport, Node};
 use self::tokens::HealthTokens;
 use super::kubeconfig::Kubeconfig;
 use super::output::{Failure, Output, Report};
 use super::status::lookup::parse_query;
 use crate::kubernetes::Kubernetes;
+use crate::model::kubernetes::CONTAINER_NAME;
 use crate::model::kubernetes::KubeError;
 use crate::util::parse;
 use crate::util::text::quoted;

@@ -99,8 +99,13 @@ pub async fn run(args: Args) -> Result<Report, Failure> {
         kept: kept.contains(&id),
         id,
     };
-    let warnings =
-        snapshot.contents().faults().map(|(what, items)| format!("{what}: {}", some_of(items))).collect();
+    let warnings = snapshot
+        .contents()
+        .faults()
+        .into_iter()
+        .filter(|(_, items)| !items.is_empty())
+        .map(|(what, items)| format!("{what}: {}", some_of(items)))
+        .collect();
     let outcome = Outcome {
         journal: secret.to_string(),
         written,

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use super::output::{Failure, Report};
 use crate::consul::Consul;
 use crate::model::consul::ConsulError;
+use crate::model::kubernetes::api_group;
 use crate::model::{ConsulRule, Features, Reach, Scope};
 use crate::util::parse;
 
@@ -118,10 +119,11 @@ fn kubernetes_roles(args: &Args) -> String {
     {
         let mut rules = String::new();
         for rule in features.kubernetes().filter(|rule| rule.scope == scope) {
-            let (why, resource, verbs) = (rule.why, rule.resource, rule.verbs.join(", "));
+            let (why, resource, verbs, group) =
+                (rule.why, rule.resource, rule.verbs.join(", "), api_group(rule.resource));
             let _ = writeln!(
                 rules,
-                "  # {why}\n  - apiGroups: [\"\"]\n    resources: [{resource}]\n    verbs: [{verbs}]"
+                "  # {why}\n  - apiGroups: [\"{group}\"]\n    resources: [{resource}]\n    verbs: [{verbs}]"
             );
         }
         if rules.is_empty() {

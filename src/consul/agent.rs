@@ -161,7 +161,7 @@ impl Consul {
         let (services, first) = self.read_services(call("v1/agent/services", "ID"), None).await?;
         let (checks, second) = self.read_checks(call("v1/agent/checks", "ServiceID"), &services).await?;
         let filtered = first.filtered || second.filtered || self.hides_services().await?;
-        Ok(Registrations::of(services, checks, filtered).set_seeds_apart())
+        Ok(Registrations::of(services, checks, filtered))
     }
 
     pub(super) async fn read_services(

@@ -140,20 +140,28 @@ impl Consul {
     }
 
     /// Each transaction holds only while the node's entry is as `found`, or as the first one left it.
-    /// `agent` has the meta that the node is to have. Returns the IDs that Consul did not take, each with why.
+    /// `agent` has the meta that the node is to have. A node with `node_checks` has no services. Returns the IDs
+    /// that Consul did not take, each with why.
     pub async fn write_bridge(
         &self,
         agent: &Agent,
         found: Option<&Node>,
+        node_checks: &[CheckReport],
         bridged: &[&BridgedService],
     ) -> Result<Vec<(String, ConsulError)>> {
-        let opening = match found {
+        let mut opening = match found {
             None => vec![node_operation(agent, 0)],
             Some(node) if node.meta.contains_key(BRIDGE_MARK) => {
                 vec![node_operation(agent, node.modify_index)]
             }
             Some(node) => vec![delete_node(node), node_operation(agent, 0)],
         };
+        opening.extend(
+            node_checks
+                .iter()
+                .take(MAX_OPERATIONS)
+                .map(|check| json!({"Check": {"Verb": "set", "Check": check}})),
+        );
         self.write_services(agent, &opening, bridged).await
     }
 

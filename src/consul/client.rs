@@ -128,6 +128,10 @@ impl Consul {
         *self.transport.login.borrow() == Some(None)
     }
 
+    pub fn token(&self) -> Option<Token> {
+        self.transport.token()
+    }
+
     pub fn token_fingerprint(&self) -> Option<uuid::Uuid> {
         self.transport.token().map(|token| token.fingerprint())
     }

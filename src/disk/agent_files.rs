@@ -1,7 +1,4 @@
-//! Reads what the agent has persisted: the only place that has checks' definitions.
-//!
-//! A file is named by the MD5 of its ID, or by the SHA-256 after Consul 1.10. The ID is taken from the
-//! content, so both layouts read alike. Tokens are not decoded here.
+//! Follows the agent's saved files as they change. They are the only place that has checks' definitions.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
@@ -10,19 +7,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
 
 use super::gate::Gate;
 use super::records::{Contents, Record};
-use crate::model::consul::{MAX_CHECKS, MAX_SERVICES};
+use super::saved::{FOLDERS, MAX_FILE, SavedFiles, if_present};
+use crate::model::consul::is_pods_check;
 use crate::util::clock::{Moment, secs};
 use crate::util::files;
-use crate::util::json::fits_as_tree;
 
-/// The journal's record of what this directory has held.
-pub const HISTORY_FILE: &str = "consul-tender.ledger";
-pub const FOLDERS: [&str; 2] = ["services", "checks"];
-pub const MAX_FILE: u64 = 1 << 20;
 /// Of the records that are not small, together. That is more than a journal holds.
 const MAX_RECORDS: usize = 2 << 20;
 
@@ -108,7 +100,7 @@ impl DataDir {
         // before and after the checks are read has all of them.
         self.read_folder("services", &BTreeSet::new())?;
         self.read_folder("checks", &self.managed())?;
-        let still_there = list(&self.path, "services")?;
+        let still_there = SavedFiles::new(&self.path).list("services")?;
         self.records.retain(|file, _| file.starts_with("checks") || still_there.contains(file));
         self.unsure_until = (now < unsure_until).then_some(unsure_until);
         let folders = folders.map(|folder| folder.map(|folder| (folder.ino(), folder.created().ok())));
@@ -128,7 +120,7 @@ impl DataDir {
     }
 
     fn read_folder(&mut self, folder: &str, managed: &BTreeSet<String>) -> io::Result<()> {
-        let files = list(&self.path, folder)?;
+        let files = SavedFiles::new(&self.path).list(folder)?;
         self.records.retain(|file, _| !file.starts_with(folder) || files.contains(file));
         let mut taken: usize = self.records.values().map(|(_, record)| record.bytes()).sum();
         for file in files {
@@ -142,7 +134,9 @@ impl DataDir {
                 && let Some(record) = if_present(read_record(&path))?
             {
                 let record = match record {
-                    Record::Check { service_id, .. } if managed.contains(&service_id) => {
+                    Record::Check { id, service_id, .. }
+                        if managed.contains(&service_id) && is_pods_check(&id, &service_id) =>
+                    {
                         Record::ManagedCheck(service_id)
                     }
                     other => other,
@@ -158,48 +152,6 @@ impl DataDir {
 
     fn assemble(&self) -> Contents {
         Contents::of(self.records.iter().map(|(file, (stamp, record))| (file, stamp.modified, record)))
-    }
-}
-
-/// `None` if it is gone, damaged or too large.
-pub fn decode_file<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    let json = files::read(path, MAX_FILE).ok().filter(|json| fits_as_tree(json))?;
-    serde_json::from_slice(&json).ok()
-}
-
-/// The agent's files in one of its folders, relative to the data directory.
-pub fn list(data_dir: &Path, folder: &str) -> io::Result<BTreeSet<String>> {
-    let (mut files, limit) = (BTreeSet::new(), if folder == "services" { MAX_SERVICES } else { MAX_CHECKS });
-    for entry in if_present(fs::read_dir(data_dir.join(folder)))?.into_iter().flatten() {
-        let name = entry?.file_name().to_string_lossy().into_owned();
-        if is_hash(&name) {
-            files.insert(format!("{folder}/{name}"));
-        }
-        if files.len() > limit {
-            return Err(io::Error::other(format!("{folder} has more than {limit} files")));
-        }
-    }
-    Ok(files)
-}
-
-/// The agent's other files there are drafts.
-pub fn is_hash(name: &str) -> bool {
-    matches!(name.len(), 32 | 64) && name.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-/// Moves what the agent would load, and our record of it, into a folder that nothing reads.
-pub fn set_registrations_aside(data_dir: &Path) -> io::Result<()> {
-    let aside = tempfile::Builder::new().prefix("other-node.").tempdir_in(data_dir)?.keep();
-    for name in FOLDERS.into_iter().chain([HISTORY_FILE]) {
-        if_present(fs::rename(data_dir.join(name), aside.join(name)))?;
-    }
-    Ok(())
-}
-
-fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
     }
 }
 
@@ -256,7 +208,11 @@ mod tests {
         for (folder, name, content) in [
             ("services", md5("a"), json!({"Token": "hunter2", "Service": {"ID": "old", "Service": "web"}})),
             ("services", sha256("a"), json!({"Service": newer, "LocallyRegisteredAsSidecar": true})),
-            ("services", sha256("b"), json!({"Service": {"ID": "gateway", "Kind": "ingress-gateway"}})),
+            (
+                "services",
+                sha256("b"),
+                json!({"Service": {"ID": "gateway", "Service": "in", "Kind": "ingress-gateway"}}),
+            ),
             (
                 "services",
                 sha256("c"),
@@ -275,7 +231,10 @@ mod tests {
             fs::write(directory.path().join(folder).join(name), content.to_string()).unwrap();
         }
         let contents = data_dir.read(secs(0)).unwrap().unwrap();
-        assert_eq!(contents.found.keys().collect::<Vec<_>>(), ["_service_maintenance:ours", "new", "old"]);
+        assert_eq!(
+            contents.found.keys().collect::<Vec<_>>(),
+            ["_service_maintenance:ours", "gateway", "new", "old"]
+        );
         assert_eq!(contents.found["new"].service, contents.found["old"].service);
         assert_eq!(contents.found["new"].checks.len(), 1);
         assert_eq!(contents.damaged, [format!("services/{}", sha256("e"))].into());

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use jiff::Timestamp;
+use uuid::Uuid;
 
+use super::migration::is_seed;
 use super::persisted::{Persisted, portable_check, portable_service, sidecar_checks, unknown_fields};
 use crate::model::consul::{
-    Fields, HIDE_CHECK, Json, SEED_CHECK, SEED_MARK, is_self_registered, maintained_by, own_check, text,
-    unhurry,
+    Fields, GATE_CHECK, HIDE_CHECK, Json, is_pods_check, is_self_registered, maintained_by, text,
 };
 use crate::util::json::fits_as_tree;
 use crate::util::maps::only;
 
-/// A self-registered service, or a maintenance mode.
+/// A self-registered service, a maintenance mode, or a *loose* check: one of the node or of a managed service.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Found {
     /// Relative to the data directory.
@@ -22,12 +23,13 @@ pub struct Found {
     pub modified: Timestamp,
     pub address: String,
     pub service: Option<Json>,
+    /// By check ID. A loose check has its `ServiceID`.
     pub checks: BTreeMap<String, Json>,
     /// By check ID.
     pub check_files: BTreeMap<String, String>,
-    /// Since when each hurried check has been so. Its definition has its own interval.
-    pub hurried: BTreeMap<String, Timestamp>,
     pub maintenance: Option<String>,
+    /// The fingerprint of the token that registered the service.
+    pub token: Option<Uuid>,
     /// There was no room for all of it. What is left tells whose it is, and must never be registered.
     pub is_abridged: bool,
 }
@@ -57,8 +59,6 @@ pub enum Record {
     Check {
         id: String,
         service_id: String,
-        has_seeds_name: bool,
-        is_hurried: bool,
         is_abridged: bool,
         definition: Json,
     },
@@ -76,22 +76,20 @@ pub enum Record {
 pub struct OwnService {
     json: Json,
     is_abridged: bool,
-    /// An application has registered what it read of a seed. While the seed's check stays, that is still a seed.
-    has_seed_mark: bool,
+    token: Option<Uuid>,
     /// For when it has no file of a check.
     default_checks: Vec<(String, Json)>,
     unknown_fields: Vec<String>,
 }
 
 impl Contents {
-    /// What cannot be saved as it is: the kind of trouble, and what has it.
-    pub fn faults(&self) -> impl Iterator<Item = (&'static str, &BTreeSet<String>)> {
-        let all = [
+    /// What cannot be saved as it is: the kind of trouble, and what has it. Only the first also harms the node's disk.
+    pub fn faults(&self) -> [(&'static str, &BTreeSet<String>); 3] {
+        [
             ("damaged or oversized files in the agent's data directory", &self.damaged),
             ("not saved, being in a Consul Enterprise namespace", &self.namespaced),
             ("saved without a field that this release does not know", &self.unknown_fields),
-        ];
-        all.into_iter().filter(|(_, items)| !items.is_empty())
+        ]
     }
 
     pub fn only(&self, ids: &BTreeSet<String>) -> Self {
@@ -109,7 +107,8 @@ impl Contents {
         // Oldest first: a change of Consul's version can leave one ID under both names.
         let mut records: Vec<_> = records.collect();
         records.sort_by_key(|(file, modified, _)| (file.starts_with("checks"), *modified));
-        let (mut addresses, mut own) = (BTreeMap::new(), BTreeMap::new());
+        // The empty ID is the node's.
+        let (mut addresses, mut own) = (BTreeMap::from([("", "")]), BTreeMap::new());
         for (file, modified, record) in records {
             let found = |address: &str| Found {
                 file: file.clone(),
@@ -126,23 +125,27 @@ impl Contents {
                             id.clone(),
                             Found {
                                 service: Some(service.json.clone()),
+                                token: service.token,
                                 is_abridged: service.is_abridged,
                                 ..found(address)
                             },
                         );
                     }
                 }
-                Record::Check { id, service_id, has_seeds_name, is_hurried, is_abridged, definition } => {
-                    if *has_seeds_name && own.get(service_id).is_some_and(|service| service.has_seed_mark) {
-                        contents.found.remove(service_id);
-                    } else if let Some(service) = contents.found.get_mut(service_id)
-                        && *id != own_check(service_id)
-                        && !id.starts_with(HIDE_CHECK)
-                    {
+                Record::Check { id, service_id, is_abridged, definition } => {
+                    if let Some(service) = contents.found.get_mut(service_id) {
                         service.checks.insert(id.clone(), definition.clone());
                         service.is_abridged |= is_abridged;
                         service.check_files.insert(id.clone(), file.clone());
-                        service.hurried.extend(is_hurried.then(|| (id.clone(), modified)));
+                    } else if let Some(address) = addresses.get(service_id.as_str())
+                        && !is_pods_check(id, service_id)
+                    {
+                        let mut check = definition.fields().unwrap_or_default();
+                        check.insert("ServiceID".into(), service_id.clone().into());
+                        let (checks, is_abridged) = ([(id.clone(), Json::of(&check))].into(), *is_abridged);
+                        contents
+                            .found
+                            .insert(format!("_check:{id}"), Found { checks, is_abridged, ..found(address) });
                     }
                 }
                 Record::Maintenance { id, reason } => {
@@ -220,51 +223,38 @@ impl Record {
             return Self::Damaged;
         }
         let is_namespaced = |fields: &Fields| !matches!(text(fields, "Namespace"), "" | "default");
-        match serde_json::from_slice(json) {
-            Ok(Persisted { service: Some(service), locally_registered_as_sidecar, token, .. })
-                if !text(&service, "ID").is_empty() =>
-            {
-                let (id, address) = (text(&service, "ID").into(), text(&service, "Address").into());
-                let has_seed_mark = service.get("Meta").is_some_and(|meta| meta.get(SEED_MARK).is_some());
-                // Its own file must tell, since a reading can miss its check's while the agent renames that.
-                let is_seed = has_seed_mark && token.is_none();
-                match (is_self_registered(&service) && !is_seed, is_namespaced(&service)) {
-                    (true, true) => Record::Namespaced(id),
-                    (false, true) => Record::Irrelevant,
-                    (wanted, false) => {
-                        let own = || OwnService {
-                            is_abridged: false,
-                            has_seed_mark,
-                            default_checks: if locally_registered_as_sidecar {
-                                sidecar_checks(&service)
-                            } else {
-                                Vec::new()
-                            },
-                            unknown_fields: unknown_fields(&service),
-                            json: portable_service(service),
-                        };
-                        Record::Service { id, address, definition: wanted.then(own).map(Box::new) }
-                    }
-                }
-            }
-            Ok(Persisted { check: Some(check), chk_type, .. }) => {
-                let (id, service_id) = (text(&check, "CheckID").to_owned(), text(&check, "ServiceID").into());
-                if is_namespaced(&check) {
-                    Record::Irrelevant
-                } else if maintained_by(&id).is_some() {
-                    Record::Maintenance { id, reason: text(&check, "Notes").into() }
-                } else {
-                    Record::Check {
-                        id,
-                        service_id,
-                        has_seeds_name: text(&check, "Name") == SEED_CHECK,
+        let Ok(mut saved) = serde_json::from_slice::<Persisted>(json) else { return Self::Damaged };
+        if is_seed(&saved) {
+            return Self::Irrelevant;
+        }
+        let token = saved.token().map(|token| token.fingerprint());
+        if let Some(service) = saved.service.take().filter(|service| !text(service, "ID").is_empty()) {
+            let (id, address) = (text(&service, "ID").into(), text(&service, "Address").into());
+            return match (is_self_registered(&service), is_namespaced(&service)) {
+                (true, true) => Self::Namespaced(id),
+                (false, true) => Self::Irrelevant,
+                (is_own, false) => {
+                    let is_sidecar = saved.locally_registered_as_sidecar;
+                    let own = || OwnService {
                         is_abridged: false,
-                        is_hurried: chk_type.clone().as_mut().is_some_and(unhurry),
-                        definition: portable_check(&check, chk_type.unwrap_or_default()),
-                    }
+                        token,
+                        default_checks: if is_sidecar { sidecar_checks(&service) } else { Vec::new() },
+                        unknown_fields: unknown_fields(&service),
+                        json: portable_service(service),
+                    };
+                    Self::Service { id, address, definition: is_own.then(own).map(Box::new) }
                 }
-            }
-            _ => Record::Damaged,
+            };
+        }
+        let Some(check) = &saved.check else { return Self::Damaged };
+        let (id, service_id) = (text(check, "CheckID").to_owned(), text(check, "ServiceID").into());
+        if is_namespaced(check) || id.starts_with(HIDE_CHECK) || id.starts_with(GATE_CHECK) {
+            Self::Irrelevant
+        } else if maintained_by(&id).is_some() {
+            Self::Maintenance { id, reason: text(check, "Notes").into() }
+        } else {
+            let definition = portable_check(saved.check_definition().unwrap_or_default());
+            Self::Check { id, service_id, is_abridged: false, definition }
         }
     }
 }

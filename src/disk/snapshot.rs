@@ -5,14 +5,13 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 
-use super::agent_files::{FOLDERS, MAX_FILE, is_hash, list};
+use super::persisted::CheckState;
 use super::records::{Contents, Record};
+use super::saved::{FOLDERS, MAX_FILE, STATES, SavedFiles, is_hash};
 use crate::model::consul::Health;
 use crate::util::files;
 
-const STATES: &str = "checks/state";
 /// An agent makes `services` only at the first registration.
 const AGENTS_FOLDERS: [&str; 2] = ["serf", "services"];
 const NO_AGENT: &str = "it has no folder `services` or `serf`, so no agent has run in it";
@@ -26,15 +25,6 @@ pub struct Snapshot {
     pub health: BTreeMap<String, Health>,
     /// When the agent last changed any of it.
     pub changed_at: Timestamp,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct CheckState {
-    #[serde(rename = "CheckID")]
-    id: String,
-    status: Health,
-    expires: i64,
 }
 
 impl Snapshot {
@@ -52,7 +42,7 @@ impl Snapshot {
         let changed_at = modified(&data_dir.join("services")).unwrap_or_default();
         let mut snapshot = Self { changed_at, ..Self::default() };
         for folder in FOLDERS.into_iter().chain([STATES]) {
-            for file in list(data_dir, folder)? {
+            for file in SavedFiles::new(data_dir).list(folder)? {
                 let path = data_dir.join(&file);
                 let named = |error: io::Error| io::Error::other(format!("{file}: {error}"));
                 let (modified, json) =
@@ -114,7 +104,7 @@ impl Snapshot {
         if !file.starts_with(STATES) {
             self.changed_at = self.changed_at.max(modified);
             self.records.insert(file, (modified, Record::decode(json)));
-        } else if let Ok(CheckState { id, status, expires }) = serde_json::from_slice(json)
+        } else if let Ok(CheckState { id, status, expires, .. }) = serde_json::from_slice(json)
             && expires >= Timestamp::now().as_second()
         {
             self.health.insert(id, status);

@@ -11,6 +11,8 @@ use crate::model::PersistedState;
 use crate::util::files;
 
 const GATE: &str = "go";
+/// The gate's file while that is shut again, for the next start of the agent's container.
+const GATE_WAS_OPEN: &str = "go.last";
 const STOP: &str = "stop";
 const STATE: &str = "tender.state";
 const HEALTH_TOKEN: &str = "health.secret";
@@ -29,7 +31,12 @@ struct State {
 }
 
 pub fn gate_was_opened(state_dir: &Path) -> bool {
-    state_dir.join(GATE).exists()
+    [GATE, GATE_WAS_OPEN].iter().any(|name| state_dir.join(name).exists())
+}
+
+/// Changes when the node reboots.
+pub fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
 }
 
 /// Ends the wait of the agent's preStop hook.
@@ -51,8 +58,7 @@ pub struct StateDir {
 impl StateDir {
     /// Without a directory, nothing outlives the process.
     pub fn open(directory: Option<PathBuf>) -> Self {
-        let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        Self::open_in_boot(directory, boot_id.trim())
+        Self::open_in_boot(directory, &boot_id())
     }
 
     fn open_in_boot(directory: Option<PathBuf>, boot_id: &str) -> Self {
@@ -76,8 +82,17 @@ impl StateDir {
     }
 
     /// Whether no run of the sidecar in this pod has got as far as opening the gate.
-    pub fn gate_is_shut(&self) -> bool {
+    pub fn is_first_start(&self) -> bool {
         self.directory.as_deref().is_some_and(|directory| !gate_was_opened(directory))
+    }
+
+    pub fn gate_is_shut(&self) -> bool {
+        self.directory.as_deref().is_some_and(|directory| !directory.join(GATE).exists())
+    }
+
+    /// If that fails, the agent's next start is merely unprepared.
+    pub fn shut_gate(&self) {
+        let _ = self.directory.as_ref().map(|dir| std::fs::rename(dir.join(GATE), dir.join(GATE_WAS_OPEN)));
     }
 
     pub fn open_gate(&self) -> Result<(), String> {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::owner::{Endpoint, StoredOwner};
+use super::owner::{Endpoint, StoredOwner, parent_of};
 use crate::model::Farewell;
 use crate::model::consul::{Health, Json};
 use crate::util::text::json_error;
@@ -22,7 +22,11 @@ pub const MAX_ENTRIES: usize = 5000;
 const MAX_PARTS: usize = 60_000;
 const MAX_SERVED: usize = 4 * MAX_ENTRIES;
 
-/// Either a service with its checks, or one maintenance mode under the ID of Consul's check for it.
+pub fn limits() -> String {
+    format!("the journal's limits ({} KiB for an entry, {} KiB in all)", MAX_ENTRY >> 10, MAX_JOURNAL >> 10)
+}
+
+/// A service with its checks, a maintenance mode under the ID of Consul's check for it, or one loose check.
 // `Eq` lets an `Arc` of it be compared by its pointer first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
@@ -60,6 +64,11 @@ impl Entry {
 
     pub fn endpoints(&self) -> Vec<Endpoint> {
         self.service.iter().flat_map(|service| Endpoint::all_of(&self.id, service, &self.checks)).collect()
+    }
+
+    /// The service whose `SidecarService` this is, going by the ID and the checks that Consul gives one.
+    pub fn parent(&self) -> Option<&str> {
+        parent_of(&self.id, self.service.as_ref()?).filter(|_| !self.checks.is_empty())
     }
 
     fn parts(&self) -> usize {
@@ -126,7 +135,8 @@ impl Document {
         for raw in entries {
             let is_usable = |entry: &Entry| {
                 !entry.id.is_empty()
-                    && entry.service.is_some() != entry.maintenance.is_some()
+                    && (entry.service.is_some() != entry.maintenance.is_some()
+                        || entry.service.is_none() && entry.checks.len() == 1)
                     && parts + entry.parts() <= MAX_PARTS
             };
             let entry = Some(raw.0.get()).filter(|json| json.len() <= MAX_ENTRY).map(serde_json::from_str);

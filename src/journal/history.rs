@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::format::{Document, Entry};
-use super::owner::{Endpoint, Owner, PodRef, StoredOwner};
+use super::owner::{Endpoint, Owner, PodRef, StoredOwner, parent_of};
 use crate::disk::{Contents, FolderId, Found};
 use crate::model::consul::{Health, Json, MAX_SERVICES, text};
 use crate::model::kubernetes::{Pod, PodName, Pods};
@@ -52,12 +52,17 @@ pub struct SeenService {
     /// By check ID, since a damaged file does not say whose it was.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub check_files: BTreeMap<String, String>,
-    /// When the application had registered it, if its file is our own work.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub restored_from: Option<Timestamp>,
-    /// Since when it has been back, with no owner and with a check that has never passed.
+    /// When the application had registered it, if that was with an earlier pod's agent.
+    #[serde(rename = "restored_from", skip_serializing_if = "Option::is_none")]
+    inherited_from: Option<Timestamp>,
+    /// Since when its pod has been on another node, while its checks have not passed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unproven_since: Option<Timestamp>,
+    /// It is a sidecar proxy, and its agent does not know that. So we remove it with its service.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    follows_parent: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_lost_parent: bool,
     /// The ID under which the next pod at its lasting address has registered the same service.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub superseded_by: Option<String>,
@@ -68,7 +73,11 @@ pub struct SeenService {
 
 impl SeenService {
     pub fn registered(&self) -> Timestamp {
-        self.restored_from.unwrap_or(self.modified)
+        self.inherited_from.unwrap_or(self.modified)
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.inherited_from.is_some()
     }
 
     /// Whether a pod whose address is not published yet may be the true owner.
@@ -134,6 +143,8 @@ impl SeenService {
         }
         let mut running = last_owner.iter().flat_map(|last| last.living(pods));
         let replaced = running.find(|pod| seen.owner.pods().all(|own| !own.is(pod)));
+        seen.follows_parent =
+            earlier.as_ref().is_some_and(|earlier| earlier.follows_parent && earlier.removed.is_none());
         seen.taken_from =
             replaced.map(|pod| (PodRef::of(pod), modified)).or(earlier.and_then(|e| e.taken_from));
         seen
@@ -178,9 +189,7 @@ pub fn settle_entry(entry: &Entry, pods: &Pods, now: Timestamp) -> Option<Entry>
 /// Keeps the ledger from growing with IDs that come and go. Only what a journal may hold must be remembered.
 fn forget_surplus(services: &mut BTreeMap<String, SeenService>, stored: Option<&Document>) {
     let may_go = |(id, seen): &(&String, &SeenService)| {
-        seen.removed.is_some()
-            && seen.restored_from.is_none()
-            && stored.is_none_or(|stored| !stored.entries.contains_key(*id))
+        seen.removed.is_some() && stored.is_none_or(|stored| !stored.entries.contains_key(*id))
     };
     let mut removed: Vec<_> = services.iter().filter(may_go).collect();
     // A journal that we have never read holds what came first. Otherwise a save under way holds what went last.
@@ -230,22 +239,18 @@ impl DataDirHistory {
         Self { folders: self.folders, services: only(&self.services, ids) }
     }
 
-    /// For a reading that does not say which folders it is of.
-    pub fn in_any_folder(self) -> Self {
-        Self { folders: Default::default(), ..self }
-    }
-
     /// `stored` is the journal as it is saved, if that is known.
     pub fn after(&self, disk: &Contents, pods: &Pods, stored: Option<&Document>, now: Timestamp) -> Self {
         let wiped = self.folders.iter().zip(&disk.folders).any(|(was, is)| was.is_some() && was != is);
-        let mut services = if wiped { BTreeMap::new() } else { self.services.clone() };
+        let mut services = self.services.clone();
         services.retain(|id, seen| {
             if disk.found.contains_key(id) || disk.damaged.contains(&seen.file) {
                 return true;
             }
-            now.duration_since(*seen.removed.get_or_insert(now)) < REMEMBERED_FOR
+            let is_needed = now.duration_since(*seen.removed.get_or_insert(now)) < REMEMBERED_FOR
                 || seen.reaped_pod(pods).is_some()
-                || stored.is_none_or(|stored| stored.entries.contains_key(id))
+                || stored.is_none_or(|stored| stored.entries.contains_key(id));
+            is_needed && !wiped
         });
         for (id, found) in &disk.found {
             let saved = stored.and_then(|stored| stored.entries.get(id)).map(AsRef::as_ref);
@@ -256,6 +261,9 @@ impl DataDirHistory {
                 earlier => SeenService::of_new_file(id, found, earlier, saved, pods),
             };
             seen.settle(id, found, pods, now);
+            let parent = id.strip_suffix("-sidecar-proxy").and_then(|parent| services.get(parent));
+            seen.has_lost_parent |=
+                seen.follows_parent && parent.is_some_and(|parent| parent.removed.is_some());
             seen.check_files.retain(|_, file| disk.damaged.contains(file));
             seen.check_files.extend(found.check_files.clone());
             services.insert(id.clone(), seen);
@@ -264,21 +272,17 @@ impl DataDirHistory {
         Self { folders: disk.folders, services }
     }
 
-    /// `restored` says by when we had written each. A file that is no newer is our work, and no new registration.
-    pub fn note_restores(
-        &mut self,
-        restored: &BTreeMap<String, Timestamp>,
-        stored: &Document,
-        now: Timestamp,
-    ) {
-        for (id, at) in restored {
-            let gone = SeenService { removed: Some(now), ..SeenService::default() };
-            let (seen, entry) = (self.services.entry(id.clone()).or_insert(gone), stored.entries.get(id));
-            if seen.modified <= *at {
-                seen.settled = true;
-                seen.restored_from = entry.and_then(|entry| entry.registered).or(Some(seen.modified));
-                seen.unproven_since = seen.owner.is_none().then_some(*at);
-            }
+    /// An agent is about to load this service from its file. `is_inherited` says that no agent of this pod has had it.
+    pub fn hand_to_agent(&mut self, id: &str, found: &Found, is_inherited: bool) {
+        let Some((seen, service)) = self.services.get_mut(id).zip(found.service.as_ref()) else { return };
+        seen.inherited_from = seen.inherited_from.or(is_inherited.then_some(seen.modified));
+        seen.follows_parent |= !found.checks.is_empty() && parent_of(id, service).is_some();
+    }
+
+    /// For services that the directory has held unseen. The next reading shows those that are still there.
+    pub fn note_removed(&mut self, ids: Vec<String>, now: Timestamp) {
+        for id in ids {
+            self.services.entry(id).or_insert(SeenService { removed: Some(now), ..SeenService::default() });
         }
     }
 

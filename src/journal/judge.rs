@@ -1,27 +1,17 @@
-//! The one verdict on an entry, whether the agent holds it or not. Pure.
+//! The one verdict on a self-registered service, whether the agent holds it or not. Pure.
 
 use super::format::Entry;
 use super::owner::{Endpoint, Owner};
-use super::replay::Replay;
-use crate::model::Allow;
 use crate::model::kubernetes::{Pod, Pods};
-use crate::plan::{PodStage, served_name};
+use crate::plan::PodStage;
 
 pub enum Verdict<'a> {
-    /// It comes back after a rollout.
-    Lives(Approved<'a>),
+    /// With the fittest of its owner's pods, if it has an owner.
+    Lives(Option<&'a Pod>),
     /// Its pod is terminating or gone.
     Ended(End),
     /// It has no owner, and a later pod has its address. Its checks would pass on that pod's answers.
     Taken(String),
-    /// It may well be alive, and does not come back.
-    Refused(Refusal),
-}
-
-pub struct Approved<'a> {
-    pub replay: Replay,
-    /// The fittest of its owner's pods.
-    pub pod: Option<&'a Pod>,
 }
 
 pub struct End {
@@ -33,54 +23,24 @@ pub struct End {
     pub lacks_mirror: bool,
 }
 
-pub struct Refusal {
-    pub why: String,
-    /// Its pod runs on, so a change of settings or of release may yet bring it back.
-    pub worth_keeping: bool,
-    /// Its name for the brake, if `--allow` is all that is in the way.
-    pub forbidden_name: Option<String>,
-}
-
-pub fn judge<'a>(entry: &Entry, pods: &'a Pods, allow: &Allow) -> Verdict<'a> {
-    let replay = Replay::of(entry);
-    let endpoints = || entry.endpoints();
-    let address = match &replay {
-        Ok(replay) => replay.text("Address").to_owned(),
-        Err(_) => endpoints().first().map(|own| own.host.clone()).unwrap_or_default(),
-    };
+pub fn judge<'a>(entry: &Entry, pods: &'a Pods) -> Verdict<'a> {
+    let endpoints = entry.endpoints();
+    let address = endpoints.first().map_or("", |own| &own.host);
     // It may have been saved before the pod list showed its pod's address.
-    let owner = entry.owner.get(&address).or_else(|| Owner::find(&endpoints(), entry.registered?, pods));
-    let owner = owner.or_else(|| Owner::later(&endpoints(), pods));
-    let pod = match owner.map(|owner| fittest_pod(&owner.current(pods), pods)).transpose() {
-        Ok(pod) => pod,
-        Err(verdict) => return *verdict,
-    };
-    let refuse =
-        |why, forbidden_name| Verdict::Refused(Refusal { why, worth_keeping: pod.is_some(), forbidden_name });
-    let replay = match replay {
-        Ok(replay) => replay,
-        Err(why) => return refuse(why, None),
-    };
-    if pod.is_none() {
-        if let Some(why) = endpoints().iter().filter(|at| !at.is_id).find_map(|at| taken(at, pods)) {
-            return Verdict::Taken(why);
+    let owner = entry.owner.get(address).or_else(|| Owner::find(&endpoints, entry.registered?, pods));
+    match owner.or_else(|| Owner::later(&endpoints, pods)) {
+        Some(owner) => of_owner(&owner.current(pods), pods),
+        None => {
+            let taken = endpoints.iter().filter(|at| !at.is_id).find_map(|at| taken(at, pods));
+            taken.map_or(Verdict::Lives(None), Verdict::Taken)
         }
-        if !replay.has_check_of_its_own() {
-            return refuse("it has no pod on this node, and no check of its own".into(), None);
-        }
-    }
-    // With no pod there is no namespace, and only a rule for every namespace matches.
-    let namespace = pod.map_or("", |pod| &pod.name.namespace);
-    match replay.claimed_names().into_iter().try_for_each(|name| allow.check(namespace, name)) {
-        Ok(()) => Verdict::Lives(Approved { replay, pod }),
-        Err(why) => refuse(why, Some(served_name(namespace, replay.text("Name")))),
     }
 }
 
-fn fittest_pod<'a>(owner: &Owner, pods: &'a Pods) -> Result<&'a Pod, Box<Verdict<'a>>> {
+fn of_owner<'a>(owner: &Owner, pods: &'a Pods) -> Verdict<'a> {
     let end = |why, stage| End { why, stage, may_return: owner.is_lasting(), lacks_mirror: false };
     let end = match owner.living(pods).max_by_key(|pod| (!pod.terminating, pod.ready)) {
-        Some(pod) if !pod.terminating => return Ok(pod),
+        Some(pod) if !pod.terminating => return Verdict::Lives(Some(pod)),
         Some(pod) => {
             let stage = if pod.ready { PodStage::Serving } else { PodStage::Stopping };
             end(format!("its pod {} is terminating", pod.name), stage)
@@ -96,16 +56,15 @@ fn fittest_pod<'a>(owner: &Owner, pods: &'a Pods) -> Result<&'a Pod, Box<Verdict
                 (Some(pod), None) => {
                     let why = format!("its pod {} no longer has the {}", pod.name, owner.at);
                     // With no address at all the pod may yet get this one back.
-                    if pod.ip.is_none() && !pod.terminating {
-                        let refusal = Refusal { why, worth_keeping: true, forbidden_name: None };
-                        return Err(Verdict::Refused(refusal).into());
+                    match pod.ip.is_none() && !pod.terminating {
+                        true => End { may_return: true, ..end(why, PodStage::Stopping) },
+                        false => end(why, PodStage::Gone),
                     }
-                    end(why, PodStage::Gone)
                 }
             }
         }
     };
-    Err(Verdict::Ended(end).into())
+    Verdict::Ended(end)
 }
 
 fn taken(at: &Endpoint, pods: &Pods) -> Option<String> {

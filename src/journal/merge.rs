@@ -1,41 +1,33 @@
 //! What the journal should hold: the data directory, and whatever that has never held. Pure.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use uuid::Uuid;
 
 use super::format::{Document, Entry, MAX_ENTRIES, MAX_ENTRY, MAX_JOURNAL};
 use super::history::DataDirHistory;
+use super::notes::Notes;
 use crate::disk::{Contents, Found};
+use crate::model::Allow;
 use crate::model::consul::{Health, Json, NODE_MAINTENANCE, text};
 use crate::model::kubernetes::Pods;
-use crate::model::{Allow, Farewell};
 
 /// Room for what surrounds the entries.
 const ENVELOPE: usize = 256;
-
-/// What the reconciler has told the journal, which never asks Consul itself.
-#[derive(Default)]
-pub struct Heard {
-    /// By check ID.
-    pub health: BTreeMap<String, Health>,
-    /// The catalog's tags of each service that lets them be changed there, and when they were read.
-    pub tags: (BTreeMap<String, Vec<String>>, Timestamp),
-    pub served: Option<BTreeSet<String>>,
-    pub farewell: Option<Farewell>,
-}
 
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
     pub stored: &'a Document,
     pub disk: &'a Contents,
     pub history: &'a DataDirHistory,
-    pub heard: &'a Heard,
+    pub notes: &'a Notes,
     pub pods: &'a Pods,
     pub allow: &'a Allow,
-    /// This client pod is being replaced.
-    pub departing: bool,
+    /// The next pod depends on the journal.
+    pub is_saving: bool,
+    /// The fingerprint of our token.
+    pub own_token: Option<Uuid>,
     pub time: Timestamp,
 }
 
@@ -51,11 +43,16 @@ pub fn merge(facts: &Facts) -> Merged {
     document.entries.retain(|id, _| !history.was_deregistered(id));
     document.unreadable.retain(|(id, _)| id.as_ref().is_none_or(|id| !disk.found.contains_key(id)));
     let (mut left_out, mut size) = (Vec::new(), None);
+    if !facts.is_saving {
+        return Merged { document, left_out };
+    }
     for (id, found) in &disk.found {
         let earlier = stored.entries.get(id).map(Arc::as_ref);
         let entry = entry(id, found, earlier, facts);
         // A preStop hook drains the pod that is going, and not its successor.
-        if earlier == Some(&entry) || facts.departing && id == NODE_MAINTENANCE && earlier.is_none() {
+        let is_hooks =
+            id == NODE_MAINTENANCE && facts.notes.ended_at.is_some_and(|ended| found.modified >= ended);
+        if earlier == Some(&entry) || is_hooks {
             continue;
         }
         // A definition that is out of date must not be restored, so it goes even if the new one cannot stay.
@@ -70,13 +67,13 @@ pub fn merge(facts: &Facts) -> Merged {
             _ => left_out.push(entry),
         }
     }
-    if let Some(served) = facts.heard.served.as_ref().filter(|served| **served != document.served) {
+    if let Some(served) = facts.notes.served.as_ref().filter(|served| **served != document.served) {
         let earlier = std::mem::replace(&mut document.served, served.clone());
         if document.encode().len() + ENVELOPE > MAX_JOURNAL {
             document.served = earlier;
         }
     }
-    if facts.heard.farewell.is_some_and(|farewell| document.farewell.replace(farewell) != Some(farewell))
+    if facts.notes.farewell.is_some_and(|farewell| document.farewell.replace(farewell) != Some(farewell))
         && document.encode().len() > MAX_JOURNAL
     {
         document.farewell = None;
@@ -100,13 +97,13 @@ pub fn entry(id: &str, found: &Found, earlier: Option<&Entry>, facts: &Facts) ->
     checks.extend(saved_checks.filter_map(|check| Some((id_of(check).filter(is_damaged)?, check.clone()))));
 
     let status =
-        |check: &String| facts.heard.health.get(check).or_else(|| earlier?.health.get(check)).copied();
-    let (catalogs_tags, read_at) = &facts.heard.tags;
+        |check: &String| facts.notes.health.get(check).or_else(|| earlier?.health.get(check)).copied();
+    let (catalogs_tags, read_at) = &facts.notes.tags;
     Entry {
         id: id.into(),
         registered: registered.filter(|_| found.service.is_some()),
-        // Without a pod it starts critical anyway.
-        health: (checks.keys().filter(|_| !owner.is_none()))
+        // A service without a pod starts critical anyway.
+        health: (checks.keys().filter(|_| !owner.is_none() || found.service.is_none()))
             .filter_map(|check| Some((check.clone(), status(check).filter(|s| *s != Health::Critical)?)))
             .collect(),
         tags: match catalogs_tags.get(id).filter(|_| *read_at > found.modified) {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
+
 use super::format::Entry;
 use super::history::REMEMBERED_FOR;
-use super::judge::Approved;
 use super::merge::Facts;
 use super::owner::Endpoint;
-use crate::model::consul::is_addressable;
+use crate::model::consul::{Json, is_addressable, text};
 use crate::model::kubernetes::Pod;
 use crate::model::{Condition, Reason};
 use crate::util::text::{escape_control, quoted, some_of};
@@ -21,7 +22,8 @@ pub struct Mistakes {
 }
 
 impl Mistakes {
-    pub fn look_at(&mut self, id: &str, Approved { replay, pod }: &Approved) {
+    pub fn look_at(&mut self, entry: &Entry, pod: Option<&Pod>) {
+        let (id, service) = (&*entry.id, entry.service.as_ref().and_then(Json::fields).unwrap_or_default());
         let name = pod.map(|pod| pod.name.to_string()).unwrap_or_default();
         if !is_addressable(id) {
             let what = "has an ID that no URL of Consul's can name, so nothing can deregister it. Leave out \
@@ -29,12 +31,13 @@ impl Mistakes {
             self.report(&name, id, what);
         }
         let Some(pod) = pod else { return };
-        if is_bare_host_name(replay.text("Address"), pod) {
+        if is_bare_host_name(text(&service, "Address"), pod) {
             let what = "has its pod's bare host name as its address, which neither the agent nor callers can \
                         resolve. Register the pod's IP (Spring: spring.cloud.consul.discovery.prefer-ip-address=true)";
             self.report(&name, id, what);
         }
-        self.alike.entry((name, replay.identity())).or_default().push(id.into());
+        let identity = json!(["Name", "Address", "Port", "Tags"].map(|key| service.get(key)));
+        self.alike.entry((name, identity.to_string())).or_default().push(id.into());
     }
 
     /// Callers on other nodes get the address as it stands, and the agent's own in place of none.
@@ -48,8 +51,14 @@ impl Mistakes {
             || owner.as_ref().is_some_and(|owner| owner.at.host_port.is_some());
         // In the mesh, callers get the proxy's address.
         let has_proxy = facts.disk.found.contains_key(&format!("{}-sidecar-proxy", entry.id));
+        // A gateway has its addresses among its tagged ones, or is reached through a load balancer.
+        let is_gateway = entry
+            .service
+            .as_ref()
+            .and_then(Json::fields)
+            .is_some_and(|it| text(&it, "Kind").ends_with("gateway"));
         let what = match host.as_str() {
-            _ if has_proxy => return,
+            _ if has_proxy || is_gateway => return,
             "" if is_at_a_port && !is_host_port => "has no address, so callers get the agent's".into(),
             _ if is_loopback => format!("has the address {host}, which leads each caller to itself"),
             _ => return,

@@ -156,6 +156,12 @@ fn target(check: &Json) -> Option<(String, Option<u16>)> {
     url.ok().and_then(|url| Some((url.host_str()?.to_owned(), url.port_or_known_default())))
 }
 
+/// The service that this one is the proxy of, if it has the ID that Consul gives that one's `SidecarService`.
+pub fn parent_of<'a>(id: &'a str, service: &Json) -> Option<&'a str> {
+    let parent = id.strip_suffix("-sidecar-proxy")?;
+    (service.fields()?.get("Proxy")?.get("DestinationServiceID")? == parent).then_some(parent)
+}
+
 /// The pods that a registration led to when it was made. It lives while it still leads to any of them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {

@@ -1,41 +1,55 @@
-//! Definitions on their way from the agent's files into the journal, and from there to the agent's API. Pure.
+//! Vets an entry of the journal before it is written into the agent's files. Pure.
 //!
 //! Only listed fields pass, by their exact spelling: the journal is untrusted, and Consul ignores the case
 //! of keys and has several names for a script.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
 use serde_json::{Value, json};
 
-use std::time::Duration;
-
 use super::format::Entry;
+use crate::model::Allow;
 use crate::model::consul::{
-    CHECK_FIELDS, Fields, Health, Json, SERVICE_FIELDS, hurry, is_default, is_self_registered, text,
+    CHECK_FIELDS, Fields, Health, Json, SERVICE_FIELDS, is_default, is_self_registered, maintained_by, text,
 };
+use crate::model::kubernetes::Pod;
+use crate::plan::served_name;
 use crate::util::text::quoted;
 
 const COMMAND_FIELDS: &[&str] = &["Args", "DockerContainerID", "OSService", "Script", "ScriptArgs", "Shell"];
 
-/// A service of the journal that is safe to send to the agent.
+/// A service of the journal that is safe to give to the agent.
 pub struct Replay {
-    service: Fields,
-    checks: Vec<Fields>,
+    pub service: Fields,
+    pub checks: Vec<Fields>,
+}
+
+pub struct Refusal {
+    pub why: String,
+    /// Its name for the brake, if `--allow` is all that is in the way.
+    pub forbidden_name: Option<String>,
+}
+
+/// Whether the journal may bring back a service that lives, with the fittest of its owner's pods.
+pub fn approve(entry: &Entry, pod: Option<&Pod>, allow: &Allow) -> Result<Replay, Refusal> {
+    let refusal = |why| Refusal { why, forbidden_name: None };
+    let replay = Replay::of(entry).map_err(refusal)?;
+    // No sidecar has watched over a stock agent, so this may be all that is left of a pod.
+    if entry.imported && pod.is_none() && !replay.has_check_of_its_own() {
+        return Err(refusal("it has no pod on this node, and no check of its own".into()));
+    }
+    // With no pod there is no namespace, and only a rule for every namespace matches.
+    let namespace = pod.map_or("", |pod| &pod.name.namespace);
+    match replay.claimed_names().into_iter().try_for_each(|name| allow.check(namespace, name)) {
+        Ok(()) => Ok(replay),
+        Err(why) => Err(Refusal { why, forbidden_name: Some(served_name(namespace, replay.text("Name"))) }),
+    }
 }
 
 impl Replay {
     /// The error says why it is withheld.
     pub fn of(entry: &Entry) -> Result<Self, String> {
-        let replay = Self::of_any_writer(entry)?;
-        match replay.is_self_registered() {
-            true => Ok(replay),
-            false => Err("it is a gateway, or claims to be consul-tender's or the controller's".into()),
-        }
-    }
-
-    fn is_self_registered(&self) -> bool {
-        is_self_registered(&self.service)
-    }
-
-    pub fn of_any_writer(entry: &Entry) -> Result<Self, String> {
         let mut service =
             entry.service.as_ref().and_then(Json::fields).ok_or("its definition is unreadable")?;
         let checks: Option<Vec<_>> = entry.checks.iter().map(Json::fields).collect();
@@ -46,17 +60,12 @@ impl Replay {
             Some(_) => return Err("its definition is unreadable".into()),
             None => {}
         }
-        for check in &checks {
-            let id = text(check, "CheckID");
-            if COMMAND_FIELDS.iter().any(|key| check.contains_key(*key)) {
-                return Err(format!("its check {} is a script, Docker or OS service check", quoted(id)));
-            }
-            only(CHECK_FIELDS, check)?;
-            // Consul skips a check that has no type, which would leave the service passing.
-            let kinds = ["AliasNode", "AliasService", "GRPC", "H2PING", "HTTP", "TCP", "TTL", "UDP"];
-            if id.is_empty() || kinds.iter().all(|key| check.get(*key).is_none_or(is_default)) {
-                return Err(format!("its check {} is incomplete", quoted(id)));
-            }
+        checks.iter().try_for_each(vet_check)?;
+        if !is_self_registered(&service) {
+            return Err("it claims to be consul-tender's or the controller's".into());
+        }
+        if !loads(&service) {
+            return Err("Consul would not take its name, destination, ports or tagged addresses".into());
         }
         service.insert("ID".into(), entry.id.clone().into());
         service.extend(entry.tags.clone().map(|tags| ("Tags".into(), tags.into())));
@@ -67,96 +76,109 @@ impl Replay {
         text(&self.service, key)
     }
 
-    /// A service that speaks the mesh's protocol by itself takes no sidecar.
-    pub fn takes_a_sidecar(&self) -> bool {
-        self.is_self_registered() && !self.service.contains_key("Connect")
-    }
-
-    /// With `EnableTagOverride` its tags can move, as a database's `primary` does.
-    pub fn has_role(&self) -> bool {
-        self.service.contains_key("EnableTagOverride")
-    }
-
-    /// What tells it from another service of the same pod, apart from its ID.
-    pub fn identity(&self) -> String {
-        json!(["Name", "Address", "Port", "Tags"].map(|key| self.service.get(key))).to_string()
-    }
-
-    /// The longest that one of its checks may wait for a heartbeat.
-    pub fn longest_ttl(&self) -> Duration {
-        Duration::from_nanos(
-            self.checks.iter().filter_map(|check| check.get("TTL")?.as_u64()).max().unwrap_or(0),
-        )
-    }
-
-    pub fn port(&self) -> i64 {
-        self.service.get("Port").and_then(Value::as_i64).unwrap_or_default()
-    }
-
-    pub fn check_ids(&self) -> impl Iterator<Item = &str> {
-        self.checks.iter().map(|check| text(check, "CheckID"))
-    }
-
     /// An alias says nothing about this address.
-    pub fn has_check_of_its_own(&self) -> bool {
+    fn has_check_of_its_own(&self) -> bool {
         self.checks
             .iter()
             .any(|check| !check.contains_key("AliasService") && !check.contains_key("AliasNode"))
     }
 
     /// The names under which it would get traffic. A proxy's usual name comes with its destination's.
-    pub fn claimed_names(&self) -> Vec<&str> {
+    fn claimed_names(&self) -> Vec<&str> {
         let name = self.text("Name");
-        let destinations: Vec<_> = self.proxy_fields("DestinationServiceName").collect();
+        // Under every spelling that Consul accepts.
+        let proxy = self.service.get("Proxy").and_then(Value::as_object).into_iter().flatten();
+        let destinations =
+            proxy.filter(|(key, _)| key.replace('_', "").eq_ignore_ascii_case("DestinationServiceName"));
+        let destinations = Vec::from_iter(destinations.filter_map(|(_, name)| name.as_str()));
         let implied = name.strip_suffix("-sidecar-proxy").is_some_and(|stem| destinations.contains(&stem));
         destinations.into_iter().chain((!implied).then_some(name)).collect()
     }
 
-    /// The service whose `SidecarService` this is, going by the ID and the checks that Consul gives one.
-    pub fn parent(&self) -> Option<&str> {
-        let parent = self.text("ID").strip_suffix("-sidecar-proxy")?;
-        (!self.checks.is_empty() && self.proxy_fields("DestinationServiceID").eq([parent])).then_some(parent)
-    }
-
-    /// Under every spelling that Consul accepts.
-    fn proxy_fields(&self, key: &'static str) -> impl Iterator<Item = &str> {
-        let proxy = self.service.get("Proxy").and_then(Value::as_object).into_iter().flatten();
-        proxy
-            .filter(move |(k, _)| k.replace('_', "").eq_ignore_ascii_case(key))
-            .filter_map(|(_, v)| v.as_str())
-    }
-
-    /// The body that registers one check by itself, as critical if it is new.
-    pub fn check_body(&self, id: &str) -> Option<Fields> {
-        let mut check = self.checks.iter().find(|check| text(check, "CheckID") == id)?.clone();
-        check.remove("CheckID");
-        check.extend([("ID".into(), id.into()), ("ServiceID".into(), self.text("ID").into())]);
-        Some(check)
-    }
-
-    pub fn hurried(&self) -> Self {
-        let mut checks = self.checks.clone();
-        checks.iter_mut().for_each(|check| _ = hurry(check));
-        Self { service: self.service.clone(), checks }
-    }
-
     /// The body of its registration.
-    pub fn body(&self, status_of: impl Fn(&str) -> Health) -> Fields {
-        let mut checks = self.checks.clone();
-        for check in &mut checks {
+    pub fn body(mut self, status_of: impl Fn(&str) -> Health) -> Fields {
+        for check in &mut self.checks {
             check.insert("Status".into(), json!(status_of(text(check, "CheckID"))));
         }
-        let mut body = self.service.clone();
-        body.insert("Checks".into(), checks.into());
-        body
+        self.service.insert("Checks".into(), self.checks.into());
+        self.service
     }
+}
+
+/// For an entry with no service: the ID of the service that its check is for, and that check's definition.
+pub fn loose_check(entry: &Entry) -> Result<(String, Fields), String> {
+    if let Some((reason, service)) = entry.maintenance.as_ref().zip(maintained_by(&entry.id)) {
+        let name = if service.is_empty() { "Node Maintenance Mode" } else { "Service Maintenance Mode" };
+        let fields = [("CheckID", &*entry.id), ("Name", name), ("Notes", reason), ("Status", "critical")];
+        return Ok((
+            service.into(),
+            fields.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+        ));
+    }
+    let mut check = entry.checks.first().and_then(Json::fields).ok_or("its definition is unreadable")?;
+    let service = check.remove("ServiceID").and_then(|id| id.as_str().map(String::from)).unwrap_or_default();
+    vet_check(&check)?;
+    let status = entry.health.get(text(&check, "CheckID")).copied().unwrap_or_default();
+    check.insert("Status".into(), json!(status));
+    Ok((service, check))
+}
+
+fn vet_check(check: &Fields) -> Result<(), String> {
+    let id = text(check, "CheckID");
+    if COMMAND_FIELDS.iter().any(|key| check.contains_key(*key)) {
+        return Err(format!("its check {} is a script, Docker or OS service check", quoted(id)));
+    }
+    only(CHECK_FIELDS, check)?;
+    // Consul skips a check that has no type, which would leave the service passing.
+    let kinds = ["AliasNode", "AliasService", "GRPC", "H2PING", "HTTP", "TCP", "TTL", "UDP"];
+    let has_bad_duration =
+        ["Interval", "TTL"].iter().any(|key| check.get(*key).is_some_and(|it| !it.is_u64()));
+    if id.is_empty() || has_bad_duration || kinds.iter().all(|key| check.get(*key).is_none_or(is_default)) {
+        return Err(format!("its check {} is incomplete", quoted(id)));
+    }
+    Ok(())
 }
 
 fn only(known: &[&str], fields: &Fields) -> Result<(), String> {
     match fields.keys().find(|key| !known.contains(&key.as_str())) {
-        Some(key) => Err(format!("it has the field {}, which is never replayed", quoted(key))),
+        Some(key) => Err(format!("it has the field {}, which the journal never carries", quoted(key))),
         None => Ok(()),
     }
+}
+
+/// Passes the agent's own validation of a saved service. A file that fails it stops the agent.
+fn loads(service: &Fields) -> bool {
+    // Consul ignores the case of a key, so a second one could override what is looked at here.
+    let plain = |value: &'_ Value, keys: &[&str]| {
+        value.as_object().filter(|fields| only(keys, fields).is_ok()).cloned()
+    };
+    let has_its_family = |(tag, tagged): (&String, &Value)| {
+        let ip =
+            plain(tagged, &["Address", "Port"]).and_then(|it| text(&it, "Address").parse::<IpAddr>().ok());
+        match tag.as_str() {
+            "lan_ipv4" | "wan_ipv4" => ip.is_some_and(|ip| ip.is_ipv4()),
+            "lan_ipv6" | "wan_ipv6" => ip.is_some_and(|ip| ip.to_canonical().is_ipv6()),
+            _ => true,
+        }
+    };
+    let ports_load = |all: &Vec<Value>| {
+        let ports = Vec::from_iter(all.iter().filter_map(|port| plain(port, &["Default", "Name", "Port"])));
+        let names = BTreeSet::from_iter(
+            ports.iter().map(|port| text(port, "Name").trim()).filter(|name| !name.is_empty()),
+        );
+        let numbers = BTreeSet::from_iter(
+            ports.iter().filter_map(|port| port.get("Port")?.as_u64().filter(|n| *n > 0)),
+        );
+        let defaults = ports.iter().filter(|port| port.get("Default") == Some(&true.into())).count();
+        (names.len(), numbers.len(), defaults) == (all.len(), all.len(), 1)
+    };
+    // The catalog would refuse such a proxy at every sync, and hold up the other services.
+    let has_destination =
+        service.get("Proxy").is_some_and(|proxy| proxy.get("DestinationServiceName").is_some());
+    !text(service, "Name").is_empty()
+        && (has_destination || text(service, "Kind") != "connect-proxy")
+        && service.get("TaggedAddresses").and_then(Value::as_object).into_iter().flatten().all(has_its_family)
+        && service.get("Ports").and_then(Value::as_array).is_none_or(ports_load)
 }
 
 #[cfg(test)]
@@ -187,8 +209,8 @@ mod tests {
 
     #[test]
     fn a_scripts_arguments_are_not_kept() {
-        let definition = fields(json!({"ScriptArgs": ["probe", "hunter2"], "Interval": 5, "HTTP": ""}));
-        let check = portable_check(&fields(json!({"CheckID": "c"})), definition).fields().unwrap();
+        let definition = fields(json!({"CheckID": "c", "ScriptArgs": ["probe", "hunter2"], "Interval": 5}));
+        let check = portable_check(definition).fields().unwrap();
         assert_eq!(check, fields(json!({"CheckID": "c", "Interval": 5, "ScriptArgs": true})));
     }
 
@@ -205,12 +227,32 @@ mod tests {
             ("checks", json!([script])),
             ("Connect", json!({"SidecarService": {"Check": script}})),
             ("Token", json!("t")),
-            ("Kind", json!("mesh-gateway")),
             ("Meta", json!({"managed-by": "consul-tender"})),
         ] {
             assert!(replay(json!({"Name": "web", key: value}), ttl.clone()).is_err(), "{key}");
         }
         assert!(replay(web, json!({"CheckID": "c"})).is_err());
+    }
+
+    #[test]
+    fn nothing_passes_that_would_stop_the_agent() {
+        let loads = |key: &str, value| {
+            replay(json!({"Name": "web", key: value}), json!({"CheckID": "c", "TTL": 1})).is_ok()
+        };
+        let port = |name, number, is_default| json!({"Name": name, "Port": number, "Default": is_default});
+        assert!(loads("Ports", json!([port("a", 1, true), port("b", 2, false)])));
+        assert!(loads("TaggedAddresses", json!({"lan_ipv6": {"Address": "::1"}, "own": {"Address": "a"}})));
+        for (key, value) in [
+            ("Name", json!("")),
+            ("Kind", json!("connect-proxy")),
+            ("Ports", json!([port("a", 1, false)])),
+            ("Ports", json!([port("a", 1, true), port("a", 2, false)])),
+            ("TaggedAddresses", json!({"lan_ipv4": {"Address": "::1"}})),
+            ("TaggedAddresses", json!({"lan_ipv6": {"Address": "::ffff:1.2.3.4"}})),
+            ("TaggedAddresses", json!({"lan_ipv4": {"Address": "1.2.3.4", "address": "x"}})),
+        ] {
+            assert!(!loads(key, value.clone()), "{value}");
+        }
     }
 
     #[test]

@@ -3,17 +3,19 @@
 mod ownership;
 mod releases;
 mod saving;
+mod starts;
 mod succession;
 mod verdicts;
-
-use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::format::Document;
 use super::history::DataDirHistory;
-use super::merge::{Facts, Heard};
+use super::merge::Facts;
+use super::notes::Notes;
+use super::preparing::last_status;
+use super::replay::Replay;
 use super::review::Review;
 use crate::disk::{Contents, Found};
 use crate::model::Allow;
@@ -28,10 +30,9 @@ struct Node {
     disk: Contents,
     history: DataDirHistory,
     stored: Document,
-    heard: Heard,
-    departing: bool,
-    /// Restores that the ledger has yet to hear of.
-    restored: BTreeMap<String, Timestamp>,
+    notes: Notes,
+    /// The node's disk keeps the files, so there is no journal.
+    is_kept: bool,
     pods: Vec<Pod>,
     allow: Allow,
     review: Review,
@@ -74,23 +75,35 @@ impl Node {
     /// Lets time pass, then looks and saves.
     fn after(&mut self, seconds: u64) {
         self.seconds += seconds;
-        let (pods, time, departing) = (&Pods::listing(self.pods.clone()), self.time(), self.departing);
-        let Self { disk, history, stored, heard, allow, review, restored, .. } = self;
+        let (pods, time, is_saving) = (&Pods::listing(self.pods.clone()), self.time(), !self.is_kept);
+        let Self { disk, history, stored, notes, allow, review, .. } = self;
         *history = history.after(disk, pods, Some(stored), time);
-        history.note_restores(&std::mem::take(restored), stored, time);
-        history.note_health(disk, &heard.health, time);
-        let facts = Facts { stored, disk, history, heard, pods, allow, departing, time };
+        history.note_health(disk, &notes.health, time);
+        let facts = Facts { stored, disk, history, notes, pods, allow, is_saving, own_token: None, time };
         *review = review.next(&facts, secs(self.seconds));
         *stored = Document::decode(&review.to_save.encode()).unwrap();
     }
 
     fn replace_agent(&mut self) {
-        (self.disk, self.history, self.review, self.heard) = Default::default();
+        (self.disk, self.history, self.review, self.notes) = Default::default();
         self.after(1);
     }
 
     fn to_restore(&self) -> Vec<&str> {
-        self.review.view.to_restore.iter().map(|to_restore| to_restore.wanted.id.as_str()).collect()
+        self.review.view.to_restore.iter().map(|to_restore| to_restore.id.as_str()).collect()
+    }
+
+    /// The registration that the journal would bring back.
+    fn carried(&self, id: &str) -> Value {
+        let entry = self.review.to_carry.iter().find(|entry| entry.id == id).unwrap();
+        Replay::of(entry).unwrap().body(last_status(entry, &Pods::listing(self.pods.clone()), false)).into()
+    }
+
+    /// As when a new pod's agent is about to load the files.
+    fn inherit(&mut self) {
+        self.after(0);
+        self.disk.found.iter().for_each(|(id, found)| self.history.hand_to_agent(id, found, true));
+        self.after(0);
     }
 
     fn withheld(&self) -> String {

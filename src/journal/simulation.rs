@@ -1,5 +1,6 @@
 //! Drives the real ledger, review and planner through seeded random faults: addresses are reused, the watch
-//! stalls, client pods leave or crash, and the sidecar is killed between any two of its steps.
+//! stalls, client pods leave or crash, and the sidecar is killed between any two of its steps. In every third
+//! episode the node's disk keeps the files, and in the others the journal carries them.
 //!
 //! It checks three promises: nothing alive is removed, nothing dead or changed comes back passing, and no
 //! rollout loses a service unannounced. `SIMULATION_STEPS` and `SIMULATION_SEED` set length and first seed.
@@ -17,11 +18,12 @@ const FAULTY_STEPS: u64 = 500;
 
 /// Returns how often each write was made. `without` is a guard to take out.
 fn episode(seed: u64, without: Option<Guard>) -> Result<BTreeMap<&'static str, u64>, String> {
-    let (node, sidecar) = (&mut Node::new(seed), &mut Sidecar::new(without, seed.is_multiple_of(2)));
+    let (node, sidecar) =
+        (&mut Node::new(seed), &mut Sidecar::new(without, seed.is_multiple_of(2), seed.is_multiple_of(3)));
     for step in 1..=FAULTY_STEPS {
         match node.rng.u8(..60) {
-            0 => (sidecar.leave(node), sidecar.replace(node, "*=web-*")).1,
-            1 => sidecar.replace(node, "*=web-*"),
+            0 => (sidecar.leave(node), sidecar.replace(node, "*=web-*")).1?,
+            1 => sidecar.replace(node, "*=web-*")?,
             _ => node.tick(),
         }
         sidecar.step(node)?;
@@ -51,7 +53,7 @@ fn calm_rollout(node: &mut Node, sidecar: &mut Sidecar) -> Result<(), String> {
     let serving: Vec<_> = serving.map(|(id, _)| id.clone()).collect();
     for allow in ["shp=*", "*=web-*"] {
         sidecar.leave(node);
-        sidecar.replace(node, allow);
+        sidecar.replace(node, allow)?;
         settle(node, sidecar)?;
         if let Some(id) =
             serving.iter().find(|id| !node.agent.contains_key(*id)).filter(|_| sidecar.is_ready())
@@ -80,7 +82,7 @@ fn each_guard_is_needed() {
     for (guard, broken) in [
         (Guard::FreshRead, "deregistered a live pod's"),
         (Guard::Ledger, "deregistered on this very agent"),
-        (Guard::RestoreLog, "deregistered on this very agent"),
+        (Guard::Gate, "loaded a dead instance"),
         (Guard::SavedOwner, "a dead instance as passing"),
         (Guard::LastSave, "changed during the leave"),
         (Guard::Departing, "a preStop hook's maintenance"),

@@ -1,106 +1,123 @@
-//! The journal's local side: reads the data directory, keeps its history, and says when a save is due.
+//! Reads the agent's files, keeps the ledger and the notes beside them, and holds the last review.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use serde::Serialize;
+use uuid::Uuid;
 
 use super::format::Document;
 use super::history::{DataDirHistory, SeenService};
-use super::merge::{Facts, Heard};
-use super::pacing::{Difference, Pacing};
+use super::merge::Facts;
+use super::notes::{Notes, SEEN_EVERY};
 use super::review::{Review, has_ended};
-use crate::disk::{Contents, DataDir, Found, HISTORY_FILE};
-use crate::kubernetes::{Secret, SecretHead};
+use super::secret::Stored;
+use crate::disk::{Contents, DataDir, Found, Home, LEDGER_FILE, NOTES_FILE, boot_id, take_restores};
+use crate::kubernetes::{Secret, SecretName};
 use crate::model::consul::{Registrations, Service};
-use crate::model::kubernetes::{KubeError, OwnPod, Pod, PodName, Pods, Refusal};
-use crate::model::{Allow, Condition, Farewell, Reason};
+use crate::model::kubernetes::{Pod, PodName, Pods};
+use crate::model::{Allow, Condition, Reason};
 use crate::plan::JournalView;
 use crate::util::maps::only;
 use crate::util::{clock, files};
 
-const FOREIGN: &str = "is some other Secret";
+const MAX_RECORD: u64 = 16 << 20;
 
-const MAX_HISTORY: u64 = 16 << 20;
-
-pub fn read_history(data_dir: &Path) -> DataDirHistory {
-    files::read_json(&data_dir.join(HISTORY_FILE), MAX_HISTORY)
+pub fn read_history(home: &Path) -> DataDirHistory {
+    files::read_json(&home.join(LEDGER_FILE), MAX_RECORD)
 }
 
-/// The Secret as last read or written.
-struct Stored {
-    /// `None` if there is no Secret.
-    head: Option<SecretHead>,
-    document: Result<Document, String>,
+pub fn read_notes(home: &Path) -> Notes {
+    files::read_json(&home.join(NOTES_FILE), MAX_RECORD)
 }
 
 pub struct State {
-    /// "namespace/name", for messages.
-    secret: String,
-    allow: Allow,
-    data_dir: DataDir,
-    disk: Result<Contents, String>,
-    history: DataDirHistory,
-    history_file: PathBuf,
-    history_error: Option<String>,
-    heard: Heard,
+    pub allow: Allow,
+    pub data_dir: PathBuf,
+    pub home: Home,
+    /// The home outlives its pod and has been used before, so it lacks nothing that a journal could have.
+    pub is_whole: bool,
+    reader: DataDir,
+    pub disk: Result<Contents, String>,
+    pub history: DataDirHistory,
+    pub notes: Notes,
+    notes_have_changed: bool,
+    /// By what could not be written.
+    pub storage_errors: BTreeMap<&'static str, Condition>,
     /// Pods for the next review, each with the time before it was read.
     pub looked_up: Vec<(Pod, Timestamp)>,
-    stored: Option<Stored>,
-    /// `None` while journal, data directory or pods are unknown.
-    review: Option<Review>,
+    /// `None` without `--journal-namespace`.
+    pub stored: Option<Stored>,
+    /// The next pod depends on the journal.
+    pub is_saving: bool,
+    pub own_token: Option<Uuid>,
+    /// `None` while the data directory or the pods are unknown.
+    pub review: Option<Review>,
     /// The last review has seen the disk as it was last read.
     is_reviewed: bool,
-    pub pacing: Pacing,
-    pub read_error: Option<KubeError>,
-    pub save_error: Option<KubeError>,
-    pub owner_error: Option<KubeError>,
 }
 
 impl State {
-    pub fn new(secret: String, data_dir: &Path, allow: Allow) -> Self {
+    pub fn new(secret: Option<SecretName>, data_dir: &Path, allow: Allow) -> Self {
         Self {
-            secret,
             allow,
-            data_dir: DataDir::new(data_dir.into()),
+            data_dir: data_dir.into(),
+            home: Home::default(),
+            is_whole: false,
+            reader: DataDir::new(data_dir.into()),
             disk: Err(String::new()),
-            history: read_history(data_dir),
-            history_file: data_dir.join(HISTORY_FILE),
-            history_error: None,
-            heard: Heard::default(),
+            history: DataDirHistory::default(),
+            notes: Notes::default(),
+            notes_have_changed: false,
+            storage_errors: BTreeMap::new(),
             looked_up: Vec::new(),
-            stored: None,
+            stored: secret.map(Stored::new),
+            is_saving: false,
+            own_token: None,
             review: None,
             is_reviewed: true,
-            pacing: Pacing::default(),
-            read_error: None,
-            save_error: None,
-            owner_error: None,
         }
     }
 
-    /// Returns whether it is news, which the echo of our own save is not.
+    pub fn open(&mut self, home: Home, node_name: &str) {
+        (self.history, self.notes) = (read_history(&home.path), read_notes(&home.path));
+        self.history.note_removed(take_restores(&home.path), Timestamp::now());
+        self.is_whole = home.is_kept && self.notes.seen_at.is_some();
+        (self.is_saving, self.home) = (self.stored.is_some() && !home.is_kept, home);
+        self.note(|notes| &mut notes.node_name, node_name.into());
+    }
+
+    /// Sets one field of the notes, and returns whether that is news.
+    pub fn note<T: PartialEq>(&mut self, field: fn(&mut Notes) -> &mut T, value: T) -> bool {
+        let is_news = *field(&mut self.notes) != value;
+        *field(&mut self.notes) = value;
+        self.notes_have_changed |= is_news;
+        self.mark_unsaved(is_news);
+        is_news
+    }
+
+    pub fn mark_unsaved(&mut self, is_unsaved: bool) {
+        self.stored.iter_mut().for_each(|stored| stored.pacing.dirty |= is_unsaved);
+    }
+
+    pub fn note_journal(&mut self, json: &[u8]) {
+        let (digest, [_, last]) = (Some(Notes::digest(json)), self.notes.journals);
+        if self.home.is_kept && digest != last {
+            (self.notes.journals, self.notes_have_changed) = ([last, digest], true);
+            self.save_notes();
+        }
+    }
+
+    /// Returns whether it is news.
     pub fn saw_secret(&mut self, secret: Option<Secret>) -> bool {
-        if self.head().is_some() && self.head() == secret.as_ref().map(|secret| &secret.head) {
-            return false;
-        }
-        self.stored = None; // so that there are never two in memory
-        let (head, document) = match secret {
-            None => (None, Ok(Document::default())),
-            Some(Secret { head, content: Some(json) }) => (Some(head), Document::decode(&json)),
-            Some(Secret { head, content: None }) => (Some(head), Err(FOREIGN.into())),
-        };
-        self.stored = Some(Stored { head, document });
-        true
-    }
-
-    pub fn has_saved(&mut self, head: SecretHead, document: Document) {
-        self.stored = Some(Stored { head: Some(head), document: Ok(document) });
+        secret.iter().filter_map(|secret| secret.content.as_ref()).for_each(|json| self.note_journal(json));
+        self.stored.as_mut().is_some_and(|stored| stored.saw(secret))
     }
 
     /// How many files a look at the disk would read, if it needs one.
     pub fn disk_to_read(&self) -> Option<usize> {
-        self.data_dir.may_have_changed().then(|| self.data_dir.size())
+        self.reader.may_have_changed().then(|| self.reader.size())
     }
 
     /// How many entries a review judges.
@@ -124,20 +141,22 @@ impl State {
     ) -> Option<T> {
         let files = |state: &Self| {
             let found = ids.iter().filter_map(|id| state.disk.as_ref().ok()?.found.get_key_value(id));
-            Vec::from_iter(found.map(|(id, found)| (id.clone(), state.data_dir.is_as_read(&found.file))))
+            Vec::from_iter(found.map(|(id, found)| (id.clone(), state.reader.is_as_read(&found.file))))
         };
         if files(self).iter().any(|(_, is_as_read)| *is_as_read == Some(false)) {
-            self.data_dir.forget_folder_times();
-            self.read_disk();
+            self.read_every_file();
         }
         let there = files(self).into_iter().filter_map(|(id, is_there)| is_there.and(Some(id))).collect();
-        let all = self.facts(pods)?;
+        let empty = Document::default();
+        let all = self.facts(pods, &empty)?;
         // Those that are gone are left out of all three, so that none looks lost.
-        let (disk, stored) = (
-            &all.disk.only(&there),
-            &Document { entries: only(&all.stored.entries, &there), ..Document::default() },
-        );
-        Some(judge(&Facts { disk, stored, history: &all.history.only(&there), ..all }))
+        let stored = &Document { entries: only(&all.stored.entries, &there), ..Document::default() };
+        Some(judge(&Facts {
+            disk: &all.disk.only(&there),
+            stored,
+            history: &all.history.only(&there),
+            ..all
+        }))
     }
 
     /// What a review would say of these services, which costs nothing for the others and changes nothing.
@@ -153,11 +172,16 @@ impl State {
     }
 
     pub fn read_disk(&mut self) {
-        let Some(disk) = self.data_dir.read(clock::now()).transpose() else { return };
+        let Some(disk) = self.reader.read(clock::now()).transpose() else { return };
         let changed = disk != self.disk;
         self.disk = disk;
-        self.pacing.dirty |= changed;
+        self.mark_unsaved(changed);
         self.is_reviewed &= !changed;
+    }
+
+    pub fn read_every_file(&mut self) {
+        self.reader.forget_folder_times();
+        self.read_disk();
     }
 
     /// Reads the disk too. A file that is damaged in place leaves its folder's time as it was, and shows only in
@@ -168,37 +192,26 @@ impl State {
                 || !found.checks.keys().all(|check| on_agent.checks.contains_key(check))
         };
         if self.disk.iter().flat_map(|disk| &disk.found).any(is_lacking) {
-            self.data_dir.forget_folder_times();
+            self.reader.forget_folder_times();
         }
         self.read_disk();
-        let checks =
-            self.disk.iter().flat_map(|disk| disk.found.values()).flat_map(|found| found.checks.keys());
-        let health = checks.filter_map(|id| Some((id.clone(), on_agent.checks.get(id)?.status))).collect();
-        self.pacing.dirty |= health != self.heard.health;
-        self.heard.health = health;
+        if on_agent.filtered || self.notes.needs_reload {
+            return;
+        }
+        let health = on_agent.checks.values().map(|check| (check.id.clone(), check.status));
+        self.note(|notes| &mut notes.health, health.collect());
+        let now = Timestamp::now();
+        let is_due = self.notes.seen_at.is_none_or(|at| now.duration_since(at).abs() >= SEEN_EVERY);
+        if is_due || self.notes.boot_id != boot_id() {
+            (self.notes.seen_at, self.notes.boot_id, self.notes_have_changed) = (Some(now), boot_id(), true);
+        }
     }
 
     /// `in_catalog` was read after `asked_at`. Returns whether it has news.
     pub fn saw_catalog(&mut self, in_catalog: &Registrations, asked_at: Timestamp) -> bool {
         let with_role = |(id, service): (&String, &Service)| Some((id.clone(), service.role_tags.clone()?));
-        let tags: BTreeMap<_, _> = in_catalog.services.iter().filter_map(with_role).collect();
-        let changed = tags != self.heard.tags.0;
-        (self.pacing.dirty, self.heard.tags) = (self.pacing.dirty || changed, (tags, asked_at));
-        changed
-    }
-
-    /// Returns whether it is news.
-    pub fn saw_served(&mut self, served: BTreeSet<String>) -> bool {
-        let changed = self.heard.served.as_ref() != Some(&served);
-        (self.pacing.dirty, self.heard.served) = (self.pacing.dirty || changed, Some(served));
-        changed
-    }
-
-    /// Returns whether it is news.
-    pub fn note_farewell(&mut self, farewell: Farewell) -> bool {
-        let changed = self.heard.farewell.replace(farewell) != Some(farewell);
-        self.pacing.dirty |= changed;
-        changed
+        self.notes.tags.1 = asked_at;
+        self.note(|notes| &mut notes.tags.0, in_catalog.services.iter().filter_map(with_role).collect())
     }
 
     pub fn review_is_due(&self) -> bool {
@@ -206,48 +219,89 @@ impl State {
         !self.is_reviewed || next_look.is_some_and(|due| due <= clock::now())
     }
 
-    /// Returns whether the ledger on disk now shows what has been `restored`.
-    pub fn review(&mut self, pods: &Pods, restored: &BTreeMap<String, Timestamp>) -> bool {
-        self.pacing.departing |= pods.own == OwnPod::Deleted;
-        self.is_reviewed = true;
-        let earlier = self.review.take().unwrap_or_default();
-        let Ok(disk) = &self.disk else { return false };
-        let (stored, now) = (self.document(), Timestamp::now());
-        let mut history = self.history.after(disk, pods, stored, now);
-        stored.iter().for_each(|stored| history.note_restores(restored, stored, now));
-        history.note_health(disk, &self.heard.health, now);
-        for (pod, asked_at) in std::mem::take(&mut self.looked_up) {
-            history.note_pod(&pod, asked_at, pods);
-        }
-        if history != self.history || self.history_error.is_some() {
-            let json = serde_json::to_vec(&history).unwrap_or_default();
-            let error = files::replace(&self.history_file, &json, files::PRIVATE).err();
-            self.history_error =
-                error.map(|error| format!("cannot write {}: {error}", self.history_file.display()));
-            self.pacing.dirty |= history != self.history;
-            self.history = history;
-        }
-        self.review = self.facts(pods).map(|facts| earlier.next(&facts, clock::now()));
-        if self.review.is_some() && !self.is_unsaved() && self.head().is_some() {
-            (self.pacing.dirty, self.save_error) = (false, None);
-        }
-        self.review.is_some() && self.history_error.is_none()
+    pub fn review(&mut self, pods: &Pods) {
+        self.review_with(pods, |_, _| ());
     }
 
-    fn facts<'a>(&'a self, pods: &'a Pods) -> Option<Facts<'a>> {
-        let Self { history, heard, allow, .. } = self;
-        // Under a wrong node name the Secret is another node's.
-        let (stored, disk) = (self.document().filter(|_| pods.is_this_nodes())?, self.disk.as_ref().ok()?);
-        let (departing, time) = (self.pacing.departing, Timestamp::now());
-        Some(Facts { stored, disk, history, heard, pods, allow, departing, time })
+    /// `amend` may change the ledger before it is saved and judged by.
+    pub fn review_with(&mut self, pods: &Pods, amend: impl FnOnce(&mut DataDirHistory, &Contents)) {
+        pods.own_deleted_at.inspect(|at| self.depart(Some(*at)));
+        self.is_reviewed = true;
+        let (earlier, empty) = (self.review.take().unwrap_or_default(), Document::default());
+        if let Ok(disk) = &self.disk {
+            let (stored, now) =
+                (self.stored.as_ref().map_or(Some(&empty), Stored::document), Timestamp::now());
+            let mut history = self.history.after(disk, pods, stored, now);
+            history.note_health(disk, &self.notes.health, now);
+            for (pod, asked_at) in std::mem::take(&mut self.looked_up) {
+                history.note_pod(&pod, asked_at, pods);
+            }
+            amend(&mut history, disk);
+            self.mark_unsaved(history != self.history);
+            if history != self.history || self.storage_errors.contains_key(LEDGER_FILE) {
+                let json = encode(&history);
+                self.write(LEDGER_FILE, &json);
+                self.history = history;
+            }
+            self.review = self.facts(pods, &empty).map(|facts| earlier.next(&facts, clock::now()));
+        }
+        self.save_notes();
+        if let Some((stored, review)) = self.stored.as_mut().zip(self.review.as_ref())
+            && stored.is_saved(&review.to_save)
+        {
+            (stored.pacing.dirty, stored.save_error) = (false, None);
+        }
+    }
+
+    /// The sidecar is stopping. `pod_ended_at` is when its pod began to end, if it has.
+    pub fn depart(&mut self, pod_ended_at: Option<Timestamp>) {
+        self.stored.iter_mut().for_each(|stored| stored.pacing.departing = true);
+        self.note(|notes| &mut notes.ended_at, self.notes.ended_at.into_iter().chain(pod_ended_at).min());
+    }
+
+    pub fn save_notes(&mut self) {
+        if std::mem::take(&mut self.notes_have_changed) || self.storage_errors.contains_key(NOTES_FILE) {
+            self.write(NOTES_FILE, &encode(&self.notes));
+        }
+    }
+
+    fn write(&mut self, name: &'static str, json: &[u8]) {
+        let path = self.home.path.join(name);
+        let written = files::replace(&path, json, files::PRIVATE);
+        self.note_storage(name, written.map_err(|error| format!("cannot write {}: {error}", path.display())));
+    }
+
+    pub fn note_storage(&mut self, what: &'static str, outcome: Result<(), String>) {
+        match outcome {
+            Ok(()) => self.storage_errors.remove(what),
+            Err(error) => {
+                self.storage_errors.insert(what, Condition::new(Reason::StorageError, error).about(what))
+            }
+        };
+    }
+
+    /// `empty` stands for a journal that is off or has not been read.
+    fn facts<'a>(&'a self, pods: &'a Pods, empty: &'a Document) -> Option<Facts<'a>> {
+        let Self { history, notes, allow, .. } = self;
+        // Under a wrong node name the pods and the Secret are another node's.
+        let disk = self.disk.as_ref().ok().filter(|_| pods.is_this_nodes())?;
+        let (stored, is_saving, own_token) =
+            (self.document().unwrap_or(empty), self.is_saving, self.own_token);
+        Some(Facts {
+            stored,
+            disk,
+            history,
+            notes,
+            pods,
+            allow,
+            is_saving,
+            own_token,
+            time: Timestamp::now(),
+        })
     }
 
     pub fn pods_to_look_up(&self, pods: &Pods) -> BTreeSet<PodName> {
         self.review.as_ref().map(|_| self.history.pods_to_look_up(pods)).unwrap_or_default()
-    }
-
-    pub fn seen(&self, id: &str) -> SeenService {
-        self.history.services.get(id).cloned().unwrap_or_default()
     }
 
     /// `None` if the agent no longer has a file for it.
@@ -256,64 +310,52 @@ impl State {
         self.with_facts_of(&[id.into()].into(), pods, judge)?
     }
 
-    pub fn head(&self) -> Option<&SecretHead> {
-        self.stored.as_ref()?.head.as_ref()
-    }
-
-    pub fn is_unsaved(&self) -> bool {
-        self.review.as_ref().is_some_and(|review| Some(&review.to_save) != self.document())
-    }
-
-    fn document(&self) -> Option<&Document> {
-        self.stored.as_ref()?.document.as_ref().ok()
-    }
-
-    pub fn difference(&self) -> Difference {
-        let Some((review, stored)) = self.review.as_ref().zip(self.document()) else {
-            return Difference::None;
-        };
-        let lacks_owner = self.owner_error.is_some() && !self.pacing.departing;
-        if self.head().is_none() || lacks_owner || !review.to_save.equals_but_for_health(stored) {
-            Difference::More
-        } else if review.to_save == *stored {
-            Difference::None
-        } else {
-            Difference::OnlyHealth
-        }
-    }
-
-    /// What to write now, if anything.
-    pub fn due(&self, last: bool) -> Option<&Document> {
-        Some(&self.review.as_ref()?.to_save)
-            .filter(|_| self.pacing.is_due(self.difference(), last, clock::now()))
+    pub fn document(&self) -> Option<&Document> {
+        self.stored.as_ref()?.document()
     }
 
     pub fn view(&self) -> JournalView {
         let mut view = self.review.as_ref().map(|review| review.view.clone()).unwrap_or_default();
-        // With nothing in the journal, nothing can be missing.
-        view.complete |= self.document().is_some_and(Document::is_empty);
-        view.lacks_permission = self.read_error.iter().chain(&self.save_error).any(KubeError::is_forbidden);
+        let needed = self.stored.as_ref().filter(|_| !self.is_whole);
+        let journal = needed.map(Stored::document);
+        // With nothing in the journal or on a node's disk, nothing can be missing.
+        view.complete |= !self.is_whole && journal.is_none_or(|read| read.is_some_and(Document::is_empty));
+        view.complete &= journal.is_none_or(|read| read.is_some());
+        view.lacks_permission = needed.is_some_and(Stored::lacks_permission);
+        view.needs_reload = self.notes.needs_reload;
+        let damaged = |seen: &SeenService| {
+            seen.check_files.clone().into_iter().filter(|(_, file)| self.is_damaged(file))
+        };
+        view.damaged_checks = self
+            .history
+            .services
+            .values()
+            .filter(|_| self.has_damage())
+            .flat_map(damaged)
+            .map(|(id, _)| id)
+            .collect();
+        let journal = journal.flatten();
+        view.served =
+            self.notes.served.iter().chain(journal.map(|it| &it.served)).flatten().cloned().collect();
+        view.farewell = journal.and_then(|journal| journal.farewell).or(self.notes.farewell);
         view
+    }
+
+    fn has_damage(&self) -> bool {
+        self.disk.as_ref().is_ok_and(|disk| !disk.damaged.is_empty())
+    }
+
+    fn is_damaged(&self, file: &str) -> bool {
+        self.disk.as_ref().is_ok_and(|disk| disk.damaged.contains(file))
     }
 
     /// A data directory is empty until its agent has started, which is no fault.
     pub fn conditions(&self, agent_answers: bool) -> Vec<Condition> {
-        let troubles = [&self.read_error, &self.save_error, &self.owner_error];
-        let mut conditions: Vec<_> =
-            troubles.into_iter().flatten().map(|error| self.describe(error)).collect();
-        if let Some(Err(cause)) = self.stored.as_ref().map(|stored| &stored.document) {
-            let message =
-                format!("the journal {} {cause}; nothing is restored, and nothing saved", self.secret);
-            let condition = Condition::new(Reason::JournalError, message);
-            conditions.push(match cause == FOREIGN {
-                true => condition.next("Give --journal-namespace a namespace of its own."),
-                false => condition,
-            });
-        }
+        let mut conditions = Vec::from_iter(self.stored.iter().flat_map(Stored::conditions));
         if let Some(error) = self.disk.as_ref().err().filter(|error| agent_answers && !error.is_empty()) {
             let hint = match error.contains("has more than") {
                 true => {
-                    "Register fewer services or checks on this node. Until then the journal stays as it is."
+                    "Register fewer services or checks on this node. Until then their pods are not followed."
                 }
                 false => {
                     "Mount the agent's data volume at --data-dir, and run the sidecar as the agent's user."
@@ -321,25 +363,12 @@ impl State {
             };
             conditions.push(Condition::new(Reason::JournalError, error).about("data directory").next(hint));
         }
-        conditions.extend(
-            self.history_error
-                .iter()
-                .map(|error| Condition::new(Reason::StorageError, error).about(HISTORY_FILE)),
-        );
+        conditions.extend(self.storage_errors.values().cloned());
         conditions.extend(self.review.iter().flat_map(|review| review.conditions.iter().cloned()));
         conditions
     }
+}
 
-    fn describe(&self, error: &KubeError) -> Condition {
-        match error.code {
-            // The server was reached, and objects: the namespace or the Node is missing, say.
-            Some(400 | 403 | 404 | 409 | 413 | 422) if !error.is_forbidden() => {
-                let message = format!("the journal {}: {}", self.secret, error.condition().message);
-                let hint = "Create the namespace or the Node if the message names one. Otherwise find the admission rule or the writer in the way.";
-                let hint = error.refusal.map_or(hint, Refusal::hint);
-                Condition::new(Reason::JournalError, message).about(error.access.verb).next(hint)
-            }
-            _ => error.condition(),
-        }
-    }
+fn encode(record: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(record).unwrap_or_default()
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::format::{Document, Entry, MAX_ENTRY, MAX_JOURNAL};
+use super::format::{Document, Entry, MAX_ENTRY, MAX_JOURNAL, limits};
 use super::history::DataDirHistory;
 use super::judge::{End, Verdict, judge};
-use super::merge::{Facts, Heard, entry};
-use super::review::limits;
+use super::merge::{Facts, entry};
+use super::notes::Notes;
+use super::replay::approve;
 use super::state::read_history;
 use crate::disk::{Contents, Snapshot};
 use crate::model::Allow;
@@ -24,7 +25,7 @@ pub type Fates = BTreeMap<String, Result<Option<String>, String>>;
 pub fn survey(data_dir: &Path, pods: &Pods, allow: &Allow) -> std::io::Result<Fates> {
     let snapshot = Snapshot::of_directory(data_dir)?;
     let disk = snapshot.contents();
-    let entries = entries(&snapshot, &disk, read_history(data_dir).in_any_folder(), pods, allow);
+    let entries = entries(&snapshot, &disk, read_history(data_dir), pods, allow);
     Ok(entries.iter().filter(|e| e.service.is_some()).map(|e| (e.id.clone(), fate(e, pods, allow))).collect())
 }
 
@@ -36,20 +37,22 @@ fn entries(
     allow: &Allow,
 ) -> Vec<Entry> {
     let (stored, time) = (&Document::default(), Timestamp::now());
-    let (history, heard) = (
+    let (history, notes) = (
         &history.after(disk, pods, None, time),
-        &Heard { health: snapshot.health.clone(), ..Heard::default() },
+        &Notes { health: snapshot.health.clone(), ..Notes::default() },
     );
-    let facts = Facts { stored, disk, history, heard, pods, allow, departing: false, time };
+    let facts = Facts { stored, disk, history, notes, pods, allow, is_saving: true, own_token: None, time };
     disk.found.iter().map(|(id, found)| entry(id, found, None, &facts)).collect()
 }
 
 fn fate(entry: &Entry, pods: &Pods, allow: &Allow) -> Result<Option<String>, String> {
-    match judge(entry, pods, allow) {
+    match judge(entry, pods) {
         _ if entry.size() > MAX_ENTRY => Err(format!("it is over {}", limits())),
-        Verdict::Lives(approved) => Ok(approved.pod.map(|pod| pod.name.to_string())),
+        Verdict::Lives(pod) => match approve(entry, pod, allow) {
+            Ok(_) => Ok(pod.map(|pod| pod.name.to_string())),
+            Err(refusal) => Err(refusal.why),
+        },
         Verdict::Ended(End { why, .. }) | Verdict::Taken(why) => Err(why),
-        Verdict::Refused(refusal) => Err(refusal.why),
     }
 }
 
@@ -90,7 +93,7 @@ pub fn import(
             // The first release does not say when. What a sidecar saved for a pod that runs is the better guess.
             None => {
                 !old.imported
-                    && !matches!(judge(old, pods, allow), Verdict::Ended(End { stage: PodStage::Gone, .. }))
+                    && !matches!(judge(old, pods), Verdict::Ended(End { stage: PodStage::Gone, .. }))
             }
         };
         let id = new.id.clone();
@@ -101,9 +104,11 @@ pub fn import(
         if entry.service.is_some() {
             fates.insert(id.clone(), fate(&entry, pods, allow));
         }
-        if let Verdict::Lives(approved) = judge(&entry, pods, allow) {
-            let namespace = approved.pod.map_or("", |pod| &pod.name.namespace);
-            document.served.insert(served_name(namespace, approved.replay.text("Name")));
+        if let Verdict::Lives(pod) = judge(&entry, pods)
+            && let Ok(replay) = approve(&entry, pod, allow)
+        {
+            let namespace = pod.map_or("", |pod| &pod.name.namespace);
+            document.served.insert(served_name(namespace, replay.text("Name")));
         }
         document.entries.insert(id, entry);
     }

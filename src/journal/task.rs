@@ -1,9 +1,9 @@
-//! The task that keeps the Secret equal to what the journal should hold.
+//! The task that follows the agent's files, and all that the rest of the sidecar may ask of it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,89 +11,169 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{sleep, timeout};
-use tracing::{debug, warn};
+use tracing::{info, warn};
+use uuid::Uuid;
 
-use super::format::Document;
 use super::history::SeenService;
 use super::lookups::Lookups;
-use super::state::State;
-use crate::disk::RestoreLog;
+use super::notes::Notes;
+use super::preparing::Loader;
+use super::state::{State, read_notes};
+use crate::disk::{Home, KeptDir};
 use crate::kubernetes::{Kubernetes, SecretName, Selection, live_pod};
-use crate::model::consul::Registrations;
-use crate::model::kubernetes::{Change, KubeError, Pod, Pods, Refusal};
-use crate::model::{Allow, Condition, Farewell};
+use crate::model::consul::{Fields, Registrations};
+use crate::model::kubernetes::{KubeError, Pod, Pods};
+use crate::model::{Allow, Condition, Ending, Farewell, Reason};
 use crate::plan::JournalView;
-use crate::util::clock::{self, Budget, millis, times};
+use crate::util::clock::{self, Budget, millis, secs, times};
 
 const LOOK_EVERY: Duration = millis(500);
 /// On a large node that keeps changing the looks are further apart, so that they cost what they do on a small one.
 const LOOKS_AT_ONCE: u32 = 3;
 const LOOK_PER_FILE: Duration = millis(3);
 const LOOK_PER_ENTRY: Duration = millis(10);
-/// The wait before a save, so that a burst of registrations or the wiping of a directory is seen whole.
-const SETTLE: Duration = millis(150);
+
+pub struct Settings<'a> {
+    pub node_name: &'a str,
+    pub data_dir: &'a Path,
+    pub registrations_dir: Option<&'a Path>,
+    pub journal_namespace: Option<&'a str>,
+    pub allow: Allow,
+}
 
 pub struct Journal {
-    api: Kubernetes,
-    secret: SecretName,
+    pub(super) api: Kubernetes,
+    node_name: String,
+    registrations_dir: Option<PathBuf>,
+    pub(super) secret: Option<SecretName>,
     pods: watch::Receiver<Pods>,
-    state: RefCell<State>,
+    pub(super) state: RefCell<State>,
     /// Tells the reconciler that a pass would now decide or report something else.
     changed: Rc<Notify>,
     published: RefCell<(Arc<JournalView>, Vec<Condition>)>,
     /// The services whose verdict has changed since a pass last asked.
     news: RefCell<BTreeSet<String>>,
     lookups: Lookups,
-    wake: Notify,
-    saving: Mutex<()>,
-    had_owner: Cell<bool>,
+    pub(super) reviewed: Notify,
+    pub(super) saving: Mutex<()>,
+    pub(super) had_owner: Cell<bool>,
     /// Admission lets us save the Secret, but not give it an owner.
-    owner_is_refused: Cell<bool>,
-    pub restores: RestoreLog,
+    pub(super) owner_is_refused: Cell<bool>,
 }
 
 impl Journal {
     pub fn new(
         api: Kubernetes,
-        secret: SecretName,
-        data_dir: &Path,
-        allow: Allow,
+        settings: Settings,
         pods: watch::Receiver<Pods>,
         changed: Rc<Notify>,
     ) -> Self {
-        let state = RefCell::new(State::new(secret.to_string(), data_dir, allow));
-        let (published, news, wake, saving, had_owner, owner_is_refused) = Default::default();
-        let restores = RestoreLog::new(data_dir);
+        let Settings { node_name, data_dir, registrations_dir, journal_namespace, allow } = settings;
+        let secret = journal_namespace
+            .map(|namespace| SecretName { namespace: namespace.into(), name: node_name.into() });
+        let (published, news, lookups, reviewed, saving, had_owner, owner_is_refused) = Default::default();
         Self {
             api,
+            node_name: node_name.into(),
+            registrations_dir: registrations_dir.map(Into::into),
+            state: RefCell::new(State::new(secret.clone(), data_dir, allow)),
             secret,
             pods,
-            state,
             changed,
             published,
             news,
-            lookups: Lookups::default(),
-            wake,
+            lookups,
+            reviewed,
             saving,
             had_owner,
             owner_is_refused,
-            restores,
         }
     }
 
-    /// Call after `on_agent` is read, so that what has just been deregistered is not taken for lost.
-    pub fn view(&self, on_agent: &Registrations) -> Arc<JournalView> {
-        let mut state = self.state.borrow_mut();
-        state.saw_agent(on_agent);
-        let restored = self.restores.read();
-        if state.review(&self.pods.borrow(), &restored) {
-            self.restores.clear();
+    /// Call before anything else. Returns the directory that holds the agent's files. In a new pod this links
+    /// them to the node's disk.
+    pub async fn open(&self, is_new_pod: bool) -> PathBuf {
+        let data_dir = self.state.borrow().data_dir.clone();
+        let kept =
+            self.registrations_dir.as_deref().filter(|directory| *directory != data_dir).map(KeptDir::new);
+        let linked = match &kept {
+            Some(kept) if is_new_pod => Some(self.link(kept, &data_dir).await),
+            _ => None,
+        };
+        let (home, mut state) =
+            (Home::of(&data_dir, self.registrations_dir.as_deref()), self.state.borrow_mut());
+        if let Some(kept) = kept.filter(|_| !home.is_kept) {
+            let cause =
+                linked.as_ref().and_then(|linked| linked.as_ref().err()).map(|error| format!(": {error}"));
+            let instead =
+                if self.secret.is_some() { "the journal keeps them" } else { "the next rollout loses them" };
+            let message = format!(
+                "cannot keep registrations in {}{}; {instead}",
+                kept.path.display(),
+                cause.unwrap_or_default()
+            );
+            let hint = "Make that directory writable for the agent's user, and replace this pod. Or set tender.hostPath.";
+            state
+                .storage_errors
+                .insert("node's disk", Condition::new(Reason::StorageError, message).next(hint));
         }
-        self.lookups.ask(state.pods_to_look_up(&self.pods.borrow()));
-        let view = Arc::new(state.view());
-        self.published.replace((view.clone(), state.conditions(false)));
+        state.open(home, &self.node_name);
+        if is_new_pod {
+            let has_brought_files = linked.is_some() && state.notes.seen_at.is_some();
+            state.note(|notes| &mut notes.needs_reload, has_brought_files);
+        } else {
+            state.note(|notes| &mut notes.ended_at, None);
+        }
+        state.save_notes();
+        state.home.path.clone()
+    }
+
+    async fn link(&self, kept: &KeptDir, data_dir: &Path) -> std::io::Result<()> {
+        Home::require_agents_user(data_dir)?;
+        let notes = read_notes(&kept.path);
+        let journal = match self.secret.as_ref().filter(|_| !notes.node_name.is_empty()) {
+            Some(name) => {
+                timeout(secs(1), self.api.read_secret(name)).await.ok().and_then(Result::ok).flatten()
+            }
+            None => None,
+        };
+        let journal = journal.and_then(|secret| secret.content);
+        if let Some(why) = notes.why_outdated(&self.node_name, journal.as_deref(), Timestamp::now()) {
+            warn!("removing the registrations in {}: {why}", kept.path.display());
+            kept.clear()?;
+        }
+        kept.link_into(data_dir).inspect(|()| info!("keeping registrations in {}", kept.path.display()))
+    }
+
+    /// Whether the agent's files have come whole from the last pod, so that no source need be waited for.
+    pub fn is_whole(&self) -> bool {
+        self.state.borrow().is_whole
+    }
+
+    /// Gets the files ready to be loaded, and returns the IDs that the journal has brought back.
+    pub fn prepare(&self, loader: &Loader, derived: impl Iterator<Item = Fields>) -> Vec<String> {
+        let restored = self.state.borrow_mut().prepare(loader, derived, &self.pods.borrow());
+        self.review();
+        restored
+    }
+
+    /// Set it before files are added for an agent that runs, and clear it once that has loaded them.
+    pub fn set_needs_reload(&self, needs_reload: bool) {
+        self.note(|notes| &mut notes.needs_reload, needs_reload);
+    }
+
+    /// Call after `on_agent` is read, so that what has just been deregistered is not taken for lost.
+    pub fn view(&self, on_agent: Option<&Registrations>, own_token: Option<Uuid>) -> Arc<JournalView> {
+        let mut state = self.state.borrow_mut();
+        state.own_token = own_token;
+        match on_agent {
+            Some(on_agent) => state.saw_agent(on_agent),
+            None => state.read_disk(),
+        }
+        let current = self.review_of(&mut state);
+        self.published.replace(current);
         self.news.take();
-        view
+        self.last_view()
     }
 
     /// As last published, which may be older than the agent's state.
@@ -113,6 +193,11 @@ impl Journal {
         self.state.borrow_mut().view_of(ids, &self.pods.borrow()).into()
     }
 
+    /// For the statuses alone.
+    pub fn saw_agent(&self, on_agent: &Registrations) {
+        self.state.borrow_mut().saw_agent(on_agent);
+    }
+
     pub fn saw_catalog(&self, in_catalog: &Registrations, asked_at: Timestamp) {
         if self.state.borrow_mut().saw_catalog(in_catalog, asked_at) {
             self.review();
@@ -120,27 +205,48 @@ impl Journal {
     }
 
     pub fn saw_served(&self, served: BTreeSet<String>) {
-        if self.state.borrow_mut().saw_served(served) {
+        self.note(|notes| &mut notes.served, Some(served));
+    }
+
+    /// Until a farewell says otherwise, the next pod will hear that this one crashed.
+    pub fn note_ready(&self) {
+        self.state.borrow_mut().stored.iter_mut().for_each(|stored| stored.is_proven = true);
+        self.note_farewell(Farewell::of(Ending::Crashed));
+    }
+
+    pub fn note_farewell(&self, farewell: Farewell) {
+        self.note(|notes| &mut notes.farewell, Some(farewell));
+    }
+
+    fn note<T: PartialEq>(&self, field: fn(&mut Notes) -> &mut T, value: T) {
+        if self.state.borrow_mut().note(field, value) {
             self.review();
         }
     }
 
-    /// What the next client pod is to hear, unless this is called again.
-    pub fn note_farewell(&self, farewell: Farewell) {
-        if self.state.borrow_mut().note_farewell(farewell) {
-            self.review();
+    /// From now on a successor may be writing too. `pod_ended_at` is when the pod began to end, if that is known.
+    pub fn depart(&self, pod_ended_at: Option<Timestamp>) {
+        let mut state = self.state.borrow_mut();
+        state.depart(pod_ended_at);
+        state.save_notes();
+    }
+
+    /// The next pod may not find the node's disk, so it needs the journal.
+    pub fn save_for_successor(&self) {
+        let mut state = self.state.borrow_mut();
+        if state.stored.is_some() && !std::mem::replace(&mut state.is_saving, true) {
+            state.mark_unsaved(true);
         }
     }
 
     /// Judges a service again by pods and files as they are now, since our watch may have stalled unnoticed.
     /// `None` if the agent no longer has it.
     pub async fn has_ended(&self, id: &str) -> Result<Option<bool>, KubeError> {
-        let SeenService { owner, settled, modified, .. } = self.state.borrow().seen(id);
+        let SeenService { owner, settled, modified, .. } =
+            self.state.borrow().history.services.get(id).cloned().unwrap_or_default();
         let strip = |pod: Pod| Some(pod.stripped());
         let mut pods = match settled {
-            false => {
-                Pods::listing(self.api.list_cached(&Selection::pods_on(&self.secret.name), &strip).await?)
-            }
+            false => Pods::listing(self.api.list_cached(&Selection::pods_on(&self.node_name), &strip).await?),
             true => self.pods.borrow().clone(),
         };
         pods.list.watching = true;
@@ -163,81 +269,33 @@ impl Journal {
             self.state.borrow_mut().looked_up.push((pod, asked_at));
             self.review();
         };
-        tokio::select! {
-            never = self.lookups.run(&self.api, saw_pod) => never,
-            never = self.follow_secret() => never,
-            never = self.keep_saved() => never,
-        }
-    }
-
-    /// From now on a successor may be writing too.
-    pub fn depart(&self) {
-        self.state.borrow_mut().pacing.departing = true;
-        self.wake.notify_one();
-    }
-
-    pub async fn save_last(&self, patience: Duration) {
-        let _ = timeout(patience, self.save(true)).await;
-        if self.saving.try_lock().is_err() || self.state.borrow().due(true).is_some() {
-            warn!("the journal's last changes may not have been saved");
-        }
-    }
-
-    /// A predecessor's last save can come after our first read.
-    async fn follow_secret(&self) -> Infallible {
-        let on = |change| {
-            let mut state = self.state.borrow_mut();
-            let is_news = match change {
-                Change::Listed(mut secrets) => state.saw_secret(Vec::pop(&mut secrets)),
-                Change::Applied(secret) => state.saw_secret(Some(secret)),
-                Change::Deleted(_) => state.saw_secret(None),
-                Change::Watching => state.read_error.take().is_some(),
-                Change::Failed(error) => state.read_error.replace(error.clone()) != Some(error),
-            };
-            self.had_owner.set(self.had_owner.get() || state.head().is_some_and(|head| head.has_owner()));
-            drop(state);
-            if is_news {
-                self.review();
-                self.wake.notify_one();
-            }
+        let keep_secret = async {
+            let Some(name) = &self.secret else { return std::future::pending().await };
+            tokio::join!(self.follow_secret(name), self.keep_saved(name)).0
         };
-        self.api.follow(&self.secret.selection(), &Some, on).await
+        tokio::join!(self.lookups.run(&self.api, saw_pod), self.keep_looking(), keep_secret).0
     }
 
-    async fn keep_saved(&self) -> Infallible {
+    async fn keep_looking(&self) -> Infallible {
         let (mut pods, mut budget) = (self.pods.clone(), Budget::default());
         loop {
-            let _ = timeout(LOOK_EVERY, self.wake.notified()).await;
-            if clock::now() >= budget.allowed_at() {
-                let cost = self.look(&mut pods);
-                budget.spend(cost, LOOKS_AT_ONCE, clock::now());
+            sleep(LOOK_EVERY.max(budget.allowed_at().saturating_sub(clock::now()))).await;
+            let files = self.state.borrow().disk_to_read();
+            files.inspect(|_| self.state.borrow_mut().read_disk());
+            let is_due = pods.has_changed().unwrap_or(false) || self.state.borrow().review_is_due();
+            if is_due {
+                pods.mark_unchanged();
+                self.review();
             }
-            if self.state.borrow().due(false).is_some() {
-                sleep(SETTLE).await;
-                self.save(false).await;
-            }
+            let entries = if is_due { self.state.borrow().size() } else { 0 };
+            let cost = times(LOOK_PER_FILE, files.unwrap_or(0)).max(times(LOOK_PER_ENTRY, entries));
+            budget.spend(cost, LOOKS_AT_ONCE, clock::now());
         }
     }
 
-    /// Returns the time that this work should be spread over.
-    fn look(&self, pods: &mut watch::Receiver<Pods>) -> Duration {
-        let files = self.state.borrow().disk_to_read();
-        files.inspect(|_| self.state.borrow_mut().read_disk());
-        let is_due = pods.has_changed().unwrap_or(false) || self.state.borrow().review_is_due();
-        if is_due {
-            pods.mark_unchanged();
-            self.review();
-        }
-        let entries = if is_due { self.state.borrow().size() } else { 0 };
-        times(LOOK_PER_FILE, files.unwrap_or(0)).max(times(LOOK_PER_ENTRY, entries))
-    }
-
-    fn review(&self) {
-        let mut state = self.state.borrow_mut();
-        state.review(&self.pods.borrow(), &BTreeMap::new());
-        self.lookups.ask(state.pods_to_look_up(&self.pods.borrow()));
+    pub(super) fn review(&self) {
         let (current, mut published) =
-            ((Arc::new(state.view()), state.conditions(false)), self.published.borrow_mut());
+            (self.review_of(&mut self.state.borrow_mut()), self.published.borrow_mut());
         if *published != current {
             self.news.borrow_mut().extend(current.0.news_since(&published.0).cloned());
             *published = current;
@@ -245,68 +303,10 @@ impl Journal {
         }
     }
 
-    /// A compare-and-swap. If another writer was first, merges with what that wrote and tries again.
-    async fn save(&self, last: bool) {
-        let _only_one = self.saving.lock().await;
-        for tries_left in (0..3).rev() {
-            self.state.borrow_mut().read_disk();
-            self.review();
-            let Some(document) = self.state.borrow().due(last).cloned() else { return };
-            let difference = self.state.borrow().difference();
-            let was_dirty = self.state.borrow_mut().pacing.begin(difference, clock::now());
-            let written = self.write(document).await;
-            let raced = written.as_ref().is_err_and(|error| matches!(error.code, Some(404 | 409)));
-            let current =
-                if raced && tries_left > 0 { self.api.read_secret(&self.secret).await.ok() } else { None };
-            let mut state = self.state.borrow_mut();
-            if let Some(secret) = current {
-                state.saw_secret(secret);
-                state.pacing.undo(was_dirty);
-                continue;
-            }
-            let saved = written.is_ok().then(|| state.size());
-            state.pacing.end(was_dirty, saved, clock::now());
-            state.save_error = written.err();
-            break;
-        }
-        self.review();
-    }
-
-    async fn write(&self, document: Document) -> Result<(), KubeError> {
-        let stored = self.state.borrow().head().cloned();
-        let mut head = stored.clone().unwrap_or_else(|| self.secret.new_head());
-        let mut owner_error = None;
-        if !head.has_owner() && !self.owner_is_refused.get() {
-            // Read afresh each time: a Secret whose owner has another UID is deleted at once.
-            match self.api.node(&self.secret.name).await {
-                Ok(node) => head.set_owner(&self.secret.name, &node.uid),
-                // The Secret went with its Node, and nothing would ever remove a new one.
-                Err(error) if error.code == Some(404) && self.had_owner.get() => return Err(error),
-                Err(error) if error.code == Some(404) => {}
-                // A journal that outlives its node is better than none.
-                Err(error) => owner_error = Some(error),
-            }
-        }
-        self.state.borrow_mut().owner_error = owner_error;
-        if stored.as_ref() != Some(&head) || self.state.borrow().is_unsaved() {
-            debug!(entries = document.entries.len(), "saving the journal");
-            let without_owner = stored.filter(|stored| *stored != head);
-            let head =
-                match (self.api.write_secret(&self.secret, head, document.encode()).await, without_owner) {
-                    // With OwnerReferencesPermissionEnforcement, adding an owner needs `delete`.
-                    (Err(error), Some(head)) if error.refusal == Some(Refusal::Admission) => {
-                        let head = self.api.write_secret(&self.secret, head, document.encode()).await?;
-                        warn!(
-                            "the journal is saved without an owner, and will outlive its Node: {}",
-                            error.detail
-                        );
-                        self.owner_is_refused.set(true);
-                        head
-                    }
-                    (written, _) => written?,
-                };
-            self.state.borrow_mut().has_saved(head, document);
-        }
-        Ok(())
+    fn review_of(&self, state: &mut State) -> (Arc<JournalView>, Vec<Condition>) {
+        state.review(&self.pods.borrow());
+        self.lookups.ask(state.pods_to_look_up(&self.pods.borrow()));
+        self.reviewed.notify_waiters();
+        (Arc::new(state.view()), state.conditions(false))
     }
 }

@@ -3,13 +3,16 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::api::GetParams;
 use tokio::sync::watch;
 
 use super::client::Kubernetes;
 use super::list::Selection;
 use super::room::Room;
-use crate::model::kubernetes::{Access, Node, OwnPod, Pod, PodName, Pods, Result, is_or_replaces_a_deleted};
+use crate::model::kubernetes::{
+    Access, DaemonSet, Node, OwnPod, Pod, PodName, PodTemplate, Pods, Result, is_or_replaces_a_deleted,
+};
 
 /// `on_word` is called whenever the API server says anything, even that nothing has changed.
 pub async fn watch_pods(
@@ -32,7 +35,13 @@ pub async fn watch_pods(
         })
     };
     let on = |change| {
-        out.send_if_modified(|pods| pods.apply(change, own.as_ref()));
+        out.send_if_modified(|pods| {
+            let changed = pods.apply(change, own.as_ref());
+            if pods.own == OwnPod::Deleted {
+                pods.own_deleted_at.get_or_insert_with(Timestamp::now);
+            }
+            changed
+        });
         on_word(&out.borrow());
         share.hold(out.borrow().list.values().map(|pod| pod.bytes).sum());
     };
@@ -60,9 +69,24 @@ pub async fn is_being_deleted(api: &Kubernetes, own: &PodName, known: &Pods) -> 
 }
 
 const GET_NODE: Access = Access { verb: "get", resource: "nodes" };
+const GET_DAEMON_SET: Access = Access { verb: "get", resource: "daemonsets" };
+
 impl Kubernetes {
     pub async fn node(&self, name: &str) -> Result<Node> {
         let request = kube::core::Request::new("/api/v1/nodes").get(name, &GetParams::default());
         self.call(GET_NODE, request).await
+    }
+
+    pub async fn pod_template(&self, name: &PodName) -> Result<Option<PodTemplate>> {
+        Ok(self.list(&Selection::named("pods", &name.namespace, &name.name)).await?.0.pop())
+    }
+
+    /// `None` if it is gone. Both names are the API server's own, so they are safe in a path.
+    pub async fn daemon_set(&self, namespace: &str, name: &str) -> Result<Option<DaemonSet>> {
+        let all = kube::core::Request::new(format!("/apis/apps/v1/namespaces/{namespace}/daemonsets"));
+        match self.call(GET_DAEMON_SET, all.get(name, &GetParams::default())).await {
+            Err(error) if error.code == Some(404) => Ok(None),
+            read => read.map(Some),
+        }
     }
 }

@@ -17,7 +17,7 @@ use super::reply::within;
 use super::secret::SecretName;
 use crate::model::HEALTH_TOKEN_HEADER;
 use crate::model::consul::Token;
-use crate::model::kubernetes::{Access, KubeError, Object, Pod, PodName, Result};
+use crate::model::kubernetes::{Access, KubeError, Object, Pod, PodName, Result, api_group};
 use crate::util::clock::secs;
 use crate::util::text::json_error;
 
@@ -86,7 +86,8 @@ impl Kubernetes {
         Access { verb, resource }: Access,
         namespace: Option<&str>,
     ) -> Result<bool> {
-        let attributes = json!({"verb": verb, "resource": resource, "namespace": namespace});
+        let attributes =
+            json!({"verb": verb, "group": api_group(resource), "resource": resource, "namespace": namespace});
         let (reviews, spec) = match account {
             None => ("selfsubjectaccessreviews", json!({"resourceAttributes": attributes})),
             Some((home, name)) => {

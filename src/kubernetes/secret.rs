@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use k8s_openapi::ByteString;
-use kube::api::PostParams;
+use kube::api::{DeleteParams, PostParams, Preconditions};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -16,6 +17,7 @@ const TYPE: &str = "consul-tender/journal";
 const KEY: &str = "journal.json";
 
 const CREATE: Access = Access { verb: "create", resource: "secrets" };
+const DELETE: Access = Access { verb: "delete", resource: "secrets" };
 const UPDATE: Access = Access { verb: "update", resource: "secrets" };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,6 +107,14 @@ struct Written {
 impl Kubernetes {
     pub async fn read_secret(&self, name: &SecretName) -> Result<Option<Secret>> {
         Ok(self.list(&name.selection()).await?.0.pop())
+    }
+
+    /// Fails with 409 unless the Secret is still as `head` was read.
+    pub async fn delete_secret(&self, name: &SecretName, head: &SecretHead) -> Result<()> {
+        let as_read = Preconditions { resource_version: Some(head.resource_version.clone()), uid: None };
+        let request =
+            name.selection().request().delete(&name.name, &DeleteParams::default().preconditions(as_read));
+        self.call(DELETE, request).await.map(|IgnoredAny| ())
     }
 
     /// Fails with 409 unless the Secret is still as `head` was read, or still absent.

@@ -9,12 +9,8 @@ use super::kubernetes::PodName;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Register(Arc<Registration>),
-    /// Brings a service back from the journal, unless the agent has it by then.
-    Restore {
-        definition: Arc<Definition>,
-        /// The address of an unfinished registration of it.
-        replaces: Option<String>,
-    },
+    /// Writes the files that the running agent lacks, this ID's among them, and has it reload.
+    Restore(String),
     /// Registers a mesh pod's service or proxy, unless the controller has by then.
     FillIn {
         definition: Arc<Definition>,
@@ -27,11 +23,6 @@ pub enum Action {
     DropCheck(String),
     /// Registers it again under our new token, unless it is gone by then.
     Renew(Arc<Definition>),
-    /// The empty ID stands for the node.
-    EnterMaintenance {
-        id: String,
-        reason: String,
-    },
     Deregister {
         id: String,
         /// If that is because the pod list lacks this pod, which is then asked for by name first.
@@ -45,15 +36,6 @@ pub enum Action {
     SetHidden(TtlCheck),
     /// Removes that check.
     Unhide(String),
-    /// Registers one check of an application's own service, with that service's token.
-    RegisterCheck {
-        service: String,
-        check: Arc<Definition>,
-    },
-    /// Removes a seed, unless it has been registered by then.
-    DropSeed(String),
-    /// Removes a seed's check from the service that has replaced it.
-    DropSeedCheck(String),
     SetHealth {
         id: String,
         status: Health,
@@ -103,16 +85,12 @@ impl Action {
             Self::Register(_) | Self::FillIn { .. } => "register",
             Self::AddCheck(_) => "add-check",
             Self::DropCheck(_) => "drop-check",
-            Self::Restore { .. } => "restore",
+            Self::Restore(_) => "restore",
             Self::Renew(_) => "renew",
-            Self::EnterMaintenance { .. } => "enter-maintenance",
             Self::Deregister { .. } | Self::Prune(_) => "deregister",
             Self::MarkEnding(check) | Self::SetHidden(check) if check.status == Health::Critical => "hide",
             Self::MarkEnding(_) => "mark-ending",
             Self::SetHidden(_) | Self::Unhide(_) => "unhide",
-            Self::RegisterCheck { .. } => "register-check",
-            Self::DropSeed(_) => "drop-seed",
-            Self::DropSeedCheck(_) => "drop-seed-check",
             Self::SetHealth { .. } => "set-health",
             Self::KeepAlive(_) => "keep-alive",
             Self::TakeOver(_) => "takeover",
@@ -128,19 +106,14 @@ impl Action {
     pub fn target(&self) -> &str {
         match self {
             Self::Register(registration) => &registration.id,
-            Self::Restore { definition, .. } | Self::Renew(definition) | Self::FillIn { definition, .. } => {
-                &definition.id
-            }
+            Self::Renew(definition) | Self::FillIn { definition, .. } => &definition.id,
             Self::AddCheck(check) => &check.id,
             Self::MarkEnding(check) | Self::SetHidden(check) => &check.service_id,
-            Self::RegisterCheck { check, .. } => &check.id,
             Self::Deregister { id, .. }
             | Self::Prune(id)
             | Self::Unhide(id)
             | Self::DropCheck(id)
-            | Self::DropSeed(id)
-            | Self::DropSeedCheck(id)
-            | Self::EnterMaintenance { id, .. }
+            | Self::Restore(id)
             | Self::SetHealth { id, .. }
             | Self::KeepAlive(id)
             | Self::CopyToCatalog { id, .. }
@@ -151,8 +124,7 @@ impl Action {
     }
 
     pub fn registers(&self, service: &str) -> bool {
-        matches!(self, Self::Register(_) | Self::Restore { .. } | Self::FillIn { .. })
-            && self.target() == service
+        matches!(self, Self::Register(_) | Self::FillIn { .. }) && self.target() == service
     }
 
     /// Whether the steps after this one assume that it worked.

@@ -1,5 +1,6 @@
 //! The little of Kubernetes' objects that we need. The rest is never decoded.
 
+mod daemon_set;
 mod error;
 mod injected;
 mod node;
@@ -9,9 +10,10 @@ mod pods;
 mod service;
 mod watched;
 
-pub use self::error::{Access, KubeError, MAX_KEPT, NO_ROOM, Refusal, Result};
+pub use self::daemon_set::{CONTAINER_NAME, DaemonSet, PodSpec, PodTemplate};
+pub use self::error::{Access, KubeError, MAX_KEPT, NO_ROOM, Refusal, Result, api_group};
 pub use self::injected::{Injected, MESH_PREFIX, Pairs};
-pub use self::node::Node;
+pub use self::node::{Node, Taint};
 pub use self::object::Object;
 pub use self::pod::{Pod, PodName};
 pub use self::pods::{OwnPod, Pods, is_or_replaces_a_deleted};

@@ -1,6 +1,8 @@
 //! The one table of what each feature needs of Kubernetes and Consul. `policy` prints it, and the chart
 //! and the docs are tested against it.
 
+use std::path::PathBuf;
+
 use clap::{ArgAction, ValueEnum};
 
 use super::label::Label;
@@ -14,7 +16,11 @@ pub struct Features {
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
     pub observe: bool,
 
-    /// Remember what applications register by themselves, in a Secret in this namespace, and restore it
+    /// Keep the agent's registrations in this directory of the node, which its container mounts at the same path
+    #[arg(long, env = "TENDER_REGISTRATIONS_DIR", value_name = "DIR", value_parser = parse::path)]
+    pub registrations_dir: Option<PathBuf>,
+
+    /// Where the node's disk does not have them, carry registrations to the next pod in a Secret in this namespace
     #[arg(long, env = "TENDER_JOURNAL_NAMESPACE", value_name = "NAME", value_parser = parse::name)]
     pub journal_namespace: Option<String>,
 
@@ -37,12 +43,12 @@ pub struct Features {
     #[arg(long, env = "TENDER_NODE_LABELS", value_name = "[KEY=]LABEL,...", value_parser = parse::list(Label::parse))]
     pub node_labels: Vec<parse::List<Label>>,
 
-    /// Keep this node's services in the catalog while its client pod is replaced
+    /// Keep this node's services in the catalog while its client pod is replaced [default: true, if they outlive it]
     #[arg(long, env = "TENDER_BRIDGE", value_name = "BOOL", value_parser = parse::boolean)]
-    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
-    bridge: bool,
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    pub bridge: Option<bool>,
 
-    /// When to make an agent that stays after SIGTERM leave
+    /// When to make an agent leave that does not by itself
     #[arg(long, env = "TENDER_LEAVE", value_name = "MODE", value_parser = parse::choice::<LeaveMode>())]
     #[arg(default_value = "auto")]
     pub leave: LeaveMode,
@@ -50,14 +56,14 @@ pub struct Features {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum LeaveMode {
-    /// Only when this pod is being deleted
+    /// When this pod is being deleted, unless the next one can take its place at once
     #[default]
     Auto,
     /// On every SIGTERM
     Always,
     /// Never, and do not wait for the agent's own leave
     Never,
-    /// Only when the Node is going too, so that a rollout ends no session. The agent must keep its address
+    /// As auto, but also stay for a next pod that is slow to start. The agent must keep its address
     WithNode,
 }
 
@@ -67,6 +73,9 @@ pub enum Feature {
     /// Everything but `--observe`.
     Writing,
     Journal,
+    /// A journal that the node's disk takes over from.
+    JournalAndDisk,
+    ReadingTheDaemonSet,
     ReadingTheNode,
     MeshOrServices,
     /// Always asked for, and never needed.
@@ -75,13 +84,14 @@ pub enum Feature {
 }
 
 impl Features {
-    pub fn bridges(&self) -> bool {
-        self.bridge && !self.observe
+    /// Whether the next agent gets this one's registrations.
+    pub fn keeps_registrations(&self) -> bool {
+        self.registrations_dir.is_some() || self.journal_namespace.is_some()
     }
 
-    /// Whether the catalog keeps this node's services between two client pods, so that the new agent needs seeds.
-    pub fn hands_over(&self) -> bool {
-        self.bridges() || self.leave == LeaveMode::WithNode && !self.observe
+    /// Whether flags ask that the catalog keep this node's services between two client pods.
+    pub fn asks_for_handover(&self) -> bool {
+        (self.bridge == Some(true) || self.leave == LeaveMode::WithNode) && !self.observe
     }
 
     pub fn has_services(&self) -> bool {
@@ -93,13 +103,17 @@ impl Features {
         self.has_services() || parse::all(&self.node_labels).next().is_some()
     }
 
-    fn has(&self, feature: Feature) -> bool {
+    pub fn has(&self, feature: Feature) -> bool {
         match feature {
             Feature::Always | Feature::Events => true,
             Feature::Writing => !self.observe,
             Feature::Journal => self.journal_namespace.is_some(),
+            Feature::JournalAndDisk => self.journal_namespace.is_some() && self.registrations_dir.is_some(),
+            Feature::ReadingTheDaemonSet => {
+                self.registrations_dir.is_some() || self.leave == LeaveMode::WithNode
+            }
             Feature::ReadingTheNode => {
-                self.journal_namespace.is_some() || self.hands_over() || self.registers_node_facts()
+                self.keeps_registrations() || self.asks_for_handover() || self.registers_node_facts()
             }
             Feature::MeshOrServices => self.mesh || self.has_services(),
             Feature::Mesh => self.mesh,
@@ -122,7 +136,6 @@ pub enum Scope {
     JournalNamespace,
 }
 
-/// All in the core API group.
 #[derive(Debug)]
 pub struct KubernetesRule {
     pub feature: Feature,
@@ -142,6 +155,10 @@ const KUBERNETES: &[KubernetesRule] = &[
         why: "Make the Node own its journal; see that it stays, when the client pod ends; read its addresses and labels" },
     KubernetesRule { feature: Feature::Journal, scope: Scope::JournalNamespace, resource: "secrets", verbs: &["list", "watch", "create", "update"],
         why: "Keep this node's journal" },
+    KubernetesRule { feature: Feature::JournalAndDisk, scope: Scope::JournalNamespace, resource: "secrets", verbs: &["delete"],
+        why: "Remove the journal once the node's disk has taken over" },
+    KubernetesRule { feature: Feature::ReadingTheDaemonSet, scope: Scope::Cluster, resource: "daemonsets", verbs: &["get"],
+        why: "See what the next client pod will be, when this one ends" },
     KubernetesRule { feature: Feature::MeshOrServices, scope: Scope::Cluster, resource: "services", verbs: &["list", "watch"],
         why: "Find the Services that select this node's pods" },
     KubernetesRule { feature: Feature::Mesh, scope: Scope::Cluster, resource: "namespaces", verbs: &["list", "watch"],
@@ -171,7 +188,7 @@ const CONSUL: &[ConsulRule] = &[
     ConsulRule { feature: Feature::Always, resource: "agent", access: "read", reach: Reach::OwnNode,
         why: "Read the agent's name, ID and state" },
     ConsulRule { feature: Feature::Writing, resource: "agent", access: "write", reach: Reach::OwnNode,
-        why: "Probe the agent's gossip, and make it join or leave" },
+        why: "Probe the agent's gossip, and make it join, reload or leave" },
     ConsulRule { feature: Feature::Always, resource: "node", access: "read", reach: Reach::Everything,
         why: "Read this node's entry; see the servers and any rival" },
     ConsulRule { feature: Feature::Writing, resource: "node", access: "write", reach: Reach::OwnNode,

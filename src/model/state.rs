@@ -19,6 +19,9 @@ pub struct PersistedState {
     /// This pod has been Ready once.
     #[serde(rename = "proven")]
     pub was_ready: bool,
+    /// An agent of this pod has loaded the files that the last pod left.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_loaded: bool,
     pub takeovers: Vec<u64>,
     pub restarts: Vec<u64>,
     /// The fingerprint of the token with which all our services were last registered.

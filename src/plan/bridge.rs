@@ -1,35 +1,8 @@
-//! Whether a node gets a bridge, and what goes on it. Pure.
+//! What goes on a bridge. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::consul::{CheckReport, Health, Registrations};
-use crate::model::kubernetes::Node;
-use crate::util::text::quoted;
-
-/// How Kubernetes, the autoscalers and the clouds mark a node that is about to go. Each is a prefix.
-const REMOVAL_TAINTS: &[&str] = &[
-    "node.kubernetes.io/unschedulable",
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-    "node.kubernetes.io/out-of-service",
-    "node.cloudprovider.kubernetes.io/shutdown",
-    "ToBeDeletedByClusterAutoscaler",
-    "karpenter.sh/disrupt",
-    "aws-node-termination-handler/",
-    "cloud.google.com/impending-node-termination",
-];
-
-/// On a node that is going, the pods go too, and no successor comes to say so.
-pub fn node_stays(node: &Node) -> Result<(), String> {
-    let taint = node.taints.iter().find(|key| REMOVAL_TAINTS.iter().any(|prefix| key.starts_with(prefix)));
-    match taint {
-        _ if node.deleted => Err("the node is being deleted".into()),
-        _ if node.cordoned => Err("the node is cordoned".into()),
-        _ if !node.ready => Err("the node is not Ready".into()),
-        Some(key) => Err(format!("the node has the taint {}", quoted(key))),
-        None => Ok(()),
-    }
-}
 
 /// Those of `ids` that the agent no longer has as passing. What a partial read lacks may still be there.
 pub fn lapsed<'a>(
@@ -54,6 +27,11 @@ impl Checks {
         checks
     }
 
+    /// A new agent syncs the node's checks only after its services, which would pass until then.
+    pub fn take_failing_of_node(&mut self) -> Vec<CheckReport> {
+        self.0.remove("").into_iter().flatten().filter(|check| check.status != Health::Passing).collect()
+    }
+
     /// A check of the whole node counts for every service.
     pub fn take_if_passing(&mut self, service: &str) -> Option<Vec<CheckReport>> {
         let mut own = self.0.remove(service).unwrap_or_default();
@@ -69,24 +47,6 @@ mod tests {
 
     use super::*;
     use crate::model::consul::{Check, Service};
-
-    #[test]
-    fn only_a_node_that_stays_gets_a_bridge() {
-        let good = Node { ready: true, taints: vec!["dedicated".into()], ..Node::default() };
-        assert_eq!(node_stays(&good), Ok(()));
-        let tainted = |key: &str| Node { taints: vec![key.into()], ..good.clone() };
-        for (node, why) in [
-            (Node { ready: false, ..good.clone() }, "not Ready"),
-            (Node { cordoned: true, ..good.clone() }, "cordoned"),
-            (Node { deleted: true, ..good.clone() }, "deleted"),
-            (tainted("ToBeDeletedByClusterAutoscaler"), "taint"),
-            (tainted("karpenter.sh/disrupted"), "taint"),
-            (tainted("karpenter.sh/disruption"), "taint"),
-            (tainted("aws-node-termination-handler/spot-itn"), "taint"),
-        ] {
-            assert!(node_stays(&node).unwrap_err().contains(why), "{node:?}");
-        }
-    }
 
     #[test]
     fn a_filtered_read_withdraws_what_it_shows_failing_and_not_what_it_lacks() {

@@ -10,6 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use uuid::Uuid;
+
 use super::brake::{self, Dropped, served_name_of};
 use super::missing::Missing;
 use super::policy::Policy;
@@ -20,14 +22,14 @@ use super::repair::context::Context;
 use super::repair::{ClusterRead, Repair};
 use super::retries::Retries;
 use super::scope::{Part, REST_PER_SERVICE, Scope};
-use super::services::journaled::{JournalView, Rechecks};
-use super::services::mesh::Mesh;
+use super::services::journaled::JournalView;
 use super::services::mesh::view::PendingLookups;
+use super::services::mesh::{self, Mesh};
 use super::services::source::{SiblingLookups, SourcePlan};
-use super::services::{self, OptionalSources, seeds};
+use super::services::{self, OptionalSources};
 use super::{hints, leave};
 use crate::model::consul::{
-    Agent, CONTROLLER, CatalogNode, ConsulError, ErrorKind, Members, POD_MARK, Registrations, Result, Seeds,
+    Agent, CONTROLLER, CatalogNode, ConsulError, ErrorKind, Members, POD_MARK, Registrations, Result,
 };
 use crate::model::kubernetes::{OwnPod, Pods};
 use crate::model::{Action, Condition, LeftOut, PersistedState, Reason, Restart, Step, Wanted};
@@ -65,11 +67,7 @@ impl Planner {
                 accept_loss: policy.accept_loss,
                 ..FirstReady::default()
             },
-            optional: OptionalSources {
-                // A new pod's agent may have loaded its checks from a host path.
-                rechecks: if persisted.was_ready { Rechecks::None } else { Rechecks::Due },
-                ..OptionalSources::default()
-            },
+            optional: OptionalSources::default(),
             policy,
             persisted,
             rng,
@@ -88,7 +86,6 @@ impl Planner {
     pub fn agent_restarted(&mut self) {
         self.retries = Retries::default();
         self.kept_alive.clear();
-        self.optional.rechecks = Rechecks::Due;
         self.optional.mesh.iter_mut().for_each(Mesh::agent_restarted);
         self.repair.agent_restarted();
         self.missing = Missing::default();
@@ -106,11 +103,36 @@ impl Planner {
         !agent.leaving && pods.own != OwnPod::Deleted
     }
 
-    /// The plan for an agent that holds nothing, for [`seeds::choose`].
-    pub fn plan_for_empty_agent(&mut self, pods: &Pods, now: Moment) -> SourcePlan {
-        // Only the agent could be asked. A proxy that it rules out is dropped again.
+    /// The plan for an agent that holds nothing, and the registrations from pods that it may start with.
+    pub fn plan_for_empty_agent(&mut self, pods: &Pods, now: Moment) -> (SourcePlan, Vec<Action>) {
+        // Only the agent could be asked, and a pod that it would rule out has never been in the mesh.
         self.optional.mesh.iter_mut().for_each(|mesh| mesh.view.has_gateway_mode = Some(true));
-        services::plan(pods, &Registrations::default(), &self.policy, &mut self.optional, now)
+        let mut plan = services::plan(pods, &Registrations::default(), &self.policy, &mut self.optional, now);
+        // Without the journal, maintenance modes are unknown.
+        let Some(view) = self.optional.journal.as_ref().filter(|view| view.complete) else {
+            return (plan, Vec::new());
+        };
+        // A file gets past the agent's ACLs, so a name that was never served must ask through its API.
+        let is_served = |one: &&Wanted| {
+            one.source == mesh::SOURCE
+                || !self.policy.keeps_registrations
+                || view.served.contains(&served_name_of(one))
+        };
+        let served = BTreeSet::from_iter(plan.wanted.iter().filter(is_served).map(|one| one.id.clone()));
+        let actions = std::mem::take(&mut plan.steps).into_iter().map(|step| step.action);
+        (plan, actions.filter(|action| served.contains(action.target())).collect())
+    }
+
+    /// An agent has loaded the files. `has_our_token` says that they carry no other token of ours than the present.
+    pub fn note_loaded(&mut self, has_our_token: bool) {
+        self.persisted.has_loaded = true;
+        // Our own services are still registered again, since only that shows whether the token may.
+        self.persisted.token.take_if(|former| has_our_token && !self.renewal.is_in_use(*former));
+    }
+
+    /// The token that the last pod's registrations carry.
+    pub fn inherit_token(&mut self, token: Option<Uuid>) {
+        self.persisted.token = self.persisted.token.or(token);
     }
 
     /// The part of the node that has changed, if a look at that will do for now.
@@ -145,10 +167,11 @@ impl Planner {
         for (service, ids) in plan.sibling_lookups {
             self.sources.sibling_lookups.entry(service).or_default().extend(ids);
         }
-        // Seeds, and the maintenance mode that a registration must be followed by, are not in sight here.
-        let has_maintenance = self.optional.journal.as_ref().is_some_and(|view| !view.maintenance.is_empty());
+        // The maintenance mode that a registration must be followed by is not in sight here.
+        let has_maintenance =
+            self.optional.journal.as_ref().is_some_and(|view| !view.checks_to_restore.is_empty());
         let registers = plan.steps.iter().any(|step| step.action.registers(step.action.target()));
-        if has_maintenance && registers || on_agent.seeds != Seeds::default() || on_agent.excess > 0 {
+        if has_maintenance && registers || on_agent.excess > 0 {
             self.scope.widen();
             return Vec::new();
         }
@@ -178,8 +201,9 @@ impl Planner {
             self.renewal.progress(&self.persisted).filter(|_| !self.policy.observe).cloned();
         self.sources = SourcePlan::default(); // so that there are never two in memory
         self.sources = services::plan(pods, on_agent, &self.policy, &mut self.optional, now);
-        self.sources.complete &= !self.sources.is_full;
-        seeds::retire(&on_agent.seeds, |action| self.retries.is_refused(action), &mut self.sources);
+        // Until the agent has loaded its files, what it lacks is not dead.
+        self.sources.complete &=
+            !self.sources.is_full && self.optional.journal.as_ref().is_none_or(|view| !view.needs_reload);
         let (mut steps, unchanged) = (std::mem::take(&mut self.sources.steps), self.sources.unchanged.take());
         let is_done = |steps: &[Step]| {
             self.sources.complete && steps.iter().all(|step| self.retries.is_refused(&step.action))
@@ -202,7 +226,7 @@ impl Planner {
         self.first_ready.refused = refused.map(|action| action.target().into()).collect();
         let admitted = self.retries.admit(if self.repair.must_yield { Vec::new() } else { steps }, now);
         // With a journal the brake decides, since it knows whether anything is lost. A Service need not have asked.
-        self.first_ready.all_forbidden = self.optional.journal.is_none()
+        self.first_ready.all_forbidden = !self.policy.keeps_registrations
             && !self.policy.accept_loss
             && self
                 .retries
@@ -358,9 +382,9 @@ impl Planner {
         let forbidden: BTreeSet<_> = forbidden.map(Action::target).collect();
         let cause = |wanted: &Wanted| match &wanted.id {
             id if forbidden.contains(id.as_str()) => Some(Dropped::TOKEN),
-            // The last agent took this very registration, so no tenant's edit is behind the refusal.
-            id if wanted.source == JournalView::SOURCE && self.first_ready.refused.contains(id) => {
-                Some(Dropped::CONSUL)
+            // The agent loads a file whatever its token, and only the catalog refuses it.
+            id if wanted.source == JournalView::SOURCE && self.repair.is_refused_copy(id) => {
+                Some(Dropped::TOKEN)
             }
             _ => None,
         };

@@ -25,6 +25,8 @@ pub struct Policy {
     pub ready_timeout: Duration,
     pub observe: bool,
     pub accept_loss: bool,
+    /// The node's disk or the journal says what the last pod was serving.
+    pub keeps_registrations: bool,
     /// With `--leave with-node`: the address that the agent must have.
     pub stays_at: Option<IpAddr>,
     pub following: Following,

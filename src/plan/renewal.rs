@@ -24,6 +24,10 @@ impl Renewal {
         }
     }
 
+    pub fn is_in_use(&self, token: Uuid) -> bool {
+        self.token == Some(token)
+    }
+
     /// The services that have the new token, while others may not.
     pub fn progress(&self, persisted: &PersistedState) -> Option<&BTreeSet<String>> {
         self.is_pending(persisted).then_some(&self.done)

@@ -125,7 +125,7 @@ impl Scope {
         let ids = concerned.iter().flat_map(|pod| self.held_by(&pod.name.name)).cloned().collect();
         let list = Watched { by_key: Some(only(new, &uids).into()), watching: true, error: None };
         self.seen = Some(Seen::of(pods, optional));
-        Some(Part { pods: Pods { list, own: pods.own.clone(), own_uid: None }, uids, ids })
+        Some(Part { pods: Pods { list, own: pods.own.clone(), ..Pods::default() }, uids, ids })
     }
 
     /// `pod` is its name, with or without the namespace.

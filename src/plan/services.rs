@@ -11,7 +11,6 @@ mod options;
 pub mod owned;
 #[cfg(test)]
 mod properties;
-pub mod seeds;
 pub mod source;
 mod syntax;
 
@@ -19,7 +18,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::endpoints::settings::ServiceSettings;
-use self::journaled::{JournalView, Rechecks};
+use self::journaled::JournalView;
 use self::mesh::Mesh;
 use self::source::{Inputs, Siblings, SourcePlan};
 use super::policy::Policy;
@@ -27,14 +26,13 @@ use crate::model::consul::{
     Health, MAX_CHECKS, MAX_SERVICES, NODE_MAINTENANCE, READ_SERVICES, Registrations, forbidden,
 };
 use crate::model::kubernetes::{Node, OwnPod, Pods, Services};
-use crate::model::{Action, Condition, Reason};
+use crate::model::{Action, Condition, Reason, Step};
 use crate::util::clock::Moment;
 
 /// The sources that are off by default, as last seen.
 #[derive(Default)]
 pub struct OptionalSources {
     pub journal: Option<Arc<JournalView>>,
-    pub rechecks: Rechecks,
     /// After a change of token, the services that have it. The others go into [`SourcePlan::unchanged`].
     pub renewed: Option<BTreeSet<String>>,
     pub agent_can_refuse_redirects: bool,
@@ -124,13 +122,16 @@ pub fn plan(
             mesh.plan(&inputs, optional.is_partial, &mut plan);
         }
         if let Some(view) = &optional.journal {
-            let rechecks = if optional.is_partial { &mut Rechecks::None } else { &mut optional.rechecks };
-            journaled::plan(view, rechecks, &inputs, &mut plan);
+            journaled::plan(view, &inputs, &mut plan);
             endpoints::dropped(optional.endpoints.as_ref(), &view.served, &inputs, &mut plan);
         }
         ending::plan(optional.journal.as_ref().is_none_or(|view| view.judged), &inputs, &mut plan);
     }
     if let Some(view) = &optional.journal {
+        plan.steps.extend(
+            view.needs_reload
+                .then(|| Step::new(Action::Restore(String::new()), "the agent has yet to load some files")),
+        );
         plan.complete &= view.complete;
         plan.lacks_permission |= view.lacks_permission;
     }
@@ -148,7 +149,6 @@ fn urgency(action: &Action, proxies: &BTreeSet<String>) -> u8 {
             0
         }
         Action::Deregister { .. } | Action::Prune(_) => 1,
-        Action::RegisterCheck { .. } => 4,
         _ if proxies.contains(action.target()) => 3,
         _ => 2,
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{ArgAction, ValueEnum};
 
 use crate::consul::ServerApi;
+use crate::journal;
 use crate::model::kubernetes::PodName;
 use crate::model::{AllowFlag, Features, Label, LeaveMode};
 use crate::plan::{Following, Hide, MeshSettings, NodeIdMode, Policy, RepairKind, ServiceSettings};
@@ -163,14 +164,20 @@ impl Config {
             let cause = "is needed to derive the node ID (set it from status.hostIP, or pass --node-id off)";
             return Err(BadSetting::new("--host-ip", cause));
         }
-        if self.features.journal_namespace.is_some() && self.data_dir.is_none() {
+        if self.features.keeps_registrations() && self.data_dir.is_none() {
+            let cause =
+                "is needed with --registrations-dir and --journal-namespace, which keep what is in it";
+            return Err(BadSetting::new("--data-dir", cause));
+        }
+        if self.features.registrations_dir.is_some() && self.state_dir.is_none() {
             return Err(BadSetting::new(
-                "--data-dir",
-                "is needed with --journal-namespace, which copies from it",
+                "--state-dir",
+                "is needed with --registrations-dir, for the start gate",
             ));
         }
-        if self.prune_ghosts && self.features.journal_namespace.is_none() {
-            let cause = "needs --journal-namespace, since the journal is what ties a service to its pod";
+        if self.prune_ghosts && !self.features.keeps_registrations() {
+            let cause =
+                "needs --registrations-dir or --journal-namespace, with which a service is tied to its pod";
             return Err(BadSetting::new("--prune-ghosts", cause));
         }
         if self.leave_after.is_some_and(|after| after >= self.leave_timeout) {
@@ -183,7 +190,16 @@ impl Config {
                 "needs --host-ip and a node ID that is kept, since the next agent must be the same node";
             return Err(BadSetting::new("--leave with-node", cause));
         }
-        let for_handover = [
+        match self.lack_for_handover().filter(|_| self.features.asks_for_handover()) {
+            Some(cause) => {
+                Err(BadSetting::new(if with_node { "--leave with-node" } else { "--bridge" }, cause))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn lack_for_handover(&self) -> Option<&'static str> {
+        let needs = [
             (self.pod_name.is_some(), "needs --pod-name, to know that this pod is being replaced"),
             (
                 self.data_dir.is_some() && self.state_dir.is_some(),
@@ -194,11 +210,26 @@ impl Config {
                 "is written during the leave, which --leave never does not wait for",
             ),
         ];
-        if let Some((_, cause)) = for_handover.iter().find(|(holds, _)| self.features.hands_over() && !holds)
-        {
-            return Err(BadSetting::new(if with_node { "--leave with-node" } else { "--bridge" }, cause));
-        }
-        Ok(())
+        needs.into_iter().find(|(holds, _)| !holds).map(|(_, cause)| cause)
+    }
+
+    pub fn bridges(&self) -> bool {
+        let by_default = self.features.keeps_registrations() && self.lack_for_handover().is_none();
+        self.features.bridge.unwrap_or(by_default) && !self.features.observe
+    }
+
+    /// `None` if nothing needs the agent's files.
+    pub fn journal(&self) -> Option<journal::Settings<'_>> {
+        let Features { registrations_dir, journal_namespace, observe, .. } = &self.features;
+        let is_needed = self.features.keeps_registrations() || self.features.asks_for_handover();
+        Some(journal::Settings {
+            node_name: &self.node_name,
+            data_dir: self.data_dir.as_deref().filter(|_| is_needed)?,
+            // The agent would load what is there, and an observer changes nothing in Consul.
+            registrations_dir: registrations_dir.as_deref().filter(|_| !observe),
+            journal_namespace: journal_namespace.as_deref(),
+            allow: self.allow.rules(),
+        })
     }
 
     pub fn create_directories(&self) -> Result<(), BadSetting> {
@@ -254,6 +285,7 @@ impl Config {
             pod_labels: parse::all(&self.pod_labels).cloned().collect(),
             node_labels: parse::all(&self.features.node_labels).cloned().collect(),
             accept_loss: self.accept_loss,
+            keeps_registrations: self.features.keeps_registrations(),
             stays_at: self.host_ip.filter(|_| self.features.leave == LeaveMode::WithNode),
             following: Following {
                 prune_ghosts: self.prune_ghosts,

@@ -85,6 +85,7 @@ impl<'a> Credentials<'a> {
     async fn keep_login(&self) -> Infallible {
         let Some(method) = &self.config.login_auth_method else { return std::future::pending().await };
         let mut backoff = Backoff::new(millis(500), secs(30));
+        let _ = timeout(secs(2), self.log_in_before_the_agent(method)).await;
         loop {
             let began = Instant::now();
             if self.has_login() {
@@ -99,6 +100,20 @@ impl<'a> Credentials<'a> {
                 sleep(backoff.next_pause() + secs(3).mul_f64(fastrand::f64())).await;
             }
             while !self.log_in(method, &mut backoff, began).await {}
+        }
+    }
+
+    /// Through a server, so that the files which the agent starts with can have our token.
+    async fn log_in_before_the_agent(&self, method: &str) {
+        let api = &self.config.server_api;
+        if self.has_login() || !self.consul.ping().await.is_err_and(|error| error.is_closed_port()) {
+            return;
+        }
+        let log_in = async |server: &Consul| Ok(self.mint(server, method).await);
+        if let Ok(Ok(token)) = self.consul.on_a_server(api.api_hosts(), api, log_in).await {
+            self.store(LOGIN_FILE, token.expose());
+            self.login.replace(Some(token.clone()));
+            self.use_login(method, token);
         }
     }
 
@@ -124,7 +139,7 @@ impl<'a> Credentials<'a> {
             let old = self.login.borrow().clone();
             if let Some(old) = old
                 && let Ok(Some(had)) = self.consul.token_grants(&old).await
-                && let Ok(new) = self.mint(method).await
+                && let Ok(new) = self.mint(self.consul, method).await
             {
                 let grants = self.consul.token_grants(&new).await;
                 let is_wider = grants.is_ok_and(|has| has.is_some_and(|has| !has.is_subset(&had)));
@@ -148,7 +163,7 @@ impl<'a> Credentials<'a> {
                 timeout(millis(if error.is_closed_port() { 100 } else { 1000 }), new_roots.changed()).await;
             return false;
         }
-        let cause = match self.mint(method).await {
+        let cause = match self.mint(self.consul, method).await {
             Ok(token) => {
                 self.adopt(method, token).await;
                 return true;
@@ -162,18 +177,22 @@ impl<'a> Credentials<'a> {
         false
     }
 
-    async fn mint(&self, method: &str) -> Result<Token, String> {
+    async fn mint(&self, consul: &Consul, method: &str) -> Result<Token, String> {
         let pod = self.config.own_pod().map(|pod| ("pod".to_owned(), pod.to_string()));
         let meta: Meta = pod.into_iter().chain([("component".into(), "consul-tender".into())]).collect();
         // The kubelet rotates this file.
         let bearer = read_token(&self.config.login_token_file)?.ok_or("--login-token-file is empty")?;
-        self.consul.log_in(method, &bearer, &meta).await.map_err(|error| error.detail)
+        consul.log_in(method, &bearer, &meta).await.map_err(|error| error.detail)
     }
 
     async fn adopt(&self, method: &str, token: Token) {
         self.store(LOGIN_FILE, token.expose());
         self.login.replace(Some(token.clone()));
         self.consul.await_replication(&token).await;
+        self.use_login(method, token);
+    }
+
+    fn use_login(&self, method: &str, token: Token) {
         info!("logged in through auth method {method}");
         self.consul.use_login(Some(token));
         self.announce();

@@ -3,29 +3,31 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::config::Config;
+use super::gate;
 use super::node_id::Identity;
 use super::pass::{Io, MAX_RUN, Phase, pass};
+use super::placeholders::Placeholders;
 use super::report::board::{Board, Outcome};
 use super::restarts::Restarts;
-use super::seeding::seed_agent;
 use super::watchers::Watchers;
 use super::writer::Writer;
 use crate::consul::Consul;
-use crate::disk::{StateDir, last_own_token, record_own_token};
-use crate::journal::registered_with;
+use crate::disk::{Gate, StateDir, last_own_token, record_own_token, services_with_token};
 use crate::model::consul::{Agent, CatalogNode, Gossip, Members, Registrations, Result};
 use crate::model::kubernetes::{OwnPod, Pods};
-use crate::model::{Action, Condition, Ending, Farewell, NodeStatus, Reason, Step, status};
+use crate::model::{Action, Condition, NodeStatus, Reason, Step, status};
 use crate::plan::{JournalView, Mesh, Part, Planner};
 use crate::util::clock::{self, Backoff, Moment, millis, secs};
 
@@ -38,7 +40,10 @@ pub struct Reconciler<'a> {
     restarts: Restarts,
     state: StateDir,
     identity: Option<Identity>,
-    /// The fingerprint in the data directory.
+    placeholders: Placeholders,
+    /// The directory that holds the agent's files, once that is settled.
+    home: Option<PathBuf>,
+    /// The fingerprint that is saved there.
     recorded_token: Option<Uuid>,
     /// When this pass last found the agent there, and not leaving.
     agent_read_at: Instant,
@@ -60,8 +65,8 @@ impl<'a> Reconciler<'a> {
     ) -> Self {
         let state = StateDir::open(config.state_dir.clone());
         let mut persisted = state.persisted().clone();
-        let recorded_token = config.data_dir.as_deref().and_then(last_own_token);
-        persisted.token = persisted.token.or(recorded_token);
+        // A reboot voids what was persisted, and a pod that has started once is no new pod.
+        persisted.has_loaded |= !state.is_first_start() && persisted == Default::default();
         let mut planner = Planner::new(config.policy(), persisted, clock::now(), fastrand::Rng::new());
         planner.optional.mesh = config.features.mesh.then(|| Mesh::new(config.mesh.clone()));
         planner.optional.endpoints = config.services();
@@ -76,7 +81,9 @@ impl<'a> Reconciler<'a> {
             restarts: Restarts::default(),
             state,
             identity,
-            recorded_token,
+            placeholders: Placeholders::new(),
+            home: None,
+            recorded_token: None,
             agent_read_at,
             on_agent,
             pass_error,
@@ -100,6 +107,7 @@ impl<'a> Reconciler<'a> {
                 }
                 self.planner.agent_restarted();
             }
+            self.tend_the_gate(current.answers).await;
             self.watchers.pods.mark_unchanged();
             let reloaded = self.consul.reload().map_err(|bad| {
                 let hint = "Correct that file, or its mount. Its last good content is used meanwhile.";
@@ -133,30 +141,95 @@ impl<'a> Reconciler<'a> {
                 }
             };
             self.report();
-            self.watchers.wait(pause, &mut self.planner).await;
+            let pause = pause.min(self.replace_placeholders().await.unwrap_or(pause));
+            let awaits_gate = !self.watchers.liveness.borrow().answers
+                && self.state.gate_is_shut()
+                && self.gate_error.is_none();
+            let held = self.config.data_dir.as_deref().filter(|_| awaits_gate).map(gate::until_held);
+            tokio::select! {
+                () = self.watchers.wait(pause, &mut self.planner) => {}
+                Some(()) = OptionFuture::from(held) => {}
+            }
         }
     }
 
-    /// The gate opens whatever became of the ID: we must never keep the agent from starting.
+    /// The gate opens whatever has become of the ID and the files: we must never keep the agent from starting.
     async fn let_the_agent_start(&mut self) {
-        let first_start = self.state.gate_is_shut();
+        let (first_start, data_dir) = (self.state.is_first_start(), self.config.data_dir.as_deref());
         if let Some(identity) = &mut self.identity {
             identity.prepare(self.consul, first_start).await;
         }
         // Not sooner: until now the data directory may have held another node's services.
-        self.watchers.journal.iter().for_each(|journal| drop(spawn_local(journal.clone().run())));
-        if let Some(data_dir) =
-            self.config.data_dir.as_ref().filter(|_| first_start && self.config.features.hands_over())
-        {
-            seed_agent(data_dir, self.consul, &mut self.watchers, &mut self.planner).await;
+        self.home = self.config.data_dir.clone();
+        if let Some(journal) = self.watchers.journal.clone() {
+            self.home = Some(journal.open(first_start).await);
+            spawn_local(journal.run());
+        }
+        self.recorded_token = self.home.as_deref().and_then(last_own_token);
+        self.planner.inherit_token(self.recorded_token);
+        if first_start || data_dir.and_then(Gate::read) == Some(Gate::Held) {
+            self.open_the_gate().await;
+        }
+    }
+
+    /// The gate is shut again behind the agent, so that its container's next start waits for us too.
+    async fn tend_the_gate(&mut self, agent_answers: bool) {
+        let prepares = self.watchers.journal.is_some() && !self.config.features.observe;
+        match self.config.data_dir.as_deref().filter(|_| prepares).and_then(Gate::read) {
+            Some(Gate::Held) if self.state.gate_is_shut() && self.gate_error.is_none() => {
+                self.open_the_gate().await
+            }
+            Some(Gate::Passed) if agent_answers && !self.state.gate_is_shut() => self.state.shut_gate(),
+            _ => {}
+        }
+    }
+
+    async fn open_the_gate(&mut self) {
+        let Self { config, consul, watchers, planner, .. } = self;
+        if let Some(journal) = watchers.journal.clone().filter(|_| !config.features.observe) {
+            match gate::prepare(config, consul, &journal, watchers, planner).await {
+                Some(restored) => {
+                    journal.set_needs_reload(false);
+                    for id in restored {
+                        let step = Step::new(Action::Restore(id), "the journal has it, and the agent is new");
+                        self.board.borrow_mut().record(&step, Outcome::Done);
+                    }
+                    self.note_loaded();
+                }
+                // What is on the node's disk has yet to be prepared, and that ends with a reload.
+                None if journal.last_view().needs_reload => {}
+                None => planner.note_loaded(false),
+            }
+            let _ = self.state.save(self.planner.persisted());
         }
         self.gate_error = self.state.open_gate().err();
+    }
+
+    /// The files have been prepared, so they have placeholders, and our token in place of the last pod's.
+    fn note_loaded(&mut self) {
+        let token = self.consul.token_fingerprint();
+        let is_new_pod = !self.planner.persisted().has_loaded;
+        self.planner.renewal.use_token(token);
+        self.planner.note_loaded(token.is_some() && is_new_pod);
+        self.record_token(token.filter(|_| is_new_pod));
+        self.placeholders = Placeholders::new();
+    }
+
+    /// Returns how soon that needs another turn. A write to an agent that is leaving would bring its node back.
+    async fn replace_placeholders(&mut self) -> Option<Duration> {
+        let is_staying =
+            self.pods().own != OwnPod::Deleted && self.planner.agent().is_none_or(|agent| !agent.leaving);
+        let may_write =
+            is_staying && self.watchers.liveness.borrow().answers && !self.config.features.observe;
+        let data_dir =
+            self.config.data_dir.as_deref().filter(|_| may_write && self.watchers.journal.is_some())?;
+        self.placeholders.replace_some(self.consul, data_dir).await
     }
 
     /// A volume that was full or read-only at the start may have been mended since.
     async fn retry_the_start(&mut self) {
         if let Some(identity) = self.identity.as_mut().filter(|identity| identity.error.is_some()) {
-            identity.prepare(self.consul, self.state.gate_is_shut()).await;
+            identity.prepare(self.consul, self.state.is_first_start()).await;
         }
         self.gate_error = self.gate_error.take().and_then(|_| self.state.open_gate().err());
     }
@@ -166,15 +239,16 @@ impl<'a> Reconciler<'a> {
         if let Some((journal, served)) = self.watchers.journal.as_ref().zip(served) {
             journal.saw_served(served);
         }
-        if self.planner.persisted().was_ready {
-            self.watchers
-                .journal
-                .iter()
-                .for_each(|journal| journal.note_farewell(Farewell::of(Ending::Crashed)));
+        if self.planner.persisted().was_ready && self.home.is_some() {
+            self.watchers.journal.iter().for_each(|journal| journal.note_ready());
         }
-        let token = self.planner.persisted().token;
-        if let Some(data_dir) = self.config.data_dir.as_ref().filter(|_| token != self.recorded_token)
-            && record_own_token(data_dir, token).is_ok()
+        self.record_token(self.planner.persisted().token);
+    }
+
+    fn record_token(&mut self, token: Option<Uuid>) {
+        if let Some((home, fingerprint)) =
+            self.home.as_ref().zip(token).filter(|_| token != self.recorded_token)
+            && record_own_token(home, fingerprint).is_ok()
         {
             self.recorded_token = token;
         }
@@ -231,10 +305,10 @@ impl Io for Reconciler<'_> {
         self.on_agent = None; // so that there are never two in memory
         let on_agent = Rc::new(self.consul.agent_registrations().await?);
         self.board.borrow().freshness.agent.note(true);
-        self.watchers.update_sources(&mut self.planner, &on_agent);
+        self.watchers.update_sources(&mut self.planner, self.consul, Some(&on_agent));
         let former_token = self.planner.renewal.former(self.planner.persisted());
         if let Some((data_dir, former)) = self.config.data_dir.as_ref().zip(former_token) {
-            self.planner.renewal.inherited = registered_with(data_dir, former);
+            self.planner.renewal.inherited = services_with_token(data_dir, former);
         }
         Ok(self.on_agent.insert(on_agent).clone())
     }
@@ -298,17 +372,14 @@ impl Io for Reconciler<'_> {
         // After this time a change of pods ends the run, so that it is not kept waiting behind the rest.
         let patience = if phase == Phase::Upkeep { Duration::ZERO } else { secs(1) };
         let (data_dir, began, mut wrote) = (self.config.data_dir.as_deref(), Instant::now(), false);
+        let nothing = Registrations::default();
+        let loader = gate::loader(self.config, self.consul, &self.planner, &nothing);
         let mut writer =
-            Writer::new(self.consul, &self.watchers, data_dir, agent, self.agent_read_at, &steps);
+            Writer::new(self.consul, &self.watchers, data_dir, agent, self.agent_read_at, &steps, loader);
         for step in &steps {
             let pods_changed = self.watchers.pods.has_changed().unwrap_or(false);
             let overdue = began.elapsed() >= if pods_changed { patience } else { MAX_RUN };
-            // Until its maintenance mode is back, the service just registered is in discovery.
-            let cannot_wait = matches!(step.action, Action::EnterMaintenance { .. });
-            if overdue && wrote && !cannot_wait
-                || !writer.may_write().await
-                || self.pods().own == OwnPod::Deleted
-            {
+            if overdue && wrote || !writer.may_write().await || self.pods().own == OwnPod::Deleted {
                 break;
             }
             self.planner.count_attempt(step, clock::now());
@@ -323,7 +394,9 @@ impl Io for Reconciler<'_> {
                 break;
             }
         }
-        writer.finish().await;
+        if writer.has_restored {
+            self.note_loaded();
+        }
         wrote
     }
 
@@ -336,7 +409,7 @@ impl Io for Reconciler<'_> {
             self.planner.optional.journal = self.watchers.journal.as_ref().map(|journal| journal.last_view());
         }
         let mut conditions = self.watchers.conditions(self.on_agent.is_some());
-        conditions.extend(self.pass_error.clone());
+        conditions.extend(self.pass_error.clone().into_iter().chain(self.placeholders.condition()));
         let mut conditions = self.planner.conditions(conditions, &self.watchers.pods.borrow(), clock::now());
         let id_error = self.identity.as_ref().and_then(|identity| identity.error.clone());
         let storage_errors =

@@ -22,8 +22,8 @@ use crate::disk::health_token_files;
 use crate::kubernetes::Kubernetes;
 use crate::model::consul::Tls;
 use crate::model::{Condition, Reason};
+use crate::util::logging;
 use crate::util::setting::BadSetting;
-use crate::util::{clock, logging};
 
 pub async fn run(config: Config) -> Result<(), BadSetting> {
     let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(|error| BadSetting::new("signals", error))?;
@@ -47,14 +47,13 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
         warn!("CONSUL_HTTP_SSL_VERIFY is false, so Consul's certificates are not verified");
     }
 
-    if config.follow_pods && config.features.journal_namespace.is_none() {
-        warn!("--follow-pods does nothing without --journal-namespace, which ties a service to its pod");
+    if config.follow_pods && config.journal().is_none() {
+        warn!("--follow-pods does nothing without --registrations-dir or --journal-namespace");
     }
 
     let board = Rc::new(RefCell::new(Board::new(&config)));
     let watchers = Watchers::start(&config, &consul, &api, &credentials, board.borrow().freshness.clone());
-    let (pods, services, journal) =
-        (watchers.pods.clone(), watchers.services.clone(), watchers.journal.clone());
+    let (pods, services) = (watchers.pods.clone(), watchers.services.clone());
     let mut reconciler = Reconciler::new(&config, &consul, &board, watchers);
     let token_files = health_token_files(config.health_token_file.as_deref(), config.state_dir.as_deref());
     spawn_local(http::serve(listener, board.clone(), token_files.into()));
@@ -82,22 +81,11 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
         credentials: &credentials,
         pods,
         planner: &reconciler.planner,
-    };
-    let end = async {
-        let deadline = clock::now() + config.leave_timeout.saturating_sub(clock::millis(200));
-        // The journal goes on saving meanwhile: applications can deregister until the agent exits.
-        journal.iter().for_each(|journal| journal.depart());
-        let farewell = shutdown.run().await;
-        if let Some(journal) = &journal {
-            // A pod that was never Ready leaves the word of the last one that was.
-            farewell
-                .filter(|_| reconciler.planner.persisted().was_ready)
-                .inspect(|word| journal.note_farewell(*word));
-            journal.save_last(deadline.saturating_sub(clock::now())).await;
-        }
+        watchers: &reconciler.watchers,
+        successor: Default::default(),
     };
     tokio::select! {
-        () = end => {}
+        () = shutdown.run() => {}
         _ = signals.next() => warn!("a second signal ends the wait; the leave, if any, is unconfirmed"),
     }
     Ok(())

@@ -2,26 +2,27 @@
 
 mod bridge;
 mod confirmation;
-mod with_node;
+mod context;
+mod staying;
 
 use std::cell::OnceCell;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 use self::bridge::Bridge;
 use self::confirmation::{LeaveConfirmation, Verdict, own_row};
-use self::with_node::{Choice, WithNode};
-use super::config::Config;
-use super::credentials::Credentials;
-use crate::consul::Consul;
-use crate::kubernetes::{self, Kubernetes};
+use self::context::POLL;
+pub use self::context::Shutdown;
+use self::staying::Choice;
+use crate::kubernetes;
 use crate::model::consul::{Agent, ConsulError, ErrorKind};
-use crate::model::kubernetes::{OwnPod, Pods};
-use crate::model::{Farewell, LeaveMode};
-use crate::plan::{AgentLeaveState, LeaveAction, Planner, leave};
+use crate::model::kubernetes::OwnPod;
+use crate::model::{Ending, Farewell, LeaveMode};
+use crate::plan::successor::Successor;
+use crate::plan::{AgentLeaveState, LeaveAction, leave, restart};
 use crate::util::clock::{millis, secs};
 use crate::util::text::escape_control;
 
@@ -29,23 +30,33 @@ use crate::util::text::escape_control;
 const AGENT_LINGERS: Duration = millis(2500);
 const LOGOUT_TAKES: Duration = millis(700);
 const SAVE_TAKES: Duration = millis(300);
-const POLL: Duration = millis(40);
-
-pub struct Shutdown<'a> {
-    pub config: &'a Config,
-    pub consul: &'a Consul,
-    pub api: &'a Kubernetes,
-    pub credentials: &'a Credentials<'a>,
-    pub pods: watch::Receiver<Pods>,
-    /// As the last pass left it.
-    pub planner: &'a Planner,
-}
 
 impl Shutdown<'_> {
-    /// `None` if the agent stays, as far as we know.
-    pub async fn run(&self) -> Option<Farewell> {
+    pub async fn run(&self) {
         // The exit itself must fit too.
-        let deadline = Instant::now() + self.config.leave_timeout.saturating_sub(millis(200));
+        let (began, deadline) =
+            (Timestamp::now(), Instant::now() + self.config.leave_timeout.saturating_sub(millis(200)));
+        let Some(journal) = &self.watchers.journal else {
+            self.end_the_agent(deadline).await;
+            return;
+        };
+        // The files are still followed meanwhile: applications can deregister until the agent exits.
+        journal.depart(None);
+        if let Some(farewell) = self.end_the_agent(deadline).await {
+            journal.depart(Some(began));
+            // A pod that was never Ready leaves the word of the last one that was.
+            if self.planner.persisted().was_ready {
+                journal.note_farewell(farewell);
+            }
+            if timeout_at(deadline, self.successor()).await.is_ok_and(Successor::needs_the_journal) {
+                journal.save_for_successor();
+            }
+        }
+        journal.save_last(deadline.saturating_duration_since(Instant::now())).await;
+    }
+
+    /// `None` if the pod goes on, as far as we know.
+    async fn end_the_agent(&self, deadline: Instant) -> Option<Farewell> {
         let for_logout = if self.credentials.has_login() { LOGOUT_TAKES } else { Duration::ZERO };
         let for_journal =
             self.config.features.journal_namespace.as_ref().map_or(Duration::ZERO, |_| SAVE_TAKES);
@@ -54,14 +65,10 @@ impl Shutdown<'_> {
         if self.credentials.has_login() {
             self.log_out(farewell.is_some(), deadline).await;
         }
-        if self.config.leave_mode() == LeaveMode::WithNode && farewell.is_some() {
-            self.with_node().see_the_agent_stop(self.consul, deadline).await;
+        if farewell.is_some() && (self.config.leave_mode() == LeaveMode::WithNode || self.hook_has_begun()) {
+            self.see_the_agent_stop(deadline).await;
         }
         farewell.or((self.pods.borrow().own == OwnPod::Deleted).then(Farewell::default))
-    }
-
-    fn with_node(&self) -> WithNode<'_> {
-        WithNode { config: self.config, api: self.api, planner: self.planner }
     }
 
     async fn log_out(&self, left: bool, deadline: Instant) {
@@ -85,9 +92,9 @@ impl Shutdown<'_> {
     async fn leave(&self, deadline: Instant) -> Option<Farewell> {
         let bridge = OnceCell::new();
         let prepare = async {
-            if self.config.features.bridges() {
-                match Bridge::prepare(self.config, self.consul, self.api, &self.pods, self.planner).await {
-                    Ok(prepared) => match bridge.get_or_init(|| prepared).follow_agent(self.consul).await {},
+            if self.config.bridges() {
+                match Bridge::prepare(self).await {
+                    Ok(prepared) => match bridge.get_or_init(|| prepared).follow_agent(self).await {},
                     Err(why) => info!("no bridge: {}", escape_control(&why)),
                 }
             }
@@ -101,20 +108,22 @@ impl Shutdown<'_> {
 
     async fn leave_once(&self, deadline: Instant, bridge: &OnceCell<Bridge>) -> Option<Farewell> {
         let mut agent = self.planner.agent().cloned();
-        let (mut mode, mut turn) = (self.config.leave_mode(), self.config.leave_after());
-        if mode == LeaveMode::WithNode {
-            let pods = self.pods.borrow().clone();
-            (mode, turn) = match self.with_node().choose(pods).await {
-                Choice::Exit => return None,
-                Choice::Stay(farewell) => return Some(farewell),
-                Choice::LeaveNow => (LeaveMode::Always, Duration::ZERO),
-                Choice::AsUsual => (LeaveMode::Auto, turn),
-            };
-        }
-        let (agent_state, pod_deleted) = match mode {
-            LeaveMode::Never => (AgentLeaveState::Staying, None),
-            _ if turn.is_zero() => (self.agent_state(&mut agent).await, None),
-            _ => self.observe(&mut agent, Instant::now() + turn).await,
+        let (mode, turn_ends) = (self.config.leave_mode(), Instant::now() + self.config.leave_after());
+        let (mode, (agent_state, pod_deleted)) = match (self.choose(mode).await, mode) {
+            (Choice::Exit, _) => return None,
+            (Choice::Stay, _) => {
+                return Some(restart::farewell_of_agent(
+                    Ending::Stayed,
+                    self.planner.entry(),
+                    Timestamp::now(),
+                ));
+            }
+            (Choice::LeaveNow, _) => (LeaveMode::Always, (self.agent_state(&mut agent).await, None)),
+            (Choice::AsUsual, LeaveMode::Never) => (mode, (AgentLeaveState::Staying, None)),
+            // The wait for the hook may have used up its turn, and it must still be asked once.
+            (Choice::AsUsual, _) => {
+                (mode, self.observe(&mut agent, turn_ends.max(Instant::now() + millis(300))).await)
+            }
         };
         let call_leave = match leave::action(mode, agent_state, pod_deleted) {
             LeaveAction::Exit(why) => {

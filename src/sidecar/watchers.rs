@@ -5,11 +5,11 @@ mod catalog;
 mod members;
 mod mesh;
 mod node;
+pub mod own_pod;
 pub mod services;
 mod siblings;
 
 use std::cell::Cell;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ use self::catalog::CatalogWatch;
 use self::members::MemberFacts;
 use self::mesh::MeshWatch;
 use self::node::NodeView;
+use self::own_pod::OwnPodView;
 use self::services::ServiceWatch;
 use self::siblings::SiblingWatch;
 use super::config::Config;
@@ -29,10 +30,10 @@ use super::credentials::Credentials;
 use super::report::freshness::Freshness;
 use crate::consul::{Consul, Feed};
 use crate::journal::Journal;
-use crate::kubernetes::{self, Kubernetes, Room, SecretName};
-use crate::model::Condition;
+use crate::kubernetes::{self, Kubernetes, Room};
 use crate::model::consul::Registrations;
 use crate::model::kubernetes::{KubeError, Pod, Pods};
+use crate::model::{Condition, Feature};
 use crate::plan::{Planner, injected};
 
 pub struct Watchers {
@@ -48,6 +49,7 @@ pub struct Watchers {
     /// What is wrong with our token or the trusted roots. It also changes when those do.
     credentials: watch::Receiver<Vec<Condition>>,
     node: watch::Receiver<NodeView>,
+    pub own_pod: watch::Receiver<OwnPodView>,
     /// Not only the bridge needs the Node.
     registers_node_facts: bool,
     catalog_changed: Rc<Notify>,
@@ -94,13 +96,9 @@ impl Watchers {
         spawn_local(watch.clone().run(Feed::Services));
         spawn_local(watch.run(Feed::Checks));
 
-        let new_journal = |(namespace, data_dir): (String, &PathBuf)| {
-            let (secret, allow) =
-                (SecretName { namespace, name: config.node_name.clone() }, config.policy().allow);
-            Rc::new(Journal::new(api.clone(), secret, data_dir, allow, pods.clone(), changed.clone()))
-        };
-        let journal =
-            config.features.journal_namespace.clone().zip(config.data_dir.as_ref()).map(new_journal);
+        let new_journal =
+            |settings| Rc::new(Journal::new(api.clone(), settings, pods.clone(), changed.clone()));
+        let journal = config.journal().map(new_journal);
         let mesh =
             config.features.mesh.then(|| MeshWatch::start(api.clone(), consul.clone(), changed.clone()));
         let (of_mesh, of_services) = (mesh.is_some().then(|| config.mesh.clone()), config.services());
@@ -112,13 +110,18 @@ impl Watchers {
 
         let (node_out, node) = watch::channel(NodeView::default());
         let registers_node_facts = config.features.registers_node_facts();
-        if registers_node_facts || config.features.hands_over() {
+        if registers_node_facts || config.bridges() || config.features.asks_for_handover() {
             spawn_local(node::read_node(
                 api.clone(),
                 config.node_name.clone(),
                 !registers_node_facts,
                 node_out,
             ));
+        }
+        let (own_pod_out, own_pod) = watch::channel(OwnPodView::default());
+        if let Some(name) = config.own_pod().filter(|_| journal.is_some()) {
+            let tries_daemon_set = config.features.has(Feature::ReadingTheDaemonSet);
+            spawn_local(own_pod::read_own_pod(api.clone(), name, tries_daemon_set, own_pod_out));
         }
         let (api, credentials, sources_changed) = (api.clone(), credentials.conditions(), changed);
         Self {
@@ -133,6 +136,7 @@ impl Watchers {
             credentials,
             services,
             node,
+            own_pod,
             registers_node_facts,
             catalog_changed,
             node_changed,
@@ -155,9 +159,15 @@ impl Watchers {
         }
     }
 
-    pub fn update_sources(&mut self, planner: &mut Planner, on_agent: &Registrations) {
+    pub fn update_sources(
+        &mut self,
+        planner: &mut Planner,
+        consul: &Consul,
+        on_agent: Option<&Registrations>,
+    ) {
         planner.optional.journal = None; // so that there are never three in memory
-        planner.optional.journal = self.journal.as_ref().map(|journal| journal.view(on_agent));
+        planner.optional.journal =
+            self.journal.as_ref().map(|journal| journal.view(on_agent, consul.token_fingerprint()));
         self.update_cluster(planner);
     }
 
@@ -187,6 +197,7 @@ impl Watchers {
         conditions.extend(self.mesh.iter().flat_map(|watch| watch.conditions()));
         conditions.extend(self.services.conditions());
         conditions.extend(self.node.borrow().error.iter().map(KubeError::condition));
+        conditions.extend(self.own_pod.borrow().error.iter().map(KubeError::condition));
         conditions
     }
 }

@@ -5,14 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use tracing::{info, warn};
 
 use super::watchers::Watchers;
 use crate::consul::{Author, CheckReports, Consul};
-use crate::disk::{remove_seeds, service_tokens};
+use crate::disk::{Naming, SavedFiles, service_tokens};
+use crate::journal::Loader;
 use crate::kubernetes;
 use crate::model::consul::{
-    Agent, ConsulError, ErrorKind, Health, Purpose, READ_SERVICES, Result, SEED_CHECK, Token,
+    Agent, ConsulError, ErrorKind, HIDE_CHECK, Health, Purpose, READ_SERVICES, Result, Token,
 };
 use crate::model::kubernetes::KubeError;
 use crate::model::{Action, GonePod, Step};
@@ -34,7 +34,8 @@ pub struct Writer<'a> {
     tokens: Option<BTreeMap<String, Option<Token>>>,
     /// The API server has failed to answer, and one wait for it is enough.
     api_error: Option<ConsulError>,
-    stuck_seeds: BTreeSet<String>,
+    loader: Loader<'a>,
+    pub has_restored: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -46,6 +47,7 @@ impl<'a> Writer<'a> {
         agent: &'a Agent,
         checked_at: Instant,
         steps: &'a [Step],
+        loader: Loader<'a>,
     ) -> Self {
         let targets = steps.iter().map(|step| step.action.target()).collect();
         Self {
@@ -58,7 +60,8 @@ impl<'a> Writer<'a> {
             checks: None,
             tokens: None,
             api_error: None,
-            stuck_seeds: BTreeSet::new(),
+            loader,
+            has_restored: false,
         }
     }
 
@@ -77,14 +80,9 @@ impl<'a> Writer<'a> {
         let (consul, agent, journal) = (self.consul, self.agent, self.watchers.journal.as_deref());
         let sent = match action {
             Action::Register(registration) => consul.register(registration).await,
-            Action::Restore { definition, replaces } => {
-                let begin = || journal.iter().for_each(|journal| journal.restores.begin(&definition.id));
-                let wrote = consul.register_if_absent(definition, replaces.as_deref(), begin).await;
-                journal.iter().for_each(|journal| journal.restores.end(wrote == Ok(true)));
-                return wrote;
-            }
+            Action::Restore(_) => self.restore().await,
             Action::FillIn { definition, replaces, check } => {
-                match (consul.register_if_absent(definition, replaces.as_deref(), || ()).await?, check) {
+                match (consul.register_if_absent(definition, replaces.as_deref()).await?, check) {
                     (true, Some(check)) => consul.confirm(check).await,
                     (wrote, _) => return Ok(wrote),
                 }
@@ -95,9 +93,10 @@ impl<'a> Writer<'a> {
             }
             Action::AddCheck(check) | Action::MarkEnding(check) => consul.add_check(check).await,
             Action::SetHidden(check) => consul.confirm(check).await,
-            Action::Unhide(id) | Action::DropCheck(id) => consul.drop_check(id).await,
-            Action::RegisterCheck { service, check } => {
-                consul.register_check(check, self.owner_of(service)).await
+            Action::DropCheck(id) => consul.drop_check(id).await,
+            Action::Unhide(id) => {
+                let service = id.strip_prefix(HIDE_CHECK).unwrap_or_default();
+                consul.drop_own_check(id, || SavedFiles::new(self.data_dir?).token_of(service)).await
             }
             Action::Prune(id) => {
                 let Some(journal) = journal else { return Ok(false) };
@@ -107,7 +106,6 @@ impl<'a> Writer<'a> {
                     None => return Ok(false),
                 }
             }
-            Action::EnterMaintenance { id, reason } => consul.enter_maintenance(id, reason).await,
             Action::Renew(definition) => return consul.register_again(definition).await,
             Action::Deregister { id, of } => {
                 if let Some(pod) = of {
@@ -115,16 +113,6 @@ impl<'a> Writer<'a> {
                 }
                 consul.deregister(id).await
             }
-            Action::DropSeed(id) => {
-                let dropped = consul.drop_seed(id).await;
-                let is_forbidden = dropped.as_ref().is_err_and(|error| error.kind == ErrorKind::Forbidden);
-                self.stuck_seeds.extend(is_forbidden.then(|| id.clone()));
-                return dropped;
-            }
-            Action::DropSeedCheck(id) => match self.checks().await?.by_id.get(id) {
-                Some(check) if check.name == SEED_CHECK => consul.drop_check(id).await,
-                _ => return Ok(false),
-            },
             Action::SetHealth { id, status, output } => consul.update_check(id, *status, output).await,
             Action::KeepAlive(id) => match self.checks().await?.by_id.get(id) {
                 Some(check) => consul.update_check(id, check.status, &check.output).await,
@@ -151,18 +139,19 @@ impl<'a> Writer<'a> {
         sent.map(|()| true)
     }
 
-    /// Nothing follows the pod of a seed that our token may not remove. It came as a file, and can go as one.
-    pub async fn finish(mut self) {
-        let Some(data_dir) = self.data_dir.filter(|_| !self.stuck_seeds.is_empty()) else { return };
-        let outcome = match remove_seeds(data_dir, &self.stuck_seeds) {
-            Ok(()) if !self.may_write().await => return,
-            Ok(()) => self.consul.reload_agent().await.map_err(|error| error.to_string()),
-            Err(error) => Err(error.to_string()),
+    /// One reload serves all the steps of a run.
+    async fn restore(&mut self) -> Result<()> {
+        let Some(journal) = self.watchers.journal.as_ref().filter(|_| !self.has_restored) else {
+            return Ok(());
         };
-        match outcome {
-            Ok(()) => info!("reloaded the agent without the seeds that our token may not remove"),
-            Err(cause) => warn!("seeds that our token may not remove are left: {cause}"),
-        }
+        let loaded = self.consul.agent_registrations().await?;
+        let loader = Loader { loaded: &loaded, naming: Naming::of(self.agent), ..self.loader.clone() };
+        journal.set_needs_reload(true);
+        journal.prepare(&loader, std::iter::empty());
+        self.consul.reload_agent().await?;
+        journal.set_needs_reload(false);
+        self.has_restored = true;
+        Ok(())
     }
 
     async fn confirm_gone(&mut self, GonePod { name, uid }: &GonePod) -> Result<()> {

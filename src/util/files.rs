@@ -4,6 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+use std::time::SystemTime;
 
 use nix::fcntl::OFlag;
 use serde::de::DeserializeOwned;
@@ -14,12 +15,13 @@ pub struct FileOptions {
     mode: u32,
     /// Waiting for a busy disk can take seconds, so only what must survive a power cut does.
     durable: bool,
+    modified: Option<SystemTime>,
 }
 
 /// For the data directory. The agent may run under another UID.
-pub const DURABLE: FileOptions = FileOptions { mode: 0o644, durable: true };
-pub const PUBLIC: FileOptions = FileOptions { mode: 0o644, durable: false };
-pub const PRIVATE: FileOptions = FileOptions { mode: 0o600, durable: false };
+pub const DURABLE: FileOptions = FileOptions { mode: 0o644, durable: true, modified: None };
+pub const PUBLIC: FileOptions = FileOptions { mode: 0o644, durable: false, modified: None };
+pub const PRIVATE: FileOptions = FileOptions { mode: 0o600, durable: false, modified: None };
 
 /// Reads a regular file of at most `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
@@ -70,6 +72,7 @@ fn write_draft(path: &Path, content: &[u8], options: FileOptions) -> io::Result<
     let draft = TempPath::try_from_path(path)?;
     file.set_permissions(Permissions::from_mode(options.mode))?; // whatever the umask
     file.write_all(content)?;
+    options.modified.map_or(Ok(()), |time| file.set_modified(time))?;
     if options.durable {
         file.sync_all()?;
     }
@@ -77,6 +80,10 @@ fn write_draft(path: &Path, content: &[u8], options: FileOptions) -> io::Result<
 }
 
 impl FileOptions {
+    pub fn modified_at(self, time: Option<SystemTime>) -> Self {
+        Self { modified: time, ..self }
+    }
+
     fn sync_folder_of(self, path: &Path) -> io::Result<()> {
         path.parent().filter(|_| self.durable).map_or(Ok(()), |folder| File::open(folder)?.sync_all())
     }

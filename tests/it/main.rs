@@ -13,6 +13,7 @@ mod fleet;
 mod health_token;
 mod identity;
 mod journal;
+mod kept;
 mod kubernetes_outage;
 mod kubernetes_services;
 mod large_node;

@@ -29,7 +29,7 @@ fn ready(world: &World) -> (Agent, Sidecar) {
 }
 
 /// As the kubelet does, with the shipped preStop hook. Returns the sidecar's log.
-fn stop_pod((mut agent, mut sidecar): (Agent, Sidecar)) -> String {
+pub fn stop_pod((mut agent, mut sidecar): (Agent, Sidecar)) -> String {
     std::fs::write(agent.spec.data_dir.join("tender-gate"), "stopping\n").unwrap();
     sidecar.signal(Signal::SIGTERM);
     eventually("the hook to end", || sidecar.spec.state_dir.join("stop").exists() || !agent.is_running());
@@ -41,12 +41,12 @@ fn stop_pod((mut agent, mut sidecar): (Agent, Sidecar)) -> String {
     sidecar.log()
 }
 
-fn lock(world: &World) -> String {
+pub fn lock(world: &World) -> String {
     let session = world.server().put("session/create", json!({"Node": world.node, "Name": "vault-lock"}));
     session["ID"].as_str().unwrap().into()
 }
 
-fn lives(world: &World, session: &str) -> bool {
+pub fn lives(world: &World, session: &str) -> bool {
     world.server().get(&format!("session/info/{session}?consistent"))[0].is_object()
 }
 

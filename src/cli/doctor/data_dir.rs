@@ -15,7 +15,7 @@ const MOUNT_IT: &str = "Mount the agent's data volume there, and run the sidecar
 
 pub fn check(args: &Args, agent_id: Option<&str>) -> Finding {
     let Some(directory) = &args.data_dir else { return Finding::skipped(CHECK, "needs --data-dir") };
-    if let Err(cause) = usable(directory, args.features.journal_namespace.is_some()) {
+    if let Err(cause) = usable(directory, args.features.keeps_registrations()) {
         return Finding::failed(CHECK, cause, MOUNT_IT);
     }
     let id_file = NodeIdFile::new(directory);

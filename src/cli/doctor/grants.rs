@@ -6,7 +6,7 @@ use super::node::AgentFacts;
 use crate::consul::Consul;
 use crate::kubernetes::Kubernetes;
 use crate::model::consul::{ErrorKind, MANAGER, POD_MARK, Result};
-use crate::model::kubernetes::{Access, KubeError};
+use crate::model::kubernetes::{Access, KubeError, api_group};
 use crate::model::{ConsulRule, Feature, KubernetesRule, Reach, Scope};
 use crate::util::parse;
 use crate::util::text::some_of;
@@ -166,5 +166,8 @@ async fn try_in_kubernetes(
         Feature::Events => Finding::warning(KUBERNETES, message, hint),
         _ => Finding::failed(KUBERNETES, message, hint),
     };
-    Ok(finding.listing([format!("- {{apiGroups: [\"\"], resources: [{resource}], verbs: [{verbs}]}}")]))
+    Ok(finding.listing([format!(
+        "- {{apiGroups: [\"{}\"], resources: [{resource}], verbs: [{verbs}]}}",
+        api_group(resource)
+    )]))
 }

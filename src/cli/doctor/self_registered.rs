@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::args::Args;
 use super::findings::Finding;
 use super::node::AgentFacts;
+use crate::disk::Home;
 use crate::journal::{Fates, survey};
 use crate::kubernetes::Kubernetes;
 use crate::model::Reason;
@@ -18,8 +19,7 @@ pub async fn check(facts: &AgentFacts, args: &Args) -> Finding {
     let Some(on_agent) = facts.all_registrations() else {
         return Finding::skipped(CHECK, "needs the whole list of the agent's services");
     };
-    let own =
-        on_agent.services.iter().filter(|(_, s)| matches!(&*s.kind, "" | "connect-proxy") && !s.is_managed());
+    let own = on_agent.services.iter().filter(|(_, service)| !service.is_managed());
     let describe = |(id, service): (_, &Service)| {
         let host = if service.address.is_empty() { "this node" } else { &service.address };
         (id, excerpt(&format!("{id} ({}, on {host} port {})", service.name, service.port), 400))
@@ -32,8 +32,15 @@ pub async fn check(facts: &AgentFacts, args: &Args) -> Finding {
     };
     if services.is_empty() {
         return Finding::ok(CHECK, "none, so a rollout loses nothing");
+    } else if args
+        .data_dir
+        .as_ref()
+        .is_some_and(|dir| Home::of(dir, args.features.registrations_dir.as_deref()).is_kept)
+    {
+        return Finding::ok(CHECK, format!("{what}, kept on the node's disk"))
+            .listing(services.into_values());
     } else if !has_journal {
-        let hint = "Annotate their pods. Or set --journal-namespace, and run `consul-tender import` first.";
+        let hint = "Annotate their pods. Or set --registrations-dir and --journal-namespace, and run `consul-tender import` first.";
         return loses("every rollout of the clients", hint);
     } else if !args.is_beside_a_sidecar() {
         return loses("the rollout that adds the sidecar", "Run `consul-tender import` for each node first.");

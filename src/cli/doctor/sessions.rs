@@ -17,21 +17,24 @@ pub async fn check(consul: &Consul, facts: &AgentFacts, args: &Args) -> Vec<Find
     };
     let with_node = args.features.leave == LeaveMode::WithNode;
     // Without --host-ip the address is taken on trust.
-    let host_ip = args.host_ip.or(agent.address.parse().ok()).filter(|_| with_node);
-    let misfit = host_ip.and_then(|ip| misfit(agent, ip));
-    let stays = with_node && misfit.is_none();
+    let misfit = args.host_ip.or(agent.address.parse().ok()).and_then(|ip| misfit(agent, ip));
+    let stays = misfit.is_none() && matches!(args.features.leave, LeaveMode::Auto | LeaveMode::WithNode);
+    let misfit = misfit.filter(|_| with_node);
     let mut findings =
         Vec::from_iter(misfit.map(|one| Finding::failed(CHECK, one.message, one.hint).because(one.reason)));
     findings.push(match consul.sessions(&agent.name).await {
-        Ok((sessions, is_whole)) => judge(&sessions, is_whole, stays),
+        Ok((sessions, is_whole)) => {
+            judge(&sessions, is_whole, stays, args.features.registrations_dir.is_some())
+        }
         Err(error) => Finding::skipped(CHECK, error.to_string()),
     });
     findings
 }
 
-fn judge(sessions: &[Session], is_whole: bool, stays: bool) -> Finding {
-    // A new agent starts an application's own checks afresh, and a session ends with any of its checks.
-    let ends = |session: &&Session| !stays || session.checks().any(|check| check != SERF_HEALTH);
+fn judge(sessions: &[Session], is_whole: bool, stays: bool, keeps_checks: bool) -> Finding {
+    // A session ends with any of its checks, and only the node's disk brings every kind of check back as it was.
+    let ends =
+        |session: &&Session| !stays || !keeps_checks && session.checks().any(|check| check != SERF_HEALTH);
     let describe = |session: &Session| {
         let checks = Some(some_of(session.checks())).filter(|checks| !checks.is_empty());
         excerpt(
@@ -49,7 +52,9 @@ fn judge(sessions: &[Session], is_whole: bool, stays: bool) -> Finding {
         ending => {
             let hint = match stays {
                 true => "Tie those sessions to serfHealth alone.",
-                false => "Expect their holders to fail over, or use --leave with-node on the host's network.",
+                false => {
+                    "Expect their holders to fail over, or let the agent keep its address, as client.exposeGossipPorts does."
+                }
             };
             let message = format!(
                 "a rollout of the clients ends {}, and frees their locks",

@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 
 use crate::kubernetes::SecretName;
-use crate::model::kubernetes::{Object, PodName};
+use crate::model::kubernetes::{CONTAINER_NAME, Object, PodName};
 use crate::util::parse;
 
-/// Every shipped manifest names the sidecar's container so, and its port if it may declare one.
-pub const CONTAINER_NAME: &str = "consul-tender";
+/// Every shipped manifest names the sidecar's port so, if it may declare one.
 pub const PORT_NAME: &str = "tender-health";
 /// The volume, in every shipped manifest, of the Secret with the health token that all nodes share.
 pub const TOKEN_VOLUME: &str = "consul-tender-health-token";

@@ -4,7 +4,6 @@ use jiff::SignedDuration;
 use serde_json::json;
 
 use super::{IP, Node, node};
-use crate::model::consul::Health;
 use crate::model::kubernetes::Pod;
 
 #[test]
@@ -114,7 +113,7 @@ fn each_kind_of_evidence_finds_the_owner_and_only_a_lasting_address_passes_to_a_
         node.register_as("a", named, check.clone());
         node.after(1);
         node.replace_agent();
-        assert_eq!(node.review.view.to_restore[0].wanted.pod.as_deref(), Some("shop/first"), "{service}");
+        assert_eq!(node.review.view.to_restore[0].pod.as_deref(), Some("shop/first"), "{service}");
         node.pods.clear();
         start(&mut node, "later");
         node.after(1);
@@ -131,7 +130,7 @@ fn a_service_of_several_pods_lives_while_any_of_them_does() {
     node.after(1);
     node.pods[0].terminating = true;
     node.replace_agent();
-    assert_eq!(node.review.view.to_restore[0].wanted.pod.as_deref(), Some("shop/two"));
+    assert_eq!(node.review.view.to_restore[0].pod.as_deref(), Some("shop/two"));
     node.pods.pop();
     node.after(1);
     assert_eq!(node.withheld(), "its pod shop/one is terminating");
@@ -151,18 +150,18 @@ fn a_pod_that_was_waiting_for_an_address_does_not_adopt_a_later_pods_service() {
 }
 
 #[test]
-fn a_restored_service_with_no_owner_must_pass_once() {
-    for (status, is_ghost) in [(Health::Critical, true), (Health::Passing, false)] {
-        let mut node = Node::default();
-        node.register("a", "web.shop.svc");
-        node.restored.insert("a".into(), node.time());
-        node.heard.health.insert("a".into(), status);
-        node.after(1);
-        node.heard.health.insert("a".into(), Health::Critical);
-        node.after(580);
-        assert!(!node.has_ghost_in_time());
-        node.after(20);
-        assert_eq!(node.has_ghost_in_time(), is_ghost);
+fn a_sidecar_proxy_that_the_agent_has_loaded_goes_with_its_service() {
+    for is_loaded in [true, false] {
+        let mut node = node();
+        let proxy = json!({"Name": "proxy", "Address": IP, "Proxy": {"DestinationServiceID": "a"}});
+        node.register_as("a-sidecar-proxy", proxy, json!({"AliasService": "a"}));
+        if is_loaded {
+            node.inherit()
+        } else {
+            node.after(0)
+        }
+        node.disk.found.remove("a");
+        assert_eq!(node.has_ghost_in_time(), is_loaded);
     }
 }
 
@@ -170,7 +169,7 @@ fn a_restored_service_with_no_owner_must_pass_once() {
 fn a_restored_service_with_no_owner_ends_when_a_later_pod_takes_its_address() {
     let mut node = Node::default();
     node.register("a", IP);
-    node.restored.insert("a".into(), node.time());
+    node.inherit();
     node.after(1);
     node.start("later", Some(IP));
     assert!(node.has_ghost_in_time());

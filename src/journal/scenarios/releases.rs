@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{IP, Node};
 use crate::journal::format::Document;
 use crate::journal::history::DataDirHistory;
+use crate::journal::replay::loose_check;
 
 #[test]
 fn every_later_release_opens_version_1() {
@@ -12,26 +13,24 @@ fn every_later_release_opens_version_1() {
     let mut node = Node { stored, ..Node::default() };
     node.start("web", Some(IP));
     node.after(0);
-    let maintenance: Vec<_> =
-        node.review.view.maintenance.iter().map(|d| (&*d.service, &*d.reason)).collect();
-    assert_eq!(maintenance, [("", "kernel upgrade"), ("web-1", "deploying")]);
+    let maintenance = node
+        .review
+        .to_carry
+        .iter()
+        .filter_map(|entry| loose_check(entry).ok().filter(|_| entry.service.is_none()));
+    let maintenance = Vec::from_iter(maintenance.map(|(service, check)| json!([service, check["Notes"]])));
+    assert_eq!(maintenance, [json!(["", "kernel upgrade"]), json!(["web-1", "deploying"])]);
     assert_eq!(node.to_restore(), ["db", "web-1"]);
-    let status =
-        |node: &Node| node.review.view.to_restore[1].definition.body()["Checks"][0]["Status"].clone();
-    assert_eq!(status(&node), "critical", "it would get traffic until its maintenance mode is back");
-
-    node.stored.entries.retain(|_, entry| entry.maintenance.is_none());
-    node.after(0);
     let check =
         json!({"CheckID": "service:web-1", "Name": "Heartbeat", "TTL": 30e9 as u64, "Status": "passing"});
     assert_eq!(
-        node.review.view.to_restore[1].definition.body(),
+        node.carried("web-1"),
         json!({"ID": "web-1", "Name": "web", "Address": IP, "Port": 8080, "Tags": ["blue"],
             "Meta": {"team": "shop"}, "Weights": {"Passing": 3, "Warning": 1}, "Checks": [check]})
     );
     node.pods[0].ready = false;
     node.after(0);
-    assert_eq!(status(&node), "critical");
+    assert_eq!(node.carried("web-1")["Checks"][0]["Status"], "critical");
 }
 
 /// The first release wrote `written`. It opened `upgraded`, which is ours, and made `rolled-back` of it.

@@ -5,7 +5,6 @@ use serde_json::json;
 use super::{IP, Node, node, text};
 use crate::disk::{Contents, Found};
 use crate::journal::format::MAX_JOURNAL;
-use crate::plan::CheckNeed;
 
 #[test]
 fn a_half_finished_restore_survives_a_second_replacement() {
@@ -52,7 +51,6 @@ fn a_damaged_check_file_does_not_strip_a_service_of_its_check() {
     node.disk.damaged.insert("checks/a".into());
     node.after(1);
     assert_eq!(node.stored.entries["a"].checks.len(), 1);
-    assert_eq!(node.review.view.checks[0].need, CheckNeed::PutBack);
 }
 
 #[test]
@@ -88,20 +86,18 @@ fn a_check_that_is_deregistered_stays_so_beside_anothers_damaged_file() {
         .and_modify(|found| (found.checks, found.check_files) = Default::default());
     node.disk.damaged.insert("checks/other".into());
     node.after(1);
-    assert!(node.stored.entries["a"].checks.is_empty() && node.review.view.checks.is_empty());
+    assert!(node.stored.entries["a"].checks.is_empty());
 }
 
 #[test]
 fn node_maintenance_outlives_a_client_pod_only_if_it_was_there_before_that_began_to_go() {
-    for departing in [false, true] {
-        let mut node = Node { departing, ..Node::default() };
-        node.disk
-            .found
-            .insert("_node_maintenance".into(), Found { maintenance: Some("x".into()), ..Found::default() });
-        node.after(1);
-        node.departing = true;
-        node.after(1);
-        assert_eq!(node.stored.entries.is_empty(), departing);
+    for (ended_at, is_saved) in [(11, true), (9, false)] {
+        let mut node = Node { seconds: 10, ..Node::default() };
+        let drained = Found { maintenance: Some("x".into()), modified: node.time(), ..Found::default() };
+        node.disk.found.insert("_node_maintenance".into(), drained);
+        node.notes.ended_at = jiff::Timestamp::from_second(ended_at).ok();
+        node.after(2);
+        assert_eq!(!node.stored.entries.is_empty(), is_saved);
     }
 }
 

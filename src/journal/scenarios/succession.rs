@@ -73,14 +73,14 @@ fn a_service_that_was_registered_before_its_pod_is_that_pods() {
     node.after(1);
     node.start_db("first");
     node.replace_agent();
-    assert_eq!(node.review.view.to_restore[0].wanted.pod.as_deref(), Some("shop/db-0"));
+    assert_eq!(node.review.view.to_restore[0].pod.as_deref(), Some("shop/db-0"));
 }
 
 #[test]
 fn a_service_whose_pod_has_moved_to_another_node_is_left_to_its_checks() {
     for (status, gone) in [(Health::Passing, vec![]), (Health::Critical, vec![("a", false)])] {
         let mut node = vacant();
-        node.heard.health.insert("a".into(), status);
+        node.notes.health.insert("a".into(), status);
         node.look_up(Node::default().start_db("elsewhere"));
         node.after(1);
         assert_eq!(node.gone(), []);
@@ -96,7 +96,7 @@ fn an_inherited_service_goes_once_the_next_pods_own_passes() {
     node.register("b", DB);
     node.after(1);
     assert_eq!(node.gone(), []);
-    node.heard.health.insert("b".into(), Health::Passing);
+    node.notes.health.insert("b".into(), Health::Passing);
     node.after(1);
     assert_eq!(node.gone(), [("a", false)]);
 }

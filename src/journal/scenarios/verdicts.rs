@@ -42,8 +42,8 @@ fn a_service_with_a_role_starts_critical_with_the_catalogs_last_tags() {
     let mut node = node();
     let service = |role| json!({"Name": "db", "Address": IP, "Tags": [role], "EnableTagOverride": true});
     node.register_as("a", service("primary"), json!({"TTL": 1}));
-    node.heard.health.insert("a".into(), Health::Passing);
-    node.heard.tags = ([("a".into(), vec!["moved".into()])].into(), node.time() + secs(1));
+    node.notes.health.insert("a".into(), Health::Passing);
+    node.notes.tags = ([("a".into(), vec!["moved".into()])].into(), node.time() + secs(1));
     node.after(2);
     let stored = node.stored.clone();
     node.register_as("a", service("replica"), json!({"TTL": 1}));
@@ -52,7 +52,7 @@ fn a_service_with_a_role_starts_critical_with_the_catalogs_last_tags() {
 
     node.stored = stored;
     node.replace_agent();
-    let body = node.review.view.to_restore[0].definition.body();
+    let body = node.carried("a");
     assert_eq!((&body["Tags"], &body["Checks"][0]["Status"]), (&json!(["moved"]), &json!("critical")));
 }
 
@@ -111,7 +111,7 @@ fn a_reaped_service_is_named_while_its_pod_runs_without_it() {
         let mut node = node();
         let check = json!({"TTL": 1, "DeregisterCriticalServiceAfter": 90_000_000_000_u64});
         node.register_as("a", json!({"Name": "web", "Address": IP}), check);
-        node.heard.health.insert("a".into(), Health::Critical);
+        node.notes.health.insert("a".into(), Health::Critical);
         node.after(1);
         node.after(critical_for);
         node.disk.found.clear();

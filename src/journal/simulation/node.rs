@@ -33,14 +33,14 @@ pub struct Node {
     pub undelivered: VecDeque<Change<Arc<Pod>>>,
     pub watch_is_stalled: bool,
     pub secret: Document,
-    // The rest goes with the client pod.
+    // The rest goes with the client pod, unless the node's disk keeps it.
     pub agent: BTreeMap<String, Instance>,
     pub hidden: BTreeSet<String>,
-    pub in_maintenance: bool,
+    /// Since when a preStop hook has drained the node.
+    pub in_maintenance: Option<Timestamp>,
     /// What we have restored on this agent. A second restore means that it was deregistered.
     pub was_restored: BTreeSet<String>,
     pub ledger: DataDirHistory,
-    pub restores: BTreeMap<String, Timestamp>,
 }
 
 impl Node {
@@ -66,7 +66,7 @@ impl Node {
 
     pub fn empty_the_data_dir(&mut self) {
         (self.agent, self.hidden, self.in_maintenance, self.was_restored) = Default::default();
-        (self.ledger, self.restores) = Default::default();
+        self.ledger = Default::default();
     }
 
     pub fn tick(&mut self) {
@@ -145,9 +145,13 @@ impl Node {
             };
             (id.clone(), found)
         };
-        let maintenance =
-            (NODE_MAINTENANCE.into(), Found { maintenance: Some("hook".into()), ..Found::default() });
-        let found = self.agent.iter().map(service).chain(self.in_maintenance.then_some(maintenance));
+        let maintenance = |modified| {
+            (
+                NODE_MAINTENANCE.into(),
+                Found { maintenance: Some("hook".into()), modified, ..Found::default() },
+            )
+        };
+        let found = self.agent.iter().map(service).chain(self.in_maintenance.map(maintenance));
         Contents { found: found.collect(), ..Contents::default() }
     }
 

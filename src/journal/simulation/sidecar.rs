@@ -4,17 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::node::{Instance, Node};
 use crate::journal::format::Entry;
-use crate::journal::merge::{Facts, Heard};
+use crate::journal::merge::Facts;
+use crate::journal::notes::Notes;
 use crate::journal::owner::{Owner, StoredOwner};
+use crate::journal::preparing::last_status;
+use crate::journal::replay::Replay;
 use crate::journal::review::{Review, has_ended};
-use crate::model::consul::HIDE_CHECK;
+use crate::journal::start::Outlook;
+use crate::model::consul::{HIDE_CHECK, NODE_MAINTENANCE};
 use crate::model::kubernetes::Pods;
-use crate::model::{Action, Allow, Condition, PersistedState, Reason, Rules};
-use crate::plan::{Following, Hide, Planner, Policy};
+use crate::model::{Action, Allow, Condition, PersistedState, Reason, Rules, Start};
+use crate::plan::{Following, Hide, JournalView, Planner, Policy};
 use crate::util::clock::millis;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,7 +26,8 @@ pub enum Guard {
     /// Of the pods, before a deregistration.
     FreshRead,
     Ledger,
-    RestoreLog,
+    /// The removal of dead files, and the hiding of doubtful ones, before the agent loads them.
+    Gate,
     /// As opposed to whichever pod has the address at the restore.
     SavedOwner,
     LastSave,
@@ -36,6 +41,8 @@ pub enum Guard {
 pub struct Sidecar {
     without: Option<Guard>,
     policy: Policy,
+    /// The node's disk keeps the files, so there is no journal.
+    is_kept: bool,
     was_ready: bool,
     /// `None` once it has been killed.
     process: Option<Process>,
@@ -47,7 +54,7 @@ pub struct Sidecar {
 struct Process {
     pods: Pods,
     review: Review,
-    heard: Heard,
+    notes: Notes,
     conditions: Vec<Condition>,
 }
 
@@ -56,11 +63,12 @@ fn allow(rule: &str) -> Allow {
 }
 
 impl Sidecar {
-    pub fn new(without: Option<Guard>, deregisters: bool) -> Self {
+    pub fn new(without: Option<Guard>, deregisters: bool, is_kept: bool) -> Self {
         let hide = if deregisters { Hide::Deregister } else { Hide::Critical };
         let following = Following { follow_pods: true, hide, ..Following::default() };
         Self {
             without,
+            is_kept,
             policy: Policy { allow: allow("*=web-*"), following, ..Policy::default() },
             ..Self::default()
         }
@@ -84,34 +92,79 @@ impl Sidecar {
         node.ledger.services.get(id).is_some_and(|seen| !seen.owner.is_none())
     }
 
-    /// The next client pod, with an empty data directory.
-    pub fn replace(&mut self, node: &mut Node, rule: &str) {
-        node.empty_the_data_dir();
+    /// The next client pod.
+    pub fn replace(&mut self, node: &mut Node, rule: &str) -> Result<(), String> {
         (self.process, self.was_ready, self.policy.allow) = (None, false, allow(rule));
+        if !self.is_kept {
+            node.empty_the_data_dir();
+            return Ok(());
+        }
+        // The pods go on while no agent runs.
+        let kept = (node.agent.clone(), node.hidden.clone());
+        node.tick();
+        (node.agent, node.hidden, node.in_maintenance) = (kept.0, kept.1, None);
+        self.look(node, None);
+        node.files().found.iter().for_each(|(id, found)| node.ledger.hand_to_agent(id, found, true));
+        self.look(node, None);
+        for (id, start) in self.starts(node).into_iter().filter(|_| self.has(Guard::Gate)) {
+            match start {
+                Start::Removed(_) if node.serves(&node.agent[&id].pod) => {
+                    return Err("the gate removed a live pod's service".into());
+                }
+                Start::Removed(_) => node.remove(&id),
+                Start::Hidden(_) => drop(node.hidden.insert(id)),
+                _ => {}
+            }
+        }
+        let is_dead = |(id, one): (&String, &Instance)| {
+            let is_its_pod = node.ledger.services[id].owner.pods().any(|pod| pod.uid == one.pod);
+            is_its_pod && one.is_passing && !node.serves(&one.pod) && !node.hidden.contains(id)
+        };
+        if node.agent.iter().any(is_dead) {
+            Err("the agent loaded a dead instance as passing".into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn starts(&self, node: &Node) -> Vec<(String, Start)> {
+        let Process { pods, review, .. } = self.process.as_ref().unwrap();
+        let outlook = Outlook {
+            pods,
+            history: &node.ledger,
+            ended: review.view.ended.iter().map(|ended| (&*ended.id, ended)).collect(),
+            follow_pods: true,
+            is_new_pod: true,
+            has_stayed: false,
+            is_recent: true,
+            has_rebooted: false,
+        };
+        node.agent.keys().map(|id| (id.clone(), outlook.start_of(json!({"ID": id}).as_object()))).collect()
     }
 
     /// Applications go on until the agent exits, and a preStop hook drains the node.
     pub fn leave(&mut self, node: &mut Node) {
-        node.in_maintenance = true;
+        let ended_at = node.time();
+        node.in_maintenance = Some(ended_at);
         node.tick();
         if self.has(Guard::LastSave) {
-            self.look(node, self.has(Guard::Departing));
+            self.look(node, self.has(Guard::Departing).then_some(ended_at));
             self.save(node);
         }
         self.left_with = Some(node.agent.clone());
     }
 
-    fn look(&mut self, node: &mut Node, departing: bool) {
+    fn look(&mut self, node: &mut Node, ended_at: Option<Timestamp>) {
         if self.process.is_none() {
             node.undelivered.clear();
-            let (pods, (review, heard, conditions)) = (Pods::listing(node.pods()), Default::default());
-            self.process = Some(Process { pods, review, heard, conditions });
+            let (pods, (review, notes, conditions)) = (Pods::listing(node.pods()), Default::default());
+            self.process = Some(Process { pods, review, notes, conditions });
             if !self.has(Guard::Ledger) {
                 node.ledger = Default::default();
             }
         }
         let keeps_owners = self.has(Guard::SavedOwner);
-        let Process { pods, review, heard, .. } = self.process.as_mut().unwrap();
+        let Process { pods, review, notes, .. } = self.process.as_mut().unwrap();
         // A watch that catches up delivers one change at a time.
         while !node.watch_is_stalled
             && !node.one_in(4)
@@ -122,18 +175,30 @@ impl Sidecar {
         if !keeps_owners {
             node.secret.entries.values_mut().for_each(|entry| bind_by_address(Arc::make_mut(entry), pods));
         }
-        heard.health =
+        notes.health =
             node.registrations().checks.into_iter().map(|(id, check)| (id, check.status)).collect();
         let (disk, time, allow) = (&node.files(), node.time(), &self.policy.allow);
         node.ledger = node.ledger.after(disk, pods, Some(&node.secret), time);
-        node.ledger.note_restores(&std::mem::take(&mut node.restores), &node.secret, time);
-        node.ledger.note_health(disk, &heard.health, time);
-        let facts =
-            Facts { stored: &node.secret, disk, history: &node.ledger, heard, pods, allow, departing, time };
+        notes.ended_at = ended_at;
+        node.ledger.note_health(disk, &notes.health, time);
+        let facts = Facts {
+            stored: &node.secret,
+            disk,
+            history: &node.ledger,
+            notes,
+            pods,
+            allow,
+            is_saving: !self.is_kept,
+            own_token: None,
+            time,
+        };
         *review = review.next(&facts, node.now);
     }
 
     fn save(&mut self, node: &mut Node) {
+        if self.is_kept {
+            return;
+        }
         node.secret = self.process.as_ref().unwrap().review.to_save.clone();
         if !self.has(Guard::Brake) {
             node.secret.served.clear();
@@ -151,13 +216,14 @@ impl Sidecar {
 
     pub fn step(&mut self, node: &mut Node) -> Result<(), String> {
         let left_with = self.left_with.take();
-        self.look(node, false);
+        self.look(node, None);
         let persisted = PersistedState { was_ready: self.was_ready, ..PersistedState::default() };
         let mut planner = Planner::new(self.policy.clone(), persisted, node.now, node.rng.fork());
         let (process, on_agent) = (self.process.as_mut().unwrap(), node.registrations());
-        planner.optional.journal = Some(process.review.view.clone().into());
+        planner.optional.journal =
+            Some(JournalView { served: node.secret.served.clone(), ..process.review.view.clone() }.into());
         let steps = planner.plan_services(&process.pods, &on_agent, node.now);
-        process.heard.served = planner.served(&on_agent);
+        process.notes.served = planner.served(&on_agent);
         process.conditions = planner.conditions(Vec::new(), &process.pods, node.now);
         self.was_ready |=
             steps.is_empty() && process.conditions.iter().all(|condition| !condition.clears_ready);
@@ -191,21 +257,35 @@ impl Sidecar {
             Action::Prune(_) => {
                 let Some(instance) = node.agent.get(id) else { return Ok(false) };
                 let (disk, pods, allow) = (&node.files(), &Pods::listing(node.pods()), &self.policy.allow);
-                let (stored, history, heard, time) =
-                    (&node.secret, &node.ledger, &process.heard, node.time());
-                let facts = Facts { stored, disk, history, heard, pods, allow, departing: false, time };
+                let (stored, history, notes, time) =
+                    (&node.secret, &node.ledger, &process.notes, node.time());
+                let facts = Facts {
+                    stored,
+                    disk,
+                    history,
+                    notes,
+                    pods,
+                    allow,
+                    is_saving: !self.is_kept,
+                    own_token: None,
+                    time,
+                };
                 if self.has(Guard::FreshRead) && !has_ended(id, node.ledger.services[id].modified, &facts) {
                     return Ok(false);
                 }
-                // One that we restored, and that has no owner and no heartbeats, is rightly dropped.
-                if node.serves(&instance.pod) && instance.is_passing {
+                if node.serves(&instance.pod) {
                     return Err("it deregistered a live pod's service".into());
                 }
                 node.remove(id);
             }
-            Action::Restore { .. } if node.agent.contains_key(id) => return Ok(false),
-            Action::Restore { definition, .. } => {
-                let mut service = definition.body();
+            Action::Restore(_) if id == NODE_MAINTENANCE => {
+                return Err("it restored a preStop hook's maintenance".into());
+            }
+            Action::Restore(_) if node.agent.contains_key(id) => return Ok(false),
+            Action::Restore(_) => {
+                let entry = process.review.to_carry.iter().find(|entry| entry.id == id).unwrap();
+                let mut service =
+                    Value::from(Replay::of(entry).unwrap().body(last_status(entry, &process.pods, false)));
                 let is_passing = service["Checks"][0]["Status"] == "passing";
                 service.as_object_mut().unwrap().retain(|key, _| key != "ID" && key != "Checks");
                 let pod = service["Meta"]["pod"].as_str().unwrap().to_owned();
@@ -214,12 +294,15 @@ impl Sidecar {
                 if is_passing && !process.pods.live().any(|known| known.uid == pod && !known.terminating) {
                     return Err("it restored a dead instance as passing".into());
                 }
-                node.agent.insert(id.into(), Instance { pod, service, modified: node.time(), is_passing });
-                if self.has(Guard::RestoreLog) {
-                    node.restores.insert(id.into(), node.time());
-                }
+                node.agent.insert(
+                    id.into(),
+                    Instance { pod, service, modified: entry.registered.unwrap(), is_passing },
+                );
+                // The ledger has the file before the agent does.
+                let disk = node.files();
+                node.ledger = node.ledger.after(&disk, &process.pods, Some(&node.secret), node.time());
+                node.ledger.hand_to_agent(id, &disk.found[id], true);
             }
-            Action::EnterMaintenance { .. } => return Err("it restored a preStop hook's maintenance".into()),
             other => panic!("{other:?}"),
         }
         Ok(true)

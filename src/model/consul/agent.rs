@@ -29,9 +29,16 @@ pub struct Agent {
 impl Agent {
     /// Whether it knows an HTTP check's `DisableRedirects`. Without that, a pod can send the agent to any address.
     pub fn can_refuse_redirects(&self) -> bool {
+        matches!(self.release(), [1, 9, (17..)] | [1, 10, (10..)]) || self.release() >= [1, 11, 5]
+    }
+
+    pub fn names_files_by_sha256(&self) -> bool {
+        matches!(self.release(), [1, 9, (11..)]) || self.release() >= [1, 10, 4]
+    }
+
+    fn release(&self) -> [u32; 3] {
         let mut numbers = self.version.split(['.', '-', '+']).map(|number| number.parse().unwrap_or(0));
-        let version: [u32; 3] = std::array::from_fn(|_| numbers.next().unwrap_or(0));
-        matches!(version, [1, 9, (17..)] | [1, 10, (10..)]) || version >= [1, 11, 5]
+        std::array::from_fn(|_| numbers.next().unwrap_or(0))
     }
 
     /// Whether both are the same node at the same place.

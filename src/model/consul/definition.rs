@@ -6,16 +6,13 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use super::marks::hide_check;
 use super::service::Health;
 
 pub const NODE_MAINTENANCE: &str = "_node_maintenance";
 const SERVICE_MAINTENANCE: &str = "_service_maintenance:";
-/// The ID of the check that holds a service in maintenance. The empty service is the node.
-pub fn maintenance_check(service: &str) -> String {
-    if service.is_empty() { NODE_MAINTENANCE.into() } else { format!("{SERVICE_MAINTENANCE}{service}") }
-}
 
-/// The reverse of [`maintenance_check`].
+/// The service that a check with this ID holds in maintenance. The empty service is the node.
 pub fn maintained_by(check: &str) -> Option<&str> {
     if check == NODE_MAINTENANCE {
         Some("")
@@ -28,32 +25,16 @@ pub fn maintained_by(check: &str) -> Option<&str> {
 #[derive(Clone)]
 pub struct Definition {
     pub id: String,
-    /// The service whose `SidecarService` it is to be, since only then does Consul remove the two together.
-    pub parent: Option<String>,
     pub body: Box<RawValue>,
 }
 
 impl Definition {
     pub fn new(id: &str, body: &impl Serialize) -> Self {
-        Self { id: id.into(), parent: None, body: serde_json::value::to_raw_value(body).unwrap_or_default() }
-    }
-
-    pub fn within(self, parent: Option<&str>) -> Self {
-        Self { parent: parent.map(Into::into), ..self }
+        Self { id: id.into(), body: serde_json::value::to_raw_value(body).unwrap_or_default() }
     }
 
     pub fn fields(&self) -> Option<Map<String, Value>> {
         serde_json::from_str(self.body.get()).ok()
-    }
-
-    /// With that status for each check that states none.
-    pub fn starting_as_passing(&self) -> Self {
-        let Some(mut body) = self.fields() else { return self.clone() };
-        let checks = body.get_mut("Checks").and_then(Value::as_array_mut).into_iter().flatten();
-        for check in checks.filter_map(Value::as_object_mut) {
-            check.entry("Status").or_insert(json!(Health::Passing));
-        }
-        Self::new(&self.id, &body).within(self.parent.as_deref())
     }
 
     #[cfg(test)]
@@ -64,7 +45,7 @@ impl Definition {
 
 impl PartialEq for Definition {
     fn eq(&self, other: &Self) -> bool {
-        (self.body.get(), &self.parent) == (other.body.get(), &other.parent)
+        self.body.get() == other.body.get()
     }
 }
 
@@ -80,12 +61,26 @@ pub struct TtlCheck {
     pub id: String,
     pub name: &'static str,
     pub service_id: String,
-    pub ttl: &'static str,
+    pub ttl: String,
     pub status: Health,
     pub output: String,
 }
 
 impl TtlCheck {
+    /// The check that marks the service of an ending pod.
+    pub fn ending(service_id: &str, hides: bool, why: &str) -> Self {
+        let (status, fate) =
+            if hides { (Health::Critical, "Hidden") } else { (Health::Passing, "Left listed") };
+        Self {
+            id: hide_check(service_id),
+            name: "Pod is ending",
+            service_id: service_id.into(),
+            ttl: "8760h".into(),
+            status,
+            output: format!("{fate} by consul-tender: {why}"),
+        }
+    }
+
     /// Consul calls the ID `CheckID` within a service, and `ID` alone.
     pub fn definition(&self, id_key: &str) -> Value {
         json!({id_key: self.id, "Name": self.name, "TTL": self.ttl, "Status": self.status,

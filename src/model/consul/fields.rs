@@ -62,10 +62,9 @@ pub fn text<'a>(fields: &'a Fields, key: &str) -> &'a str {
     fields.get(key).and_then(Value::as_str).unwrap_or_default()
 }
 
-/// Whether a service is an application's own, and neither ours, the controller's nor a gateway.
+/// Whether a service is an application's own, and neither ours nor the controller's.
 pub fn is_self_registered(service: &Fields) -> bool {
-    let meta = |key| service.get("Meta").and_then(|meta| meta.get(key)?.as_str());
-    matches!(text(service, "Kind"), "" | "connect-proxy") && !is_managed(meta)
+    !is_managed(|key| service.get("Meta")?.get(key)?.as_str())
 }
 
 /// Go writes every field, and an agent of another version refuses those that it does not know.

@@ -1,8 +1,7 @@
 //! The services and checks of one node, within the limits on how many we keep.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::marks::{SEED_MARK, own_check};
 use super::service::{Check, Service};
 
 pub const MAX_SERVICES: usize = 2500;
@@ -17,15 +16,6 @@ pub struct Registrations {
     pub filtered: bool,
     /// How many were past our limits. Those that we manage are the last to be left out.
     pub excess: usize,
-    /// On the agent. They are not among the services, so that each source registers its own as on an empty one.
-    pub seeds: Seeds,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Seeds {
-    pub services: BTreeSet<String>,
-    /// The services that have been registered since, and still have their seed's check.
-    pub replaced: BTreeSet<String>,
 }
 
 impl Registrations {
@@ -33,24 +23,7 @@ impl Registrations {
         let excess = services.excess + checks.excess;
         // Keys that arrive in order leave a map's nodes half empty.
         let (services, checks) = (services.kept.into_iter().collect(), checks.kept.into_iter().collect());
-        Self { services, checks, filtered, excess, seeds: Seeds::default() }
-    }
-
-    /// A seed has both the mark and the check, since anyone can give a service the one or a check the other.
-    pub fn set_seeds_apart(mut self) -> Self {
-        let mut seeds = Seeds::default();
-        self.checks.retain(|id, check| {
-            let is_marked = || self.services.get(&check.service_id).is_some_and(|s| s.has_mark(SEED_MARK));
-            let kind = match check.is_seed {
-                true if is_marked() => &mut seeds.services,
-                true if *id == own_check(&check.service_id) => &mut seeds.replaced,
-                _ => return true,
-            };
-            kind.insert(check.service_id.clone());
-            false
-        });
-        self.services.retain(|id, _| !seeds.services.contains(id));
-        Self { seeds, ..self }
+        Self { services, checks, filtered, excess }
     }
 }
 

@@ -1,12 +1,5 @@
 //! The meta keys and names by which we know whose an entry is.
 
-/// In a seed's meta. Whoever registers the service replaces that.
-pub const SEED_MARK: &str = "tender-seed";
-pub const SEED_CHECK: &str = "consul-tender seed";
-pub fn own_check(service_id: &str) -> String {
-    format!("{SEED_MARK}:{service_id}")
-}
-
 /// Consul numbers a registration's unnamed checks after the same ID.
 pub fn readiness_check(service_id: &str) -> String {
     format!("service:{service_id}")
@@ -20,11 +13,29 @@ pub fn probe_prefix(service_id: &str) -> String {
 /// Begins the ID of the check that marks a service whose pod is ending. It is critical while it hides that service.
 pub const HIDE_CHECK: &str = "tender-hide:";
 pub fn hide_check(service_id: &str) -> String {
+    check_of(HIDE_CHECK, service_id)
+}
+
+/// Begins the ID of the check that fails a service whose placeholders have not been replaced in time.
+pub const GATE_CHECK: &str = "tender-gate:";
+pub fn gate_check(service_id: &str) -> String {
+    check_of(GATE_CHECK, service_id)
+}
+
+fn check_of(prefix: &str, service_id: &str) -> String {
     match is_addressable(service_id) {
-        true => format!("{HIDE_CHECK}{service_id}"),
+        true => format!("{prefix}{service_id}"),
         // We could never remove a check with that in its ID.
-        false => format!("{HIDE_CHECK}{:x}", md5::compute(service_id)),
+        false => format!("{prefix}{:x}", md5::compute(service_id)),
     }
+}
+
+/// Whether a check of a managed service is one that we or the controller derive from its pod.
+pub fn is_pods_check(check_id: &str, service_id: &str) -> bool {
+    !service_id.is_empty()
+        && (check_id.starts_with(&readiness_check(service_id))
+            || check_id.starts_with(&probe_prefix(service_id))
+            || check_id.ends_with("/kubernetes-health-check"))
 }
 
 /// Whether an ID can end one of the agent's routes. The agent redirects a path that is not clean, even if
@@ -66,7 +77,7 @@ pub const SERVICE_META: [&str; 3] = [SERVICE_MARK, POD_MARK, ALWAYS_PASSING_MARK
 /// All the meta that is ever read of a service: the keys above, the mesh's, and catalog sync's.
 #[rustfmt::skip]
 pub const MARKS: &[&str] = &[
-    "managed-by", "pod-name", "pod-namespace", "pod-uid", SERVICE_MARK, POD_MARK, ALWAYS_PASSING_MARK, SEED_MARK,
+    "managed-by", "pod-name", "pod-namespace", "pod-uid", SERVICE_MARK, POD_MARK, ALWAYS_PASSING_MARK,
     "k8s-namespace", "k8s-service-name", "external-k8s-ns", "external-k8s-node-name",
 ];
 

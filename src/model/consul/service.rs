@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::marks::{MARKS, SEED_CHECK, SEED_MARK, is_managed};
+use super::marks::{MARKS, is_managed};
 use crate::util::text::{cut, or_default};
 
 /// Of a check's output and notes. Our own are shorter, and the agent's next sync brings the catalog the rest.
@@ -128,7 +128,7 @@ impl Service {
 
     /// By us or by the mesh's controller, as far as its marks say.
     pub fn is_managed(&self) -> bool {
-        is_managed(|key| self.find_mark(key)) || self.has_mark(SEED_MARK)
+        is_managed(|key| self.find_mark(key))
     }
 
     pub fn has_first_tag(&self, tag: &str) -> bool {
@@ -152,8 +152,6 @@ pub struct Check {
     #[serde(rename = "ServiceID")]
     pub service_id: String,
     pub status: Health,
-    #[serde(rename = "Name", deserialize_with = "names_seed_check")]
-    pub is_seed: bool,
     pub modify_index: u64,
 }
 
@@ -247,8 +245,4 @@ pub struct CheckReport {
 
 fn shortened<'de, D: Deserializer<'de>>(text: D) -> Result<String, D::Error> {
     Ok(cut(&String::deserialize(text)?, MAX_OUTPUT).into())
-}
-
-pub fn names_seed_check<'de, D: Deserializer<'de>>(name: D) -> Result<bool, D::Error> {
-    Ok(Option::<String>::deserialize(name)?.is_some_and(|name| name == SEED_CHECK))
 }

@@ -16,6 +16,11 @@ pub struct Access {
     pub resource: &'static str,
 }
 
+/// The API group of one of the resources that we use.
+pub fn api_group(resource: &str) -> &'static str {
+    if resource == "daemonsets" { "apps" } else { "" }
+}
+
 /// What has answered 403.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {

@@ -15,8 +15,7 @@ pub struct Node {
     pub ready: bool,
     pub cordoned: bool,
     pub deleted: bool,
-    /// Their keys.
-    pub taints: Vec<String>,
+    pub taints: Vec<Taint>,
     pub labels: Pairs,
     pub external_ip: Option<String>,
     pub internal_ip: Option<String>,
@@ -45,9 +44,12 @@ struct Spec {
     taints: Option<Vec<Taint>>,
 }
 
-#[derive(Deserialize)]
-struct Taint {
-    key: String,
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -70,7 +72,7 @@ impl From<Wire> for Node {
             ready: status.conditions.iter().flatten().any(PodCondition::is_ready),
             cordoned: spec.unschedulable,
             deleted: metadata.deletion_timestamp.is_some(),
-            taints: spec.taints.into_iter().flatten().map(|taint| taint.key).collect(),
+            taints: spec.taints.unwrap_or_default(),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::daemon_set::PodTemplate;
 use super::pod::Pod;
 use super::service::{Namespace, Service};
 
@@ -23,6 +24,12 @@ impl<T: Object + Clone> Object for Arc<T> {
 impl Object for Pod {
     fn partial(self) -> Option<Self> {
         (!self.uid.is_empty() && !self.name.name.is_empty()).then(|| self.stripped())
+    }
+}
+
+impl Object for PodTemplate {
+    fn partial(self) -> Option<Self> {
+        None
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::pod::{Pod, PodName};
 use super::watched::{Change, Keyed, Watched};
 
@@ -22,6 +24,8 @@ pub struct Pods {
     pub list: Watched<Arc<Pod>>,
     pub own: OwnPod,
     pub own_uid: Option<String>,
+    /// When the watch first showed our own pod as deleted.
+    pub own_deleted_at: Option<Timestamp>,
 }
 
 impl Keyed for Arc<Pod> {

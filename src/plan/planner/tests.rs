@@ -337,7 +337,7 @@ fn a_pod_turns_ready_for_the_controller_only_if_nothing_else_is_missing() {
 
 #[test]
 fn a_failure_holds_back_the_other_writes_only_if_they_would_meet_it_too() {
-    let step = |id: &str| Step::new(Action::DropSeed(id.into()), "");
+    let step = |id: &str| Step::new(Action::DropCheck(id.into()), "");
     for (kind, admitted) in [
         (ErrorKind::Refused, 1),
         (ErrorKind::Failed, 1),
@@ -355,7 +355,7 @@ fn a_failure_holds_back_the_other_writes_only_if_they_would_meet_it_too() {
 
 #[test]
 fn a_write_that_never_holds_counts_as_refused_and_slows_down() {
-    let (mut retries, action) = (Retries::default(), Action::DropSeed("a".into()));
+    let (mut retries, action) = (Retries::default(), Action::DropCheck("a".into()));
     let refused_after = (1..=10).find(|_| {
         retries.record(&action, None, secs(0), &mut fastrand::Rng::new());
         retries.is_refused(&action)
@@ -389,7 +389,12 @@ fn a_token_that_may_register_nothing_holds_a_pod_unless_nothing_is_lost_or_the_l
         (Some("shop/web"), false, true),
         (Some("shop/other"), false, false),
     ] {
-        let mut case = Case::with(Policy { accept_loss, ready_timeout: secs(60), ..Policy::default() });
+        let mut case = Case::with(Policy {
+            accept_loss,
+            keeps_registrations: served.is_some(),
+            ready_timeout: secs(60),
+            ..Policy::default()
+        });
         let view = |name: &str| JournalView {
             complete: true,
             served: [name.into()].into(),
@@ -425,7 +430,8 @@ fn registrations_that_wait_for_room_are_wanted_and_do_not_hold_the_gate() {
     let mut case = Case::new();
     let meta = Vec::from_iter((0..50).map(|n| (format!("consul-tender/meta-{n}"), "x".repeat(500))));
     (0..60).for_each(|n| add_pod(&mut case, &format!("large-{n}"), &meta));
-    let plan = case.planner.plan_for_empty_agent(&case.pods, case.now);
-    assert!(plan.complete && plan.steps.len() < 50);
+    case.planner.optional.journal = Some(JournalView { complete: true, ..JournalView::default() }.into());
+    let (plan, derived) = case.planner.plan_for_empty_agent(&case.pods, case.now);
+    assert!(plan.complete && (1..50).contains(&derived.len()));
     assert_eq!(plan.wanted.len(), 61);
 }

@@ -34,8 +34,7 @@ impl Drift {
         let checks =
             agent.checks.values().filter(|a| catalog.checks.get(&a.id).is_none_or(|b| b.status != a.status));
         // The catalog ignores case in IDs, so a removal there would also hit the agent's spelling.
-        let on_agent: BTreeSet<_> =
-            agent.services.keys().chain(&agent.seeds.services).map(|id| id.to_lowercase()).collect();
+        let on_agent: BTreeSet<_> = agent.services.keys().map(|id| id.to_lowercase()).collect();
         // Past the limits, the two sides may have left out different services of other writers.
         let is_seen = |side: &Registrations, id: &str| {
             agent.excess + catalog.excess == 0 || side.services.get(id).is_none_or(Service::is_managed)

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::source::{Ending, Inputs, Siblings, SourcePlan};
-use crate::model::consul::{HIDE_CHECK, Health, TtlCheck, hide_check};
+use crate::model::consul::{HIDE_CHECK, TtlCheck, hide_check};
 use crate::model::{Action, Step};
 use crate::plan::policy::Hide;
 
@@ -27,7 +27,7 @@ pub fn plan(is_judged: bool, inputs: &Inputs, plan: &mut SourcePlan) {
             (true, None) if status.is_none() => (false, why.clone()),
             (true, None) => continue,
         };
-        let check = check(id, hide, &why);
+        let check = TtlCheck::ending(id, hide, &why);
         if status != Some(check.status) {
             let action = if status.is_none() { Action::MarkEnding(check) } else { Action::SetHidden(check) };
             plan.steps.push(Step::new(action, &why));
@@ -49,18 +49,6 @@ fn has_sibling(id: &str, endings: &BTreeMap<String, Ending>, siblings: &Siblings
     let proxy = format!("{id}-sidecar-proxy");
     let for_proxy = !endings.contains_key(&proxy) || *siblings.get(&proxy)?;
     Some(*siblings.get(id)? && for_proxy)
-}
-
-fn check(id: &str, hide: bool, why: &str) -> TtlCheck {
-    let (status, fate) = if hide { (Health::Critical, "Hidden") } else { (Health::Passing, "Left listed") };
-    TtlCheck {
-        id: hide_check(id),
-        name: "Pod is ending",
-        service_id: id.into(),
-        ttl: "8760h",
-        status,
-        output: format!("{fate} by consul-tender: {why}"),
-    }
 }
 
 #[cfg(test)]

@@ -1,33 +1,34 @@
 //! Applications' own registrations: carries out what the journal has judged. Pure.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
 
 use super::source::{Ending, Inputs, SourcePlan};
-use crate::model::consul::{Definition, Health, Service, maintenance_check};
 use crate::model::{Action, Condition, Farewell, Reason, Severity, Step, Wanted};
-use crate::plan::brake::Dropped;
-use crate::util::clock::{Moment, secs};
+use crate::plan::brake::{Dropped, served_name_of};
 use crate::util::text::{escape_control, excerpt};
 
-/// What a pass needs to know of the journal.
+/// What a pass needs to know of the agent's files and the journal.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JournalView {
-    /// Journal, data directory and pods are all known, so nothing more can turn up to restore.
+    /// Files, journal and pods are all known, so nothing more can turn up to restore.
     pub complete: bool,
     /// What the agent holds has been judged, though perhaps by a pod list that is not current.
     pub judged: bool,
     pub lacks_permission: bool,
-    /// A parent comes before its sidecar proxy.
-    pub to_restore: Vec<ToRestore>,
-    pub maintenance: Vec<SavedMaintenance>,
-    pub kept: Vec<Kept>,
+    /// The services that only the journal has, and that may come back.
+    pub to_restore: Vec<Wanted>,
+    /// The same for maintenance modes and other loose checks, each with its service. The empty one is the node.
+    pub checks_to_restore: Vec<(String, String)>,
+    /// The IDs of the checks whose files cannot be read.
+    pub damaged_checks: Vec<String>,
+    /// Files have been added since the agent loaded them.
+    pub needs_reload: bool,
+    /// The services that have a file, and live.
+    pub kept: Vec<Wanted>,
     pub withheld: Vec<Withheld>,
     pub ended: Vec<Ended>,
-    pub checks: Vec<CheckToRegister>,
     pub dropped: Vec<Dropped>,
-    /// The names that the node was serving when the journal was last saved.
+    /// The names that the node was last serving.
     pub served: BTreeSet<String>,
     /// From the last client pod that turned Ready.
     pub farewell: Option<Farewell>,
@@ -39,47 +40,11 @@ impl JournalView {
     /// The services on the agent that need something else done than they did.
     pub fn news_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a String> {
         let ended = |view: &'a Self| {
-            BTreeSet::from_iter(
-                view.ended
-                    .iter()
-                    .map(|e| (&e.id, e.stage, e.may_return, e.is_certain, e.is_ghost, e.may_hide)),
-            )
+            let gist = |e: &'a Ended| (&e.id, e.stage, e.may_return, e.is_certain, e.is_ghost, e.may_hide);
+            BTreeSet::from_iter(view.ended.iter().map(gist))
         };
-        let checks = |view: &'a Self| {
-            BTreeSet::from_iter(
-                view.checks.iter().filter(|one| one.need != CheckNeed::Hurry).map(|one| &one.service),
-            )
-        };
-        (&ended(self) ^ &ended(earlier))
-            .into_iter()
-            .map(|(id, ..)| id)
-            .chain(&checks(self) - &checks(earlier))
+        (&ended(self) ^ &ended(earlier)).into_iter().map(|(id, ..)| id)
     }
-}
-
-/// A service that this agent has never held, and that may come back.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ToRestore {
-    pub wanted: Wanted,
-    pub definition: Arc<Definition>,
-    pub checks: Vec<String>,
-    pub is_proxy: bool,
-}
-
-/// A maintenance mode that this agent has never held. The empty service is the node.
-#[derive(Clone, Debug, PartialEq)]
-pub struct SavedMaintenance {
-    pub service: String,
-    pub reason: String,
-}
-
-/// A service that is on the agent and in the journal.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Kept {
-    pub id: String,
-    pub pod: Option<String>,
-    pub restored: bool,
-    pub has_role: bool,
 }
 
 /// A service that does not come back, or that the agent holds and that would not.
@@ -105,6 +70,8 @@ pub struct Ended {
     pub is_ghost: bool,
     /// It has not been registered again since its pod went.
     pub may_hide: bool,
+    /// It is a sidecar proxy, and Consul would have removed it with its service.
+    pub has_lost_parent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,137 +83,32 @@ pub enum PodStage {
     Gone,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct CheckToRegister {
-    pub service: String,
-    pub check: Arc<Definition>,
-    pub need: CheckNeed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum CheckNeed {
-    /// It has been hurried, and has run.
-    OwnInterval,
-    /// The agent has lost it with its file.
-    PutBack,
-    /// It is critical, which says nothing if the agent has just started.
-    Hurry,
-}
-
-/// The checks that the agent's last start has left critical without running them. Each is hurried once.
-#[derive(Default)]
-pub enum Rechecks {
-    #[default]
-    None,
-    Due,
-    Pending {
-        checks: BTreeSet<String>,
-        until: Moment,
-    },
-}
-
-impl Rechecks {
-    const GIVE_UP_AFTER: Duration = secs(60);
-
-    fn update(&mut self, view: &JournalView, now: Moment) {
-        let critical = view.checks.iter().filter(|one| one.need == CheckNeed::Hurry);
-        let critical = critical.map(|one| one.check.id.clone());
-        match self {
-            Self::Due if view.judged => {
-                *self = Self::Pending { checks: critical.collect(), until: now + Self::GIVE_UP_AFTER }
-            }
-            Self::Pending { until, .. } if now >= *until => *self = Self::None,
-            Self::Pending { checks, .. } => *checks = critical.filter(|id| checks.contains(id)).collect(),
-            _ => {}
-        }
-    }
-
-    fn has(&self, id: &str) -> bool {
-        matches!(self, Self::Pending { checks, .. } if checks.contains(id))
-    }
-}
-
-/// Runs after the other sources, whose services may have been in maintenance too.
-pub fn plan(view: &JournalView, rechecks: &mut Rechecks, inputs: &Inputs, plan: &mut SourcePlan) {
+/// Runs after the other sources.
+pub fn plan(view: &JournalView, inputs: &Inputs, plan: &mut SourcePlan) {
     let has = |id: &str| inputs.on_agent.services.contains_key(id);
     plan.conditions.extend(view.withheld.iter().map(|one| withheld(one, has(&one.id))));
     plan.dropped.extend(view.dropped.iter().cloned());
-    restore(view, inputs, plan);
-    keep(view, inputs, plan);
-    follow(view, inputs, plan);
-
-    rechecks.update(view, inputs.now);
-    for CheckToRegister { service, check, need } in view.checks.iter().filter(|one| has(&one.service)) {
-        let why = match need {
-            CheckNeed::OwnInterval => "it has run, and gets its own interval back",
-            CheckNeed::PutBack if !inputs.on_agent.checks.contains_key(&check.id) => "its file is damaged",
-            CheckNeed::Hurry if rechecks.has(&check.id) => "the agent has restarted, and has yet to run it",
-            _ => continue,
-        };
+    for wanted in view.to_restore.iter().filter(|wanted| !has(&wanted.id)) {
+        plan.wanted.push(wanted.clone());
         plan.steps
-            .push(Step::new(Action::RegisterCheck { service: service.clone(), check: check.clone() }, why));
+            .push(Step::new(Action::Restore(wanted.id.clone()), "the journal has it, and the agent is new"));
     }
-}
-
-fn restore(view: &JournalView, inputs: &Inputs, plan: &mut SourcePlan) {
-    let on_agent = inputs.on_agent;
-    for ToRestore { wanted, definition, checks, is_proxy } in &view.to_restore {
-        // A registration that the agent broke off leaves the service in its memory, without checks or a file.
-        let present = on_agent.services.get(&wanted.id);
-        let is_unfinished = |service: &Service| {
-            (&service.name, &service.address) == (&wanted.name, &wanted.address)
-                && !checks.iter().all(|id| on_agent.checks.contains_key(id))
-        };
-        if !present.is_none_or(is_unfinished) || plan.wanted.iter().any(|other| other.id == wanted.id) {
-            continue;
-        }
-        // Registering would take the check away from the service that has it.
-        if checks.iter().any(|id| on_agent.checks.get(id).is_some_and(|check| check.service_id != wanted.id))
-        {
-            let lost = Withheld {
-                id: wanted.id.clone(),
-                why: "the ID of one of its checks is in use".into(),
-                is_dead: false,
-            };
-            plan.conditions
-                .push(withheld(&lost, false).next("Give the checks of the two services IDs that differ."));
-            continue;
+    for (id, _) in view.checks_to_restore.iter().filter(|(_, service)| service.is_empty() || has(service)) {
+        plan.steps.push(Step::new(Action::Restore(id.clone()), "the journal has it, and the agent is new"));
+    }
+    for id in
+        view.damaged_checks.iter().filter(|id| inputs.may_delete && !inputs.on_agent.checks.contains_key(*id))
+    {
+        plan.steps.push(Step::new(Action::Restore(id.clone()), "its file is damaged"));
+    }
+    for wanted in view.kept.iter().filter(|wanted| wanted.awaited || has(&wanted.id)) {
+        // The last agent took this very registration, so no tenant's edit is behind the refusal.
+        if !has(&wanted.id) && inputs.may_delete && !view.needs_reload {
+            plan.dropped.push(Dropped { name: served_name_of(wanted), setting: Dropped::CONSUL });
         }
         plan.wanted.push(wanted.clone());
-        plan.proxies.extend(is_proxy.then(|| wanted.id.clone()));
-        let replaces = present.map(|service| service.address.clone());
-        let action = Action::Restore { definition: definition.clone(), replaces };
-        plan.steps.push(Step::new(action, "the journal has it, and the agent is new"));
     }
-    for SavedMaintenance { service, reason } in &view.maintenance {
-        let is_there = service.is_empty() || on_agent.services.contains_key(service);
-        let registration = plan.steps.iter().position(|step| step.action.registers(service));
-        if let Some(position) = registration.map(|position| position + 1).or(is_there.then_some(0))
-            && !on_agent.checks.contains_key(&maintenance_check(service))
-        {
-            let action = Action::EnterMaintenance { id: service.clone(), reason: reason.clone() };
-            plan.steps
-                .insert(position, Step::new(action, "it was in maintenance before the agent was replaced"));
-        }
-    }
-}
-
-fn keep(view: &JournalView, inputs: &Inputs, plan: &mut SourcePlan) {
-    for Kept { id, pod, restored, has_role } in &view.kept {
-        plan.wanted.extend(inputs.on_agent.services.get(id).map(|service| Wanted {
-            service: None,
-            id: id.clone(),
-            name: service.name.clone(),
-            source: JournalView::SOURCE,
-            pod: pod.clone(),
-            address: service.address.clone(),
-            port: service.port,
-            health: Health::Passing,
-            awaited: *restored,
-            vouched_for: false,
-            has_role: *has_role,
-        }));
-    }
+    follow(view, inputs, plan);
 }
 
 /// Hiding needs no further read and can be undone, so a service that is to go is hidden too.
@@ -266,6 +128,7 @@ fn follow(view: &JournalView, inputs: &Inputs, plan: &mut SourcePlan) {
             plan.conditions.push(Condition::new(Reason::Ghost, message).about(id));
         }
         let goes = match following.follow_pods {
+            _ if ended.has_lost_parent => true,
             true => *stage == PodStage::Gone,
             false => ended.is_ghost && following.prune_ghosts,
         };

@@ -161,8 +161,8 @@ impl<'a> Round<'a, '_> {
         let has_check = self.inputs.on_agent.checks.contains_key(&check.id);
         let is_ours_to_keep = present[0].is_some() && !(member.health_is_unknown() && has_check);
         let mut steps = Vec::from_iter(self.keep_true(check).filter(|_| is_ours_to_keep));
-        // A registration that the agent broke off leaves an entry with no checks, and so passing, and with no file or
-        // its seed's. Only the controller adds a service's check afterwards.
+        // A registration that the agent broke off leaves an entry with no checks, and so passing, and with no file.
+        // Only the controller adds a service's check afterwards.
         present[0] = present[0].filter(|on_agent| has_check || on_agent.mark("managed-by") != STAND_IN);
         present[1] = present[1].filter(|_| self.checked.contains(ids[1].as_str()));
         if member.is_legacy() {

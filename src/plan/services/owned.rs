@@ -266,7 +266,7 @@ fn retire(
 }
 
 /// Whether the entry still leads to the pod, whose address changes when its sandbox is made again.
-fn is_reached_by(pod: &Pod, id: &str, entry: &Service) -> bool {
+pub fn is_reached_by(pod: &Pod, id: &str, entry: &Service) -> bool {
     let mut ips = [&pod.ip, &pod.second_ip].into_iter().flatten();
     ips.any(|ip| *ip == entry.address || id == endpoint_id(&entry.name, ip))
         || entry.port.try_into().is_ok_and(|port| pod.answers_on_node(&entry.address, port))

@@ -1,25 +1,31 @@
-//! `--bridge`: keeps this node's services in the catalog while its client pod is replaced.
+//! The bridge keeps this node's services in the catalog while its client pod is replaced.
 //!
 //! ```text
 //! the pod that goes                              the pod that comes
-//! leave removes the node --> write it back  ...  write the seeds  --> agent starts --> registrations
+//! leave removes the node --> write it back  ...  prepare the files --> agent starts with its services
 //! ```
 
 use std::cell::RefCell;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::path::Path;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
+use super::context::Shutdown;
 use crate::consul::{BridgedService, CheckReports, Consul, NodeServices};
-use crate::kubernetes::{self, Kubernetes};
-use crate::model::consul::{Agent, BRIDGE_MARK, ConsulError, ErrorKind, Json, Node, READ_SERVICES, Result};
+use crate::disk::service_tokens;
+use crate::kubernetes;
+use crate::model::consul::{
+    Agent, BRIDGE_MARK, CheckReport, ConsulError, ErrorKind, Json, Node, READ_SERVICES, Result,
+};
 use crate::model::kubernetes::Pods;
-use crate::plan::{Checks, Planner, bridge};
-use crate::sidecar::config::Config;
+use crate::plan::successor::Successor;
+use crate::plan::{Checks, bridge};
 use crate::util::clock::secs;
 use crate::util::text::{count, quoted};
 
@@ -31,8 +37,10 @@ pub const REVIEW_EVERY: Duration = secs(1);
 pub struct Bridge {
     /// With the mark in its meta.
     agent: Agent,
-    /// Each with its pod's name.
-    bridged: Vec<(String, BridgedService)>,
+    /// Each with its pod's name, if it has one.
+    bridged: Vec<(Option<String>, BridgedService)>,
+    /// Those that fail, such as its maintenance mode. Then no service is on the bridge.
+    node_checks: Vec<CheckReport>,
     /// Services that have stopped passing since, or that Consul has refused.
     withdrawn: RefCell<BTreeSet<String>>,
     pods: watch::Receiver<Pods>,
@@ -41,28 +49,25 @@ pub struct Bridge {
 
 impl Bridge {
     /// The error says why there is to be none.
-    pub async fn prepare(
-        config: &Config,
-        consul: &Consul,
-        api: &Kubernetes,
-        pods: &watch::Receiver<Pods>,
-        planner: &Planner,
-    ) -> Result<Self, String> {
+    pub async fn prepare(shutdown: &Shutdown<'_>) -> Result<Self, String> {
+        let Shutdown { config, consul, api, pods, planner, .. } = shutdown;
         let (own, mut agent) =
             config.own_pod().zip(planner.agent().cloned()).ok_or("the agent was never seen")?;
         let (known, expires) = (pods.borrow().clone(), Instant::now() + config.leave_after() + LIFETIME);
         // Only the sources' services, since nothing would bring any other to the next agent.
         let wanted = planner.wanted().iter().filter(|wanted| !wanted.has_role);
         let ids = wanted.clone().map(|wanted| wanted.id.as_str()).collect();
-        let (pod_deleted, node, on_agent) = tokio::join!(
+        let (pod_deleted, successor, on_agent) = tokio::join!(
             kubernetes::is_being_deleted(api, &own, &known),
-            api.node(&config.node_name),
+            shutdown.successor(),
             read_agent(consul, &ids),
         );
         if pod_deleted != Some(true) {
             return Err("this pod is not known to be deleted".into());
         }
-        bridge::node_stays(&node.map_err(|error| error.condition().message)?)?;
+        if let Successor::Absent(why) = successor {
+            return Err(why.clone());
+        }
         if !known.is_complete() {
             return Err("this node's pods are not known".into());
         }
@@ -72,33 +77,59 @@ impl Bridge {
         }
         let (mut services, mut checks) = on_agent.map_err(|error| error.condition().message)?;
         agent.meta.insert(BRIDGE_MARK.into(), "true".into());
-        let bridged = wanted.filter_map(|wanted| {
-            let (id, service) = services.remove_entry(&wanted.id)?;
-            Some((wanted.pod.clone()?, BridgedService::new(id, service, checks.take_if_passing(&wanted.id)?)))
-        });
-        let bridged: Vec<_> = bridged.collect();
-        if bridged.is_empty() {
-            return Err("no service of a pod is passing".into());
+        // Our token must not bring in what the service's own could not.
+        let is_listed =
+            |id: &String| planner.entry().is_none_or(|entry| entry.registrations.services.contains_key(id));
+        let bridged =
+            wanted.filter(|wanted| wanted.vouched_for || is_listed(&wanted.id)).filter_map(|wanted| {
+                let (id, service) = services.remove_entry(&wanted.id)?;
+                Some((
+                    wanted.pod.clone(),
+                    BridgedService::new(id, service, checks.take_if_passing(&wanted.id)?),
+                ))
+            });
+        let (bridged, node_checks) = (Vec::from_iter(bridged), checks.take_failing_of_node());
+        if bridged.is_empty() && node_checks.is_empty() {
+            return Err("no service is passing".into());
         }
         Ok(Self {
             agent,
             bridged,
+            node_checks,
             withdrawn: RefCell::default(),
             pods: pods.clone(),
             expires: expires.into(),
         })
     }
 
-    /// A preStop hook may yet turn maintenance on, and an application deregister.
-    pub async fn follow_agent(&self, consul: &Consul) -> Infallible {
-        while self.may_write() {
-            sleep(REVIEW_EVERY).await;
-            if let Ok(on_agent) = consul.agent_registrations().await {
-                let ids = self.bridged.iter().map(|(_, one)| one.id.as_str());
-                self.withdrawn.borrow_mut().extend(bridge::lapsed(ids, &on_agent).map(Into::into));
+    /// A preStop hook may yet turn maintenance on, a check fail, and an application deregister.
+    pub async fn follow_agent(&self, Shutdown { config, consul, watchers, .. }: &Shutdown<'_>) -> Infallible {
+        let follow = async {
+            while self.may_write() {
+                sleep(REVIEW_EVERY).await;
+                if let Ok(on_agent) = consul.agent_registrations().await {
+                    let ids = self.bridged.iter().map(|(_, one)| one.id.as_str());
+                    self.withdrawn.borrow_mut().extend(bridge::lapsed(ids, &on_agent).map(Into::into));
+                    watchers.journal.iter().for_each(|journal| journal.saw_agent(&on_agent));
+                }
             }
-        }
+        };
+        tokio::join!(follow, self.withdraw_revoked(consul, config.data_dir.as_deref()));
         std::future::pending().await
+    }
+
+    /// The next agent could not register a service whose token is revoked, and would never remove it either.
+    async fn withdraw_revoked(&self, consul: &Consul, data_dir: Option<&Path>) {
+        let Some((data_dir, ours)) = data_dir.zip(consul.token()) else { return };
+        let mut is_revoked = BTreeMap::from([(ours.fingerprint(), false)]);
+        for (id, token) in service_tokens(data_dir).into_iter().filter_map(|(id, token)| Some((id, token?))) {
+            if let Entry::Vacant(unknown) = is_revoked.entry(token.fingerprint()) {
+                unknown.insert(consul.token_grants(&token).await == Ok(None));
+            }
+            self.withdrawn
+                .borrow_mut()
+                .extend((is_revoked.get(&token.fingerprint()) == Some(&true)).then_some(id));
+        }
     }
 
     pub fn may_write(&self) -> bool {
@@ -107,8 +138,9 @@ impl Bridge {
 
     fn serving(&self) -> Vec<&BridgedService> {
         let (pods, withdrawn) = (BTreeSet::from_iter(self.pods.borrow().serving()), self.withdrawn.borrow());
-        let serves =
-            |(pod, one): &&(String, BridgedService)| pods.contains(pod) && !withdrawn.contains(&one.id);
+        let serves = |(pod, one): &&(Option<String>, BridgedService)| {
+            pod.as_ref().is_none_or(|pod| pods.contains(pod)) && !withdrawn.contains(&one.id)
+        };
         self.bridged.iter().filter(serves).map(|(_, one)| one).collect()
     }
 
@@ -141,12 +173,14 @@ impl Bridge {
         bridged: &[&BridgedService],
     ) -> Result<()> {
         let began = Instant::now();
-        let refused = consul.write_bridge(&self.agent, found, bridged).await.inspect_err(|error| {
-            if error.kind == ErrorKind::Forbidden {
-                warn!("no bridge: {}", error.condition().message);
-                self.expires.replace(began);
-            }
-        })?;
+        let refused = consul.write_bridge(&self.agent, found, &self.node_checks, bridged).await.inspect_err(
+            |error| {
+                if error.kind == ErrorKind::Forbidden {
+                    warn!("no bridge: {}", error.condition().message);
+                    self.expires.replace(began);
+                }
+            },
+        )?;
         info!(
             "bridged {} in {} ms",
             count(bridged.len() - refused.len(), "service"),

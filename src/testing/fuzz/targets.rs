@@ -7,7 +7,7 @@ use clap::{Args, FromArgMatches};
 use serde_json::{Value, json};
 
 use super::fuzz;
-use crate::disk::{HISTORY_FILE, NodeIdFile, RestoreLog, Snapshot, StateDir};
+use crate::disk::{LEDGER_FILE, NodeIdFile, Snapshot, StateDir, take_restores};
 use crate::journal::{import, survey};
 use crate::model::consul::{CONTROLLER, CheckKind, Registrations, is_addressable, meta_key};
 use crate::model::kubernetes::{Change, Pod, Pods, Watched};
@@ -105,17 +105,14 @@ fn our_own_files() {
         id.into(),
     ];
     fuzz(seeds.into(), |input| {
-        for name in [HISTORY_FILE, "tender.state", "node-id", "node-id.tender", "consul-tender.restores"] {
+        for name in [LEDGER_FILE, "tender.state", "node-id", "node-id.tender", "consul-tender.restores"] {
             fs::write(root.join(name), input).unwrap();
         }
         let (file, state) = (NodeIdFile::new(root), StateDir::open(Some(root.into())));
         let known = crate::model::IdFile::Valid(id.parse().unwrap());
         assert!(state.pod_token().is_some());
-        let read = (
-            file.read().unwrap() == known,
-            file.owner_of(known).is_some(),
-            RestoreLog::new(root).read().is_empty(),
-        );
+        let read =
+            (file.read().unwrap() == known, file.owner_of(known).is_some(), take_restores(root).is_empty());
         format!(
             "{read:?} {:?}",
             survey(root, &pods(), &Allow::default()).unwrap().into_values().collect::<Vec<_>>()

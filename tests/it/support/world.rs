@@ -148,11 +148,12 @@ impl World {
         self.pods.run(OWN_POD, "192.0.2.250", json!({}));
     }
 
-    /// Grants the verbs for the journal, the mesh and the bridge, and makes a Ready Node.
+    /// Grants the verbs for the journal, the mesh and the handover, and makes a Ready Node.
     pub fn allow_every_feature(&self) {
         self.pods.grant(json!([
             {"apiGroups": [""], "resources": ["pods", "services", "namespaces"], "verbs": ["list", "watch"]},
-            {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch", "create", "update"]},
+            {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch", "create", "update", "delete"]},
+            {"apiGroups": ["apps"], "resources": ["daemonsets"], "verbs": ["get"]},
             {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]},
             {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]));
         let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});

@@ -1,6 +1,7 @@
 //! What becomes of the instance of a terminating annotated pod.
 
 use super::*;
+use crate::model::consul::Health;
 use crate::model::consul::{Registrations, readiness_check};
 use crate::model::kubernetes::{Pod, PodName, Pods};
 use crate::plan::services::{self, OptionalSources};

@@ -74,7 +74,7 @@ pub fn kubernetes_check(pod: &PodName, service_id: &str, status: Health) -> TtlC
         id: format!("{}/{service_id}/kubernetes-health-check", pod.namespace),
         name: "Kubernetes Health Check",
         service_id: service_id.into(),
-        ttl: "100000h",
+        ttl: "100000h".into(),
         status,
         output: match status {
             Health::Passing => "Kubernetes health checks passing".into(),

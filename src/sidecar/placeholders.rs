@@ -1,0 +1,96 @@
+//! Replaces the placeholders that the agent has started with by the real checks, each under its own token.
+//!
+//! It works from the files alone, so it needs neither Kubernetes nor a token of ours.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::info;
+
+use crate::consul::{Author, Consul};
+use crate::disk::{Placeholder, placeholder_files};
+use crate::model::{Condition, Reason};
+use crate::util::clock::{Backoff, millis, secs};
+use crate::util::text::{count, quoted};
+
+/// Then a pass gets its turn.
+const AT_A_TIME: Duration = millis(250);
+/// An agent that has just started knows no token until it has found a server.
+const REPORTED_AFTER: Duration = secs(10);
+
+pub struct Placeholders {
+    /// When to look for them next. `None` once none is left.
+    due: Option<Instant>,
+    since: Instant,
+    backoff: Backoff,
+    /// What is left of this round, last first.
+    files: Vec<String>,
+    /// The services that keep their guard in this round.
+    stuck: BTreeSet<String>,
+    replaced: usize,
+    failure: Option<String>,
+}
+
+impl Placeholders {
+    pub fn new() -> Self {
+        let (files, stuck, replaced, failure) = Default::default();
+        let (now, backoff) = (Instant::now(), Backoff::new(millis(100), secs(5)));
+        Self { due: Some(now), since: now, backoff, files, stuck, replaced, failure }
+    }
+
+    /// Returns how soon it needs another turn.
+    pub async fn replace_some(&mut self, consul: &Consul, data_dir: &Path) -> Option<Duration> {
+        let began = Instant::now();
+        if self.files.is_empty() && self.due? <= began {
+            self.stuck.clear();
+            self.files = placeholder_files(data_dir).into_iter().rev().collect();
+        } else if self.files.is_empty() {
+            return Some(self.due? - began);
+        }
+        while let Some(file) = self.files.pop() {
+            // Read only now, since its owner may have registered it again.
+            if let Some(placeholder) = Placeholder::read(data_dir, &file) {
+                self.replace(consul, placeholder).await;
+            }
+            if began.elapsed() >= AT_A_TIME && !self.files.is_empty() {
+                return Some(Duration::ZERO);
+            }
+        }
+        if self.replaced > 0 {
+            info!(
+                "started {} in place of their placeholders",
+                count(std::mem::take(&mut self.replaced), "check")
+            );
+        }
+        let pause = (!self.stuck.is_empty()).then(|| self.backoff.next_pause());
+        (self.due, self.failure) =
+            (pause.map(|pause| Instant::now() + pause), pause.and(self.failure.take()));
+        pause
+    }
+
+    async fn replace(&mut self, consul: &Consul, Placeholder { id, service_id, token, real }: Placeholder) {
+        let outcome = match real {
+            Some(real) => {
+                consul.register_check(&real, Author::Owner(token)).await.inspect(|()| self.replaced += 1)
+            }
+            None if self.stuck.contains(&service_id) => return,
+            None => consul.drop_own_check(&id, || token).await,
+        };
+        if let Err(error) = outcome {
+            self.failure = Some(format!(
+                "cannot start the check {}, so its service turns critical: {}",
+                quoted(&id),
+                error.detail
+            ));
+            self.stuck.insert(service_id);
+        }
+    }
+
+    pub fn condition(&self) -> Option<Condition> {
+        let message = self.failure.as_ref().filter(|_| self.since.elapsed() >= REPORTED_AFTER)?;
+        let hint = "Have the application register the service again, with a token that may.";
+        Some(Condition::new(Reason::ServiceRefused, message).about("placeholders").next(hint))
+    }
+}

@@ -1,0 +1,78 @@
+//! A check that the agent runs keeps its status through a start, and is soon its real self again.
+
+use super::*;
+
+/// Kills the agent's container, and starts it again as the kubelet would. `at_gate` runs once the gate has opened.
+fn restart_agent(node: &Node, (mut agent, sidecar): ClientPod, at_gate: impl FnOnce(&Sidecar)) -> ClientPod {
+    eventually("the gate to shut", || !sidecar.spec.state_dir.join("go").exists());
+    let agent = node.at_once(|| {
+        agent.stop(Signal::SIGKILL);
+        let gate = |word| fs::write(agent.spec.data_dir.join("tender-gate"), word).unwrap();
+        gate("held\n");
+        sidecar.await_gate();
+        at_gate(&sidecar);
+        gate("passed\n");
+        agent.spec.start(node)
+    });
+    (agent, sidecar)
+}
+
+/// With so long an interval, stock Consul would leave the check critical.
+fn with_slow_check(node: &Node) -> (ClientPod, Proxy) {
+    let (pod, (server, check)) = (node.start_ready(10), http_check(&node.ip(21), "20h"));
+    node.application(&pod.0, "app", 21, check);
+    node.await_noted("service:app", "passing");
+    (pod, server)
+}
+
+#[test]
+fn a_killed_agent_causes_no_dip_then_or_when_the_guard_would_have_run_out() {
+    let node = Node::new();
+    let (mut pod, _server) = with_slow_check(&node);
+    let (_pod, seen) = node.passing_during(["app"], || {
+        for _ in 0..2 {
+            pod = restart_agent(&node, pod, |sidecar| sidecar.signal(Signal::SIGSTOP));
+            eventually("the first sync", || !node.health("tender-gate:app").is_empty());
+            pod.1.signal(Signal::SIGCONT);
+            await_real_checks(&pod.0);
+        }
+        // Only the clock can show that no timer of the agent's is left to fail the check.
+        throughout(secs(35), "the check passes", || node.health("service:app") == "passing");
+        pod
+    });
+    assert_eq!(seen, counts([1]));
+}
+
+#[test]
+fn a_placeholder_whose_sidecar_stays_dead_fails_its_service_and_the_next_sidecar_replaces_it() {
+    let node = Node::new();
+    let (pod, _server) = with_slow_check(&node);
+    let (agent, mut sidecar) = restart_agent(&node, pod, |sidecar| sidecar.signal(Signal::SIGKILL));
+    sidecar.wait();
+    within(secs(30) + PATIENCE, "the guard to run out", || node.health("tender-gate:app") == "critical");
+    let _sidecar = sidecar.spec.start(&node);
+    await_real_checks(&agent);
+    eventually("the service", || node.is_listed("app"));
+}
+
+#[test]
+fn what_an_application_does_before_its_real_check_is_back_stands() {
+    let node = Node::new();
+    let (pod, server) = with_slow_check(&node);
+    node.application(
+        &pod.0,
+        "leaves",
+        22,
+        json!({"Check": {"TCP": server.address, "Interval": "20h", "Status": "passing"}}),
+    );
+    node.await_noted("service:leaves", "passing");
+    let (agent, sidecar) = restart_agent(&node, pod, |sidecar| sidecar.signal(Signal::SIGSTOP));
+    agent.put("agent/service/deregister/leaves", Value::Null);
+    let check = json!({"TCP": server.address, "Interval": "10h"});
+    agent.put("agent/service/register", json!({"Name": "app", "Address": node.ip(21), "Check": check}));
+    sidecar.signal(Signal::SIGCONT);
+    await_real_checks(&agent);
+    sidecar.await_fresh_pass();
+    assert_eq!(agent.services(), ["app"]);
+    assert!(matches!(&saved(&agent, "checks")[..], [file] if file["ChkType"]["TCP"] == server.address));
+}
