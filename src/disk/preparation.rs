@@ -107,7 +107,8 @@ impl Preparation<'_> {
         let known = self.health.get(id).copied().unwrap_or(Health::Critical);
         // The agent syncs a service together with the checks that have its token, and any other only afterwards.
         let (service_id, is_alias) = (as_read.text("ServiceID"), has("AliasNode") || has("AliasService"));
-        let service = (known == Health::Critical && !is_alias).then(|| self.files.service(service_id)).flatten();
+        let service =
+            (known == Health::Critical && !is_alias).then(|| self.files.service(service_id)).flatten();
         let is_trusted = matches!(start, Start::AsLastKnown | Start::Hidden(_));
         match (has("TTL"), self.files.read::<CheckState>(&state_file)) {
             (true, _) if *start == Start::Critical => self.files.remove(&state_file)?,
@@ -177,10 +178,5 @@ impl Preparation<'_> {
 }
 
 fn as_it_was(id: &str, status: Health) -> CheckState {
-    CheckState {
-        id: id.into(),
-        status,
-        output: "As it last was: the agent has just started".into(),
-        expires: 0,
-    }
+    CheckState { id: id.into(), status, output: String::new(), expires: 0 }
 }

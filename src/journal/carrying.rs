@@ -60,14 +60,14 @@ impl Reviewing<'_> {
         }
     }
 
-    /// For a service that lives, where the next pod has only the journal.
-    pub fn warn_if_not_carried(&mut self, entry: &Entry, pod: Option<&Pod>, seen: &SeenService) {
-        if self.facts.is_saving
-            && !seen.is_in_doubt(self.facts.pods)
-            && let Err(refusal) = approve(entry, pod, self.facts.allow)
-        {
-            self.withhold(entry, refusal.why, false);
+    /// Whether a service that lives will reach the next pod. Otherwise it is reported, once its owner is certain.
+    pub fn will_be_carried(&mut self, entry: &Entry, pod: Option<&Pod>, seen: &SeenService) -> bool {
+        let refusal = self.facts.is_saving.then(|| approve(entry, pod, self.facts.allow).err()).flatten();
+        let Some(Refusal { why, .. }) = refusal else { return true };
+        if !seen.is_in_doubt(self.facts.pods) {
+            self.withhold(entry, why, false);
         }
+        false
     }
 
     /// Returns how long the entry is kept, if nothing shows that its service lives.

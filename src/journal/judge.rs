@@ -53,6 +53,10 @@ fn of_owner<'a>(owner: &Owner, pods: &'a Pods) -> Verdict<'a> {
                     ..end(fates.find_map(Result::err).unwrap_or("it names no pod".into()), PodStage::Gone)
                 },
                 (Some(_), Some(why)) => end(why, PodStage::Gone),
+                // A new mirror pod has no status at first.
+                (Some(pod), None) if pod.ip.is_none() && pod.static_hash.is_some() => {
+                    return Verdict::Lives(Some(pod));
+                }
                 (Some(pod), None) => {
                     let why = format!("its pod {} no longer has the {}", pod.name, owner.at);
                     // With no address at all the pod may yet get this one back.

@@ -84,6 +84,16 @@ impl State {
         let Some(token) = loader.token.as_ref().map(Option::as_ref) else { return outcome };
         let has_stayed = self.has_stayed();
         let health = &mut self.notes.health;
+        // Files of version 0.2 have no notes, and its journal has their statuses.
+        for entry in self
+            .review
+            .iter()
+            .filter(|_| self.notes.seen_at.is_none())
+            .flat_map(|it| it.to_save.entries.values())
+        {
+            let status = last_status(entry, pods, has_stayed);
+            health.extend(entry.health.keys().map(|check| (check.clone(), status(check))));
+        }
         for body in derived {
             outcome = outcome.and(files.add_service(body, None, token, health));
         }

@@ -132,7 +132,7 @@ fn vet_check(check: &Fields) -> Result<(), String> {
     // Consul skips a check that has no type, which would leave the service passing.
     let kinds = ["AliasNode", "AliasService", "GRPC", "H2PING", "HTTP", "TCP", "TTL", "UDP"];
     let has_bad_duration =
-        ["Interval", "TTL"].iter().any(|key| check.get(*key).is_some_and(|it| !it.is_u64()));
+        ["Interval", "TTL"].iter().any(|key| check.get(*key).is_some_and(|it| !it.is_number()));
     if id.is_empty() || has_bad_duration || kinds.iter().all(|key| check.get(*key).is_none_or(is_default)) {
         return Err(format!("its check {} is incomplete", quoted(id)));
     }

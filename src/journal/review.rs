@@ -110,10 +110,13 @@ impl Reviewing<'_> {
             (Verdict::Lives(pod), _) => {
                 mistakes.look_at(entry, pod);
                 // What its own token cannot bring into the catalog, no setting of ours can.
-                let is_awaited = seen.is_inherited()
-                    && found.token.is_none_or(|token| Some(token) == self.facts.own_token);
-                self.next.view.kept.push(Wanted { awaited: is_awaited, ..wanted(entry, pod) });
-                return self.warn_if_not_carried(entry, pod, seen);
+                let vouched_for = found.token.is_some() && found.token == self.facts.own_token;
+                let awaited = seen.is_inherited()
+                    && (vouched_for || found.token.is_none() || self.facts.own_token.is_none());
+                if self.will_be_carried(entry, pod, seen) {
+                    self.next.view.kept.push(Wanted { awaited, vouched_for, ..wanted(entry, pod) });
+                }
+                return;
             }
             // Stock Consul would have dropped it with the last pod, so we must not leave it to pass.
             (Verdict::Taken(why), _) if seen.is_inherited() => gone(why),

@@ -23,6 +23,11 @@ pub enum Action {
     DropCheck(String),
     /// Registers it again under our new token, unless it is gone by then.
     Renew(Arc<Definition>),
+    /// Asks whether our token may write a service that has come as a file, which no ACL has seen. Changes nothing.
+    Vet {
+        id: String,
+        name: String,
+    },
     Deregister {
         id: String,
         /// If that is because the pod list lacks this pod, which is then asked for by name first.
@@ -86,7 +91,7 @@ impl Action {
             Self::AddCheck(_) => "add-check",
             Self::DropCheck(_) => "drop-check",
             Self::Restore(_) => "restore",
-            Self::Renew(_) => "renew",
+            Self::Renew(_) | Self::Vet { .. } => "renew",
             Self::Deregister { .. } | Self::Prune(_) => "deregister",
             Self::MarkEnding(check) | Self::SetHidden(check) if check.status == Health::Critical => "hide",
             Self::MarkEnding(_) => "mark-ending",
@@ -114,6 +119,7 @@ impl Action {
             | Self::Unhide(id)
             | Self::DropCheck(id)
             | Self::Restore(id)
+            | Self::Vet { id, .. }
             | Self::SetHealth { id, .. }
             | Self::KeepAlive(id)
             | Self::CopyToCatalog { id, .. }

@@ -17,7 +17,7 @@ pub struct Wanted {
     pub health: Health,
     /// Whether first Ready waits for it. Another writer's entry never holds that back.
     pub awaited: bool,
-    /// Its pod asks for it and `--allow` agrees, so our token may write it to the catalog.
+    /// `--allow` has agreed to it, so our token may write it to the catalog.
     pub vouched_for: bool,
     /// Its tags may name a role, such as `primary`, so only a check that has run may call it passing.
     pub has_role: bool,

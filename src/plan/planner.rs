@@ -213,7 +213,12 @@ impl Planner {
             if let Some(view) = &self.optional.journal {
                 self.renewal.inherited.retain(|one| view.judged && view.ended.iter().all(|e| e.id != one.id));
             }
-            steps.extend(self.renewal.plan(unchanged, is_done(&steps), &mut self.persisted));
+            let carried =
+                self.sources.wanted.iter().filter(|one| one.source == JournalView::SOURCE && one.vouched_for);
+            let carried = carried
+                .filter(|one| one.awaited)
+                .map(|one| Action::Vet { id: one.id.clone(), name: one.name.clone() });
+            steps.extend(self.renewal.plan(unchanged, carried, is_done(&steps), &mut self.persisted));
         }
         let applied = is_done(&steps) || self.sources.complete && self.policy.observe;
         if applied != std::mem::replace(&mut self.first_ready.applied, applied)
@@ -346,7 +351,9 @@ impl Planner {
         match (error, &step.action) {
             (Some(_), _) => self.scope.widen(),
             (None, Action::SyncAgent(_)) => self.retries = Retries::default(),
-            (None, Action::Register(_) | Action::Renew(_)) => self.renewal.registered(step.action.target()),
+            (None, Action::Register(_) | Action::Renew(_) | Action::Vet { .. }) => {
+                self.renewal.registered(step.action.target())
+            }
             _ => {}
         }
         // A registration that fails changes nothing in the catalog, and is missing there all the same.
@@ -378,19 +385,12 @@ impl Planner {
     fn brake(&self) -> Vec<Condition> {
         let is_off = self.persisted.was_ready || self.policy.accept_loss;
         let Some(view) = self.optional.journal.as_ref().filter(|_| !is_off) else { return Vec::new() };
-        let forbidden = self.retries.forbidden().filter(|action| action.registers(action.target()));
-        let forbidden: BTreeSet<_> = forbidden.map(Action::target).collect();
-        let cause = |wanted: &Wanted| match &wanted.id {
-            id if forbidden.contains(id.as_str()) => Some(Dropped::TOKEN),
-            // The agent loads a file whatever its token, and only the catalog refuses it.
-            id if wanted.source == JournalView::SOURCE && self.repair.is_refused_copy(id) => {
-                Some(Dropped::TOKEN)
-            }
-            _ => None,
-        };
-        let refused = self.sources.wanted.iter().filter(|wanted| wanted.awaited);
+        let adds =
+            |action: &&Action| action.registers(action.target()) || matches!(action, Action::Vet { .. });
+        let forbidden: BTreeSet<_> = self.retries.forbidden().filter(adds).map(Action::target).collect();
         let refused =
-            refused.filter_map(|one| Some(Dropped { setting: cause(one)?, name: served_name_of(one) }));
+            self.sources.wanted.iter().filter(|one| one.awaited && forbidden.contains(one.id.as_str()));
+        let refused = refused.map(|one| Dropped { setting: Dropped::TOKEN, name: served_name_of(one) });
         brake::conditions(&Vec::from_iter(refused.chain(self.sources.dropped.iter().cloned())), &view.served)
     }
 

@@ -42,10 +42,11 @@ impl Renewal {
         persisted.token.filter(|_| self.is_pending(persisted))
     }
 
-    /// `settled` is every registration of ours that needs no other step; `all` says that none is missing from it.
+    /// `unchanged` is every registration of ours that needs no other step; `all` says that none is missing from it.
     pub fn plan(
         &mut self,
         unchanged: Vec<Registration>,
+        others: impl Iterator<Item = Action>,
         all: bool,
         persisted: &mut PersistedState,
     ) -> Vec<Step> {
@@ -54,6 +55,7 @@ impl Renewal {
         let ours = unchanged.into_iter().map(|ours| Action::Register(ours.into()));
         let actions = ours.chain(inherited.into_iter().map(|definition| Action::Renew(definition.into())));
         let steps: Vec<_> = actions
+            .chain(others)
             .filter(|action| !self.done.contains(action.target()))
             .map(|action| Step::new(action, "our token has changed"))
             .collect();

@@ -85,10 +85,6 @@ impl Repair {
     }
 
     /// Somebody else has lately claimed our name or ID.
-    pub fn is_refused_copy(&self, id: &str) -> bool {
-        self.retries.refuses(id)
-    }
-
     pub fn is_contested(&self) -> bool {
         self.duplicate.is_suspected()
     }

@@ -86,11 +86,6 @@ impl Retries {
             .is_some_and(|attempt| attempt.action == *action && attempt.is_refused())
     }
 
-    /// Whether Consul will not have any step that is planned for this ID.
-    pub fn refuses(&self, target: &str) -> bool {
-        self.attempts.values().any(|attempt| attempt.action.target() == target && attempt.is_refused())
-    }
-
     /// Whether the agent has hung up on a step that is still planned.
     pub fn has_dropped_write(&self) -> bool {
         self.attempts.values().any(|a| a.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Dropped))

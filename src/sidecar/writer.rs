@@ -107,6 +107,7 @@ impl<'a> Writer<'a> {
                 }
             }
             Action::Renew(definition) => return consul.register_again(definition).await,
+            Action::Vet { name, .. } => consul.try_service_write(agent, name).await,
             Action::Deregister { id, of } => {
                 if let Some(pod) = of {
                     self.confirm_gone(pod).await?;

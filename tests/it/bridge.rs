@@ -1,6 +1,5 @@
 //! `--bridge`: a node's services stay in discovery while its client pod is replaced.
 
-use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -92,11 +91,10 @@ fn definitions(world: &World) -> Value {
     services
 }
 
-fn assert_no_seed_is_left(world: &World, agent: &Agent) {
-    eventually("every seed to be replaced", || {
-        let all =
-            json!([agent.get("agent/services"), agent.get("agent/checks"), world.snapshot()]).to_string();
-        !all.contains("tender-seed") && !all.contains("consul-tender seed") && !all.contains("tender-bridge")
+fn await_real_checks(world: &World, agent: &Agent) {
+    eventually("the bridge and every placeholder's guard to go", || {
+        let all = json!([agent.get("agent/checks"), world.snapshot()]).to_string();
+        !all.contains("tender-gate:") && !all.contains("tender-bridge")
     });
 }
 
@@ -139,7 +137,7 @@ fn what_is_serving_crosses_to_the_successor_from_all_three_sources() {
     pods.begin_deleting("ending");
 
     assert!(end(&world, (agent, sidecar)).contains("the catalog has only the bridge"));
-    let mut bridged = [&ids[..], std::slice::from_ref(&dying)].concat();
+    let mut bridged = [&ids[..], &[dying.clone(), "of-no-pod".into()]].concat();
     bridged.sort();
     assert_eq!((world.catalog(), passing(&world)), (bridged.clone(), bridged));
     assert_eq!((world.health("serfHealth"), world.health(&dying)), ("".into(), "passing".into()));
@@ -157,10 +155,10 @@ fn what_is_serving_crosses_to_the_successor_from_all_three_sources() {
         sidecar.signal(Signal::SIGSTOP);
         let agent = client.start(&world);
         eventually("the first sync", || agent.log().contains("Synced node info"));
-        assert_eq!(agent.services().len(), ids.len());
+        assert!(!agent.services().contains(&dying));
         sidecar.signal(Signal::SIGCONT);
         sidecar.await_state("ready");
-        assert_no_seed_is_left(&world, &agent);
+        await_real_checks(&world, &agent);
         (agent, sidecar)
     });
     eventually("the dead pod's entry to go", || !world.catalog().contains(&dying));
@@ -195,13 +193,12 @@ fn on_a_host_path_no_check_that_the_agent_runs_starts_critical() {
 
     let (agent, _sidecar) = while_passing(&world, &ids, || {
         let sidecar = world.start_at_gate(&client, &bridging(&world, &client));
-        assert!(sidecar.log().contains("handed the agent 2 services"), "{}", sidecar.log());
         sidecar.signal(Signal::SIGSTOP);
         let agent = client.start(&world);
         eventually("the first sync", || agent.log().contains("Synced node info"));
         sidecar.signal(Signal::SIGCONT);
         sidecar.await_state("ready");
-        assert_no_seed_is_left(&world, &agent);
+        await_real_checks(&world, &agent);
         (agent, sidecar)
     });
     let checks = keys(&agent.get("agent/checks"));
@@ -255,7 +252,7 @@ fn a_proxy_that_the_catalog_refuses_stops_no_other() {
 }
 
 #[test]
-fn a_seed_that_meets_a_reserved_name_is_replaced_with_its_checks() {
+fn a_placeholder_that_meets_a_reserved_name_is_replaced() {
     let world = prepared(World::new(1));
     world.pods.expose("mesh", json!({}));
     world.pods.inject("m", "mesh", json!({}));
@@ -287,12 +284,9 @@ fn a_seed_that_meets_a_reserved_name_is_replaced_with_its_checks() {
     eventually("the first sync to fail", || agent.log().contains("is reserved by node"));
     sidecar.signal(Signal::SIGCONT);
     eventually("Ready", || sidecar.is_ready());
+    await_real_checks(&world, &agent);
+    crate::kept::await_real_checks(&agent);
     assert_eq!(agent.get("agent/checks")["service:app"]["Type"], "tcp");
-    assert_no_seed_is_left(&world, &agent);
-    // Nor in the agent's files.
-    drop(sidecar);
-    agent.put("agent/reload", Value::Null);
-    assert_no_seed_is_left(&world, &agent);
 }
 
 #[test]
@@ -304,7 +298,7 @@ fn a_successor_with_a_new_id_takes_the_bridge_over() {
         let (agent, sidecar) =
             world.start_gated_pod(&client, &bridging(&world, &client).args(&["--node-id=clear"]));
         sidecar.await_state("ready");
-        assert_no_seed_is_left(&world, &agent);
+        await_real_checks(&world, &agent);
         assert_eq!(world.entry()["Node"]["ID"], agent.node_id());
     });
 }
@@ -426,14 +420,14 @@ fn a_service_that_our_token_may_not_write_spoils_no_other() {
 }
 
 #[test]
-fn a_seed_that_our_token_may_not_touch_is_not_left_passing() {
+fn a_name_that_our_token_may_not_register_gets_no_file() {
     let world = prepared(World::secured(1, json!({})));
     world.server().set_rules("tender", &printed_policy(&["--node", &world.node, "--service-prefix=web"]));
     world.pods.serve("d", "db", "192.0.2.2");
     let client = world.client(10);
     let (agent, sidecar) = world.start_gated_pod(&client, &bridging(&world, &client));
-    eventually("the reload", || sidecar.log().contains("reloaded the agent without the seeds"));
-    eventually("only what the token may register", || agent.services() == [world.pods.id("p", "web")]);
+    sidecar.await_state("degraded");
+    assert_eq!(agent.services(), [world.pods.id("p", "web")]);
 }
 
 /// As an earlier client pod has left it: each is a service of the pod `app`, with more fields.
@@ -449,34 +443,9 @@ fn store_journal<const N: usize>(world: &World, services: [(&str, Value); N]) {
     world.pods.plane.must(Method::POST, &world.pods.path("secrets"), secret);
 }
 
-/// The agent renames each check's file as it starts, so a reading of its directory can miss one.
 #[test]
-fn a_seed_that_is_read_without_its_check_is_still_restored() {
+fn no_entry_of_the_journal_stops_the_agent_or_the_other_entries() {
     let world = prepared(World::new(1));
-    store_journal(&world, [("app", json!({}))]);
-    let client = world.client(10);
-    let _sidecar = world.start_at_gate(&client, &bridging(&world, &client));
-    let path = |file: &str| client.data_dir.join(file);
-    let (check, aside) = (path(&format!("checks/{:x}", md5::compute("tender-seed:app"))), path("aside"));
-    fs::rename(&check, &aside).unwrap();
-    // Its sighting shows that the directory has been read since.
-    let witness = path(&format!("services/{}", "0".repeat(32)));
-    fs::write(&witness, json!({"Service": {"ID": "witness"}}).to_string()).unwrap();
-    eventually("a reading", || {
-        fs::read_to_string(path("consul-tender.ledger")).is_ok_and(|ledger| ledger.contains("witness"))
-    });
-    fs::remove_file(witness).unwrap();
-    fs::rename(aside, check).unwrap();
-
-    let agent = client.start(&world);
-    assert_no_seed_is_left(&world, &agent);
-    assert_eq!(agent.services(), ["app", &world.pods.id("p", "web")]);
-}
-
-#[test]
-fn no_seed_stops_the_agent_or_outlives_its_pod_or_its_registration() {
-    let world = prepared(World::new(1));
-    let dying = world.pods.serve("dying", "web", "192.0.2.2");
     store_journal(
         &world,
         [
@@ -488,23 +457,12 @@ fn no_seed_stops_the_agent_or_outlives_its_pod_or_its_registration() {
         ],
     );
     let client = world.client(10);
-    let spec = bridging(&world, &client);
-    world.start_at_gate(&client, &spec).stop(Signal::SIGKILL);
-    world.pods.delete("dying");
-    let agent = client.start(&world);
-    eventually("the seeds", || {
-        [&*dying, "app"].iter().all(|id| agent.services().iter().any(|held| held == id))
+    let (_agent, sidecar) = world.start_gated_pod(&client, &bridging(&world, &client));
+    world.await_catalog(&["app", &world.pods.id("p", "web")]);
+    eventually("the three that would stop it to be named", || {
+        sidecar.condition("Withheld").lines().count() == 3
     });
-    agent.put("agent/service/register", json!({"Name": "app", "Address": world.ip(22), "Port": 81}));
-
-    let sidecar = spec.start(&world);
-    let alive = ["app", &world.pods.id("p", "web")];
-    world.await_catalog(&alive);
-    assert_no_seed_is_left(&world, &agent);
-    drop(sidecar);
-    agent.put("agent/reload", Value::Null);
-    assert_eq!(agent.services(), alive);
-    assert_eq!(agent.get("agent/service/app")["Port"], 81);
+    sidecar.await_condition("ServicesMissing", "bad-type");
 }
 
 #[test]
@@ -519,7 +477,7 @@ fn a_kubernetes_services_endpoint_crosses_too() {
     };
     end(&world, start(10));
     let _pod = while_passing(&world, &[ID.into()], || start(11));
-    assert_eq!(world.entry()["Services"][ID]["Meta"].get("tender-seed"), None);
+    assert!(!is_bridged(&world));
 }
 
 #[test]

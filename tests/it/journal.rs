@@ -40,7 +40,7 @@ fn sidecar_for(world: &World, client: &AgentSpec) -> SidecarSpec {
 /// A client pod with an empty data directory.
 fn new_pod(world: &World, args: &[&str]) -> (Agent, Sidecar) {
     let client = world.client(10);
-    world.start_pod(&client, &sidecar_for(world, &client).args(args))
+    world.start_gated_pod(&client, &sidecar_for(world, &client).args(args))
 }
 
 fn kill((mut agent, mut sidecar): (Agent, Sidecar)) {
@@ -114,19 +114,23 @@ fn register(agent: &Agent, name: &str, address: &str, more: Value) {
 
 /// Every definition as the agent has persisted it, without what is not part of one.
 fn definitions(agent: &Agent) -> Value {
-    let mut all = json!({});
-    for folder in ["services", "checks"] {
-        for file in std::fs::read_dir(agent.spec.data_dir.join(folder)).unwrap().map(Result::unwrap) {
-            let Ok(mut record) =
-                serde_json::from_slice::<Value>(&std::fs::read(file.path()).unwrap_or_default())
-            else {
-                continue;
-            };
-            // `Check` only shows the durations that `ChkType` defines.
-            let ignored = json!({"Token": 0, "Check": {"Status": 0, "Output": 0, "Interval": 0, "Timeout": 0}, "ChkType": {"Status": 0, "CheckID": 0, "Name": 0}});
-            json_merge(&mut record, ignored);
-            all[format!("{folder}/{}", file.file_name().display())] = record;
+    fn drop_defaults(value: &mut Value) {
+        value.as_array_mut().into_iter().flatten().for_each(drop_defaults);
+        if let Some(fields) = value.as_object_mut() {
+            fields.values_mut().for_each(drop_defaults);
+            fields.retain(|_, value| {
+                ![json!(null), json!(0), json!(""), json!(false), json!({}), json!([])].contains(value)
+            });
         }
+    }
+    let mut all = json!({});
+    for mut file in ["services", "checks"].into_iter().flat_map(|folder| crate::kept::saved(agent, folder)) {
+        let derived = json!({"Status": 0, "CheckID": 0, "Name": 0, "Notes": 0, "FailuresBeforeWarning": 0});
+        json_merge(&mut file["ChkType"], derived);
+        let check = ["CheckID", "Name", "Notes", "ServiceID"].map(|key| &file["Check"][key]);
+        let mut definition = json!([file["Service"], file["ChkType"], check]);
+        drop_defaults(&mut definition);
+        all[format!("{} {}", file["Service"]["ID"], check[0])] = definition;
     }
     all
 }
@@ -192,7 +196,8 @@ fn every_definition_returns_and_its_checks_run() {
     successor.await_state("ready");
     assert_eq!(world.catalog(), all, "Ready came before the services");
     assert_eq!(agent.definitions(""), before.0);
-    eventually("each check to have its own interval back", || definitions(&agent) == before.1);
+    crate::kept::await_real_checks(&agent);
+    assert_eq!(definitions(&agent), before.1);
     assert_eq!(world.health("ttl"), "critical", "with EnableTagOverride, only a heartbeat may say otherwise");
     agent.put("agent/check/pass/ttl", Value::Null);
 
@@ -209,7 +214,7 @@ fn every_definition_returns_and_its_checks_run() {
 }
 
 #[test]
-fn a_sidecar_proxy_outlives_a_reload_and_only_it_waits_for_a_server() {
+fn a_sidecar_proxy_outlives_a_reload_and_needs_no_server() {
     // With ACLs nothing at all can be registered without a server.
     let mut world = World::build(&ControlPlane::shared(), 1, None);
     grant(&world, &VERBS);
@@ -228,8 +233,8 @@ fn a_sidecar_proxy_outlives_a_reload_and_only_it_waits_for_a_server() {
 
     world.servers[0].stop(Signal::SIGKILL);
     let (agent, sidecar) = new_pod(&world, &[]);
-    sidecar.await_condition("ConsulError", "service_defaults");
-    assert_eq!(agent.services(), ["api", "web", "zed"]);
+    assert_eq!(agent.services(), all);
+    crate::kept::await_real_checks(&agent);
     assert!(!definitions(&agent).to_string().contains(r#""H2PingUseTLS":true"#));
     world.servers[0] = world.server().spec.spawn(&world);
     sidecar.await_state("ready");
@@ -238,26 +243,20 @@ fn a_sidecar_proxy_outlives_a_reload_and_only_it_waits_for_a_server() {
     world.await_catalog(&["web", "zed"]);
 }
 
-/// The proxy plays an agent that has panicked between a service and its check, as Consul 1.9.1 and later can.
 #[test]
-fn a_service_counts_as_restored_only_with_its_checks() {
+fn a_gateway_a_node_check_and_a_check_on_an_annotated_service_return() {
     let world = world();
-    let first = new_pod(&world, &[]);
-    application(&world, &first.0, "app", 21);
-    await_saved(&world, &["app"]);
-    let half = first.0.get("agent/service/app");
-    kill(first);
-
-    let client = world.client(10);
-    let (proxy, spec) = world.proxy_agent(sidecar_for(&world, &client));
-    proxy.treat(move |request| match (request, half.clone()) {
-        ("GET /v1/agent/services", half) => Treatment::Rewrite(Box::new(|all| all["app"] = half)),
-        ("GET /v1/agent/service/app", half) => Treatment::Reply(200, half.to_string()),
-        _ => Treatment::Pass,
-    });
-    let (agent, sidecar) = world.start_pod(&client, &spec);
-    sidecar.await_state("ready");
-    assert_eq!(keys(&agent.get("agent/checks")), ["service:app"]);
+    let (annotated, pod) = (world.pods.serve("p", "web", "192.0.2.1"), new_pod(&world, &[]));
+    world.pods.run("gateway", &world.ip(21), json!({}));
+    register(&pod.0, "gateway", &world.ip(21), json!({"Kind": "mesh-gateway", "Port": 8443}));
+    pod.1.await_state("ready");
+    pod.0.put("agent/check/register", json!({"Name": "disk", "TTL": "1h"}));
+    pod.0.put("agent/check/register", json!({"Name": "added", "ServiceID": annotated, "TTL": "1h"}));
+    await_saved(&world, &["_check:added", "_check:disk", "gateway"]);
+    let (agent, _sidecar) = replace(&world, pod, &[]);
+    let checks = agent.get("agent/checks");
+    assert_eq!(agent.services(), ["gateway", &annotated]);
+    assert!(["added", "disk"].iter().all(|id| checks[id]["Status"] == "critical"), "{checks}");
 }
 
 #[test]
@@ -287,19 +286,12 @@ fn what_is_dead_or_forbidden_is_withheld_and_named() {
     world.pods.run("newcomer", &world.ip(25), json!({}));
     let (agent, sidecar) = new_pod(&world, &["--allow", "*=app-*", "--accept-loss"]);
     sidecar.await_state("degraded");
-    assert_eq!(agent.services(), ["app-lives", "app-unbound"]);
-    world.await_catalog(&["app-lives", "app-unbound"]);
+    assert_eq!(agent.services(), ["app-lives", "app-unbound", "app-unchecked"]);
+    world.await_catalog(&["app-lives", "app-unbound", "app-unchecked"]);
     assert_eq!(world.health("app-unbound"), "critical");
     assert_eq!(agent.get("agent/checks")["_node_maintenance"]["Notes"], "drained");
     let withheld = sidecar.condition("Withheld");
-    let causes = [
-        "is gone",
-        "no longer has the address",
-        "is a script",
-        "no check of its own",
-        "/newcomer",
-        "--allow",
-    ];
+    let causes = ["is gone", "no longer has the address", "is a script", "/newcomer", "--allow"];
     assert_eq!(withheld.lines().count(), causes.len(), "{withheld}");
     assert!(withheld.lines().zip(causes).all(|(line, cause)| line.contains(cause)), "{withheld}");
 }
@@ -346,16 +338,16 @@ fn a_half_finished_restore_loses_nothing_and_rest_writes_nothing() {
     let world = world_that_lost_a_and_b();
     let client = world.client(10);
     let (proxy, spec) = world.proxy_agent(sidecar_for(&world, &client));
-    proxy.treat(|request| if request.ends_with("/service/b") { Treatment::Hang } else { Treatment::Pass });
+    proxy.treat(|request| if request.ends_with("/reload") { Treatment::Hang } else { Treatment::Pass });
     let second = world.start_pod(&client, &spec);
-    eventually("half of the restore", || second.0.services() == ["a"]);
+    eventually("the files to be written", || !proxy.requests("PUT /v1/agent/reload").is_empty());
     application(&world, &second.0, "c", 23);
     await_saved(&world, &["a", "b", "c"]);
     kill(second);
 
     let client = world.client(10);
     let (proxy, spec) = world.proxy_api(sidecar_for(&world, &client));
-    let (agent, sidecar) = world.start_pod(&client, &spec);
+    let (agent, sidecar) = world.start_gated_pod(&client, &spec);
     sidecar.await_state("ready");
     assert_eq!(agent.services(), ["a", "b", "c"]);
     for id in ["a", "b", "c"] {
@@ -421,7 +413,7 @@ fn a_journal_that_cannot_be_read_is_left_alone() {
     await_saved(&world, &["a", "b", "refused", "script", "sound", "bad"]);
     sidecar.await_condition("JournalError", "unreadable entries, which are left as they are: bad");
     sidecar.await_condition("Withheld", "script is not restored");
-    sidecar.await_condition("ServiceRefused", "restore refused");
+    sidecar.await_condition("Withheld", "refused is not restored");
     world.await_catalog(&["a", "b", "sound"]);
 
     world.pods.plane.must(Method::DELETE, &secret_path(&world), Value::Null);

@@ -4,6 +4,7 @@ mod directories;
 mod handover;
 mod inputs;
 mod placeholders;
+mod release_0_2;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -202,13 +203,13 @@ fn ttl_check() -> Value {
 }
 
 /// The content of the agent's files in one of its folders.
-fn saved(agent: &Agent, folder: &str) -> Vec<Value> {
+pub fn saved(agent: &Agent, folder: &str) -> Vec<Value> {
     let files = fs::read_dir(agent.spec.data_dir.join(folder)).unwrap().map(|file| file.unwrap().path());
     files.filter_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok()).collect()
 }
 
 #[track_caller]
-fn await_real_checks(agent: &Agent) {
+pub fn await_real_checks(agent: &Agent) {
     eventually("every placeholder and guard to go", || {
         let all = json!(saved(agent, "checks")).to_string();
         !all.contains("RealChkType") && !all.contains("tender-gate:")

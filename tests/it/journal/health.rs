@@ -2,52 +2,27 @@
 
 use super::*;
 
-fn has_own_intervals(agent: &Agent) -> bool {
-    let all = definitions(agent);
-    let mut intervals =
-        all.as_object().unwrap().values().filter_map(|file| file["ChkType"]["Interval"].as_u64());
-    intervals.all(|interval| interval == 20 * 3600 * 1_000_000_000)
-}
-
 #[test]
-fn a_slow_check_runs_at_once_after_a_restore_and_after_a_crash() {
+fn a_check_starts_with_its_saved_status_only_while_its_pod_is_ready() {
     let world = world();
     let pod = new_pod(&world, &[]);
-    let (fails, outside) = (http_server(&world.ip(21)), http_server(&world.ip(40)));
-    world.pods.run("fails", &world.ip(21), json!({}));
-    register(&pod.0, "fails", &world.ip(21), http_check(&fails));
-    register(&pod.0, "outside", &world.ip(40), http_check(&outside));
-    await_saved(&world, &["fails", "outside"]);
-    eventually("its health to be saved", || journal(&world).contains("passing"));
-    let saved =
-        |world: &World| entries(world).iter().map(|entry| entry["checks"].clone()).collect::<Vec<_>>();
-    let before = saved(&world);
-
-    fails.treat(|_| Treatment::Reply(503, "no".into()));
-    let (mut agent, mut sidecar) = replace(&world, pod, &[]);
-    eventually("the restore", || agent.services().len() == 2);
-    // Whoever comes next must end the short intervals.
-    sidecar.stop(Signal::SIGKILL);
-    assert!(!has_own_intervals(&agent));
-    sidecar = sidecar.spec.start(&world);
-    let is_true = |agent: &Agent| {
-        let checks = agent.get("agent/checks");
-        checks["service:outside"]["Status"] == "passing"
-            && checks["service:fails"]["Output"].as_str().unwrap().contains("503")
-    };
-    eventually("true statuses at their own intervals", || is_true(&agent) && has_own_intervals(&agent));
-    sidecar.await_state("ready");
-
-    let count_files = |agent: &Agent| definitions(agent).as_object().unwrap().len();
-    let (files, runs) = (count_files(&agent), outside.requests("").len());
-    agent.stop(Signal::SIGKILL);
-    sidecar.await_condition("AgentDown", "");
-    agent = agent.spec.start(&world);
-    eventually("the same again", || {
-        outside.requests("").len() > runs && is_true(&agent) && has_own_intervals(&agent)
+    let servers = [("ready", 21), ("unready", 22)].map(|(name, host)| {
+        let server = http_server(&world.ip(host));
+        world.pods.run(name, &world.ip(host), json!({}));
+        register(&pod.0, name, &world.ip(host), http_check(&server));
+        server
     });
-    sidecar.await_fresh_pass();
-    assert_eq!((saved(&world), count_files(&agent), has_own_intervals(&agent)), (before, files, true));
+    eventually("their health to be saved", || journal(&world).matches("passing").count() == 2);
+    kill(pod);
+    world.pods.set_status("unready", &world.ip(22), false);
+    servers.iter().for_each(|server| server.treat(|_| Treatment::Hang));
+    let (agent, _sidecar) = new_pod(&world, &[]);
+    crate::kept::await_real_checks(&agent);
+    let checks = agent.get("agent/checks");
+    assert_eq!(
+        ["service:ready", "service:unready"].map(|id| checks[id]["Status"].clone()),
+        ["passing", "critical"]
+    );
 }
 
 #[test]

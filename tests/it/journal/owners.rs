@@ -39,7 +39,7 @@ fn a_host_port_or_a_shared_host_name_ties_a_service_to_its_pods() {
 #[test]
 fn what_a_rollout_would_lose_is_named_at_once_by_status_and_by_doctor() {
     let world = world();
-    let client = world.client(10);
+    let client = world.client(10).with(json!({"enable_script_checks": true}));
     let spec = sidecar_for(&world, &client).env("TENDER_ALLOW", "*=app-*");
     let (agent, sidecar) = world.start_pod(&client, &spec);
     application(&world, &agent, "app-fine", 21);
@@ -48,14 +48,19 @@ fn what_a_rollout_would_lose_is_named_at_once_by_status_and_by_doctor() {
     spec.exec(&["doctor"]).shows(0, &["1 service, left to the journal"]);
 
     application(&world, &agent, "banned", 22);
-    register(&agent, "app-unchecked", "db.example.com", json!({"Check": null}));
-    let causes = ["--allow does not let", "no check of its own"];
+    register(
+        &agent,
+        "app-script",
+        &world.ip(21),
+        json!({"Check": null, "Checks": [{"Args": ["true"], "Interval": "1h"}]}),
+    );
+    let causes = ["--allow does not let", "is a script"];
     sidecar.await_condition("Withheld", "banned would not come back after a rollout");
     causes.iter().for_each(|cause| sidecar.await_condition("Withheld", cause));
     spec.exec(&["doctor"]).shows(0, &["2 of 3 services would not come back", causes[0], causes[1]]);
 
     // Neither was ever ours to bring back, so neither stops the rollout.
-    await_saved(&world, &["app-fine", "app-unchecked", "banned"]);
+    await_saved(&world, &["app-fine", "app-script", "banned"]);
     let (agent, sidecar) = replace(&world, (agent, sidecar), &["--allow=*=app-*"]);
     sidecar.await_state("degraded");
     assert_eq!(agent.services(), ["app-fine"]);
@@ -110,37 +115,25 @@ fn an_agent_that_decodes_paths_twice_deregisters_the_right_id() {
 fn what_is_deregistered_just_after_its_restore_stays_gone() {
     let world = world_that_lost_a_and_b();
 
-    // The sidecar is stopped at its first call after the restore of `a`, before it has looked at the disk again.
+    // The sidecar is killed as the gate opens, before it has seen the agent.
     let client = world.client(10);
-    let (proxy, spec) = world.proxy_agent(sidecar_for(&world, &client));
-    let mut sidecar = spec.start(&world);
-    let pid = nix::unistd::Pid::from_raw(sidecar.id().try_into().unwrap());
-    proxy.treat(move |request| match request.ends_with("/service/b") {
-        true => (nix::sys::signal::kill(pid, Signal::SIGKILL), Treatment::Close).1,
-        false => Treatment::Pass,
-    });
-    sidecar.await_gate();
+    let spec = sidecar_for(&world, &client);
+    world.start_at_gate(&client, &spec).stop(Signal::SIGKILL);
     let agent = client.start(&world);
-    sidecar.wait();
-    assert_eq!(agent.services(), ["a"]);
     agent.put("agent/service/deregister/a", Value::Null);
-    proxy.heal();
     spec.start(&world).await_state("ready");
     assert_eq!(agent.services(), ["b"]);
 }
 
 #[test]
-fn restores_that_fail_leave_no_growing_file() {
+fn a_served_service_that_the_agent_will_not_load_holds_the_pod() {
     let world = world_that_lost_a_and_b();
-    let client = world.client(10);
-    let (proxy, spec) = world.proxy_agent(sidecar_for(&world, &client));
-    proxy.treat(|request| match request.contains("/service/register") {
-        true => Treatment::Reply(400, "refused".into()),
-        false => Treatment::Pass,
-    });
-    let (_agent, sidecar) = world.start_pod(&client, &spec);
+    let mut journal: Value = serde_json::from_str(&journal(&world)).unwrap();
+    journal["entries"][0]["service"]["Port"] = "eighty".into();
+    overwrite(&world, journal);
+    let (agent, sidecar) = new_pod(&world, &[]);
     sidecar.await_condition("ServicesDropped", "Consul's refusal of a saved registration drops");
-    eventually("the notes to be cleared", || !client.data_dir.join("consul-tender.restores").exists());
+    assert_eq!(agent.services(), ["b"]);
 }
 
 #[test]
@@ -153,7 +146,7 @@ fn a_data_directory_from_another_node_brings_none_of_its_services() {
     kill((agent, sidecar));
     std::fs::remove_dir_all(client.data_dir.join("serf")).unwrap();
 
-    let (agent, sidecar) = clone.start_pod(&client, &sidecar_for(&clone, &client));
+    let (agent, sidecar) = clone.start_gated_pod(&client, &sidecar_for(&clone, &client));
     sidecar.await_state("ready");
     assert!(agent.services().is_empty() && entries(&clone).is_empty());
     let kept = std::fs::read_dir(&client.data_dir).unwrap().map(|file| file.unwrap().path());
