@@ -125,9 +125,14 @@ fn definitions(agent: &Agent) -> Value {
     }
     let mut all = json!({});
     for mut file in ["services", "checks"].into_iter().flat_map(|folder| crate::kept::saved(agent, folder)) {
+        // An annotated pod's service comes from that pod.
+        if file.to_string().contains("_other_annotated") && file["Check"]["Type"] != "maintenance" {
+            continue;
+        }
         let derived = json!({"Status": 0, "CheckID": 0, "Name": 0, "Notes": 0, "FailuresBeforeWarning": 0});
         json_merge(&mut file["ChkType"], derived);
-        let check = ["CheckID", "Name", "Notes", "ServiceID"].map(|key| &file["Check"][key]);
+        let check = ["CheckID", "Name", "Notes", "ServiceID"]
+            .map(|key| file["Check"][key].as_str().unwrap_or_default());
         let mut definition = json!([file["Service"], file["ChkType"], check]);
         drop_defaults(&mut definition);
         all[format!("{} {}", file["Service"]["ID"], check[0])] = definition;
