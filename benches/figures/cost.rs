@@ -36,6 +36,7 @@ impl BusyNode {
         }
         let client = world.client(10);
         let spec = world.sidecar_with_every_feature(&client).args(&["--services"]);
+        let spec = spec.env("TENDER_REGISTRATIONS_DIR", world.path("disk").display());
         let (agent, sidecar) = world.start_gated_pod(&client, &spec);
         let node = Self { sidecar, agent, namespaces, generations: vec![0; pods], world };
         (0..pods).for_each(|n| node.add(n));

@@ -1,10 +1,8 @@
-//! Self-registered services: how soon they follow their pods, have their true health, and what they cost.
+//! Self-registered services: how soon they follow their pods, and what they cost.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::footprint::measure_at_rest;
 use crate::support::*;
@@ -35,7 +33,8 @@ fn is_passing(world: &World, service: &str) -> bool {
 
 fn start(world: &World) -> (Agent, Sidecar) {
     let client = world.client(10);
-    world.start_gated_pod(&client, &world.sidecar_with_every_feature(&client))
+    let spec = world.sidecar_with_every_feature(&client);
+    world.start_gated_pod(&client, &spec.env("TENDER_REGISTRATIONS_DIR", world.path("disk").display()))
 }
 
 fn node_of_applications() -> (World, (Agent, Sidecar), Vec<(String, Proxy)>) {
@@ -44,7 +43,7 @@ fn node_of_applications() -> (World, (Agent, Sidecar), Vec<(String, Proxy)>) {
     let (agent, sidecar) = start(&world);
     sidecar.await_state("ready");
     let applications = (0..PODS).map(|n| application(&world, &agent, n, "passing")).collect();
-    eventually("the journal to have them", || sidecar.metric("services", "wanted") == f64::from(PODS));
+    eventually("the sidecar to know them", || sidecar.metric("services", "wanted") == f64::from(PODS));
     (world, (agent, sidecar), applications)
 }
 
@@ -83,62 +82,18 @@ pub fn hide() {
     report("the same with no sidecar, and an HTTP check every 10 s", at_once((0..PODS).step_by(2), die));
 }
 
-/// For each check, how long the agent has held it before it has run and passed.
-fn times_to_first_run(agent: &Agent) -> Vec<Duration> {
-    let (mut held_since, mut times) = (BTreeMap::new(), BTreeMap::new());
-    time_until(20, || {
-        let checks = agent.try_get("agent/checks").unwrap_or_default();
-        for (id, check) in checks.as_object().into_iter().flatten() {
-            let since = *held_since.entry(id.clone()).or_insert_with(Instant::now);
-            let output = check["Output"].as_str().unwrap_or_default();
-            if check["Status"] == "passing" && (output.ends_with("Output: ok") || output.ends_with("Success"))
-            {
-                times.entry(id.clone()).or_insert(since.elapsed());
-            }
-        }
-        times.len() == usize::from(PODS)
-    });
-    times.into_values().collect()
-}
-
-pub fn true_health() {
-    let (world, mut pod, _applications) = node_of_applications();
-    let (mut restored, mut crashed) = (Vec::new(), Vec::new());
-    let rest = |sidecar: &Sidecar, hurried: u64| {
-        eventually("the intervals to be back", || {
-            sidecar.is_ready() && sidecar.count("register-check") >= hurried
-        });
-    };
-    for _ in 0..10 {
-        pod.1.stop(Signal::SIGKILL);
-        pod.0.stop(Signal::SIGKILL);
-        pod = start(&world);
-        restored.extend(times_to_first_run(&pod.0));
-        rest(&pod.1, PODS.into());
-        pod.0.stop(Signal::SIGKILL);
-        pod.0 = pod.0.spec.start(&world);
-        crashed.extend(times_to_first_run(&pod.0));
-        rest(&pod.1, 2 * u64::from(PODS));
-        pod.1.await_fresh_pass();
-    }
-    report("a service's restore to its check's first result", restored);
-    report("a crashed agent's first answer to the same", crashed);
-}
-
 pub fn footprint() {
     let (world, (_agent, sidecar), _applications) = node_of_applications();
-    // Each check's first output is a write to the catalog, and its status one to the journal.
+    // Each check's first output is a write to the catalog.
     std::thread::sleep(secs(30));
-    let secret = world.pods.path(&format!("secrets/{}", world.node));
     // The agent itself syncs its checks' output now and then, so the checks in the catalog are left out.
     let written = || {
-        let journal = world.pods.plane.must(Method::GET, &secret, Value::Null);
         let counters = ["actions_total", "events_total"].map(|counter| sidecar.metric(counter, ""));
-        [journal, world.entry(), json!(counters)]
+        [world.entry(), json!(counters)]
     };
     let before = written();
     println!("110 self-registered services: {}", measure_at_rest(&sidecar, 3));
-    let places = ["the journal", "the catalog's services", "the counts of actions and Events"];
+    let places = ["the catalog's services", "the counts of actions and Events"];
     for (place, (before, after)) in places.iter().zip(before.iter().zip(written())) {
         println!("{place}: {}", if *before == after { "unchanged" } else { "changed" });
     }

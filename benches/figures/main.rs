@@ -49,7 +49,6 @@ const FIGURES: &[(&str, fn())] = &[
     ("services-restarts", services::restarts),
     ("services-footprint", services::footprint),
     ("hide", following::hide),
-    ("true-health", following::true_health),
     ("following-footprint", following::footprint),
     ("takeover", repair::takeover),
     ("drift", repair::drift),

@@ -104,6 +104,10 @@ fn compare(lane: &Lane, may_be_lost: &[String]) -> Result<Expected, String> {
             lane.agent.call(Method::PUT, &format!("agent/check/pass/{id}"), &Value::Null);
         }
     }
+    for (id, service) in &lane.population.registered {
+        let is_placeholder = service["Check"]["TTL"].is_null() && checks[format!("service:{id}")]["Type"] == "ttl";
+        require(!is_placeholder, &format!("the check of {id} is still a placeholder"))?;
+    }
     let mut expected = expected(&lane.population);
     expected.retain(|id, _| services.get(id).is_some() || !may_be_lost.contains(id));
     spare_the_last(&mut expected, &lane.population);
@@ -121,7 +125,10 @@ fn compare(lane: &Lane, may_be_lost: &[String]) -> Result<Expected, String> {
         &format!("the catalog has the node as {found}"),
     )?;
     let all = json!([entry, checks]).to_string();
-    require(!all.contains("tender-seed") && !all.contains("tender-bridge"), "a seed or the bridge is left")?;
+    require(!all.contains("tender-gate") && !all.contains("tender-bridge"), "a guard or the bridge is left")?;
+    if lane.has_host_path {
+        return Ok(expected);
+    }
 
     // The next fault may kill the pod, which loses what is not saved yet.
     let journal = journal(&lane.world);

@@ -63,12 +63,9 @@ impl Checker {
     pub fn after(&mut self, fault: &Fault, lane: &mut Lane) -> Duration {
         let (ended, registered) = (Instant::now(), lane.population.registered.len());
         let unfit = self.unfit_at_restore(lane);
-        let seeds = std::mem::take(&mut lane.seeds);
-        assert_eq!(
-            seeds.iter().find(|id| unfit.1.contains(id)),
-            None,
-            "it is dead or unready, and got a seed"
-        );
+        let started_passing = std::mem::take(&mut lane.started_passing);
+        let revived = started_passing.iter().find(|id| unfit.1.contains(id));
+        assert_eq!(revived, None, "it is dead or unready, and passed when the agent started");
         let now = await_agreement(lane, &self.warned_of);
         let took = ended.elapsed();
         self.tally.lost_after_warning += registered - lane.population.registered.len();
@@ -76,6 +73,7 @@ impl Checker {
         assert_eq!(neighbour(lane), self.neighbour, "another node's service was written");
         assert!(lane.neighbour.is_running());
         self.check_usage(fault, &lane.sidecar);
+        assert!(!lane.has_host_path || self.tally.lost_after_warning == 0, "the node's disk lost a service");
         (self.live, self.agreed_at, self.warned_of) = (now, Instant::now(), warnings(lane));
         (self.on_ready_pods, lane.restore_began) = (on_ready_pods(lane), None);
         took

@@ -59,6 +59,8 @@ pub const FAULTS: &[Fault] = &[
         lane.linger(4);
         lane.start_next_pod();
     }),
+    fault("sidecar killed at the gate", Ends::Sidecar, kill_sidecar_at_the_gate),
+    fault("agent killed as it starts", Ends::Nothing, kill_agent_as_it_starts),
     fault("name reserved", Ends::Sidecar, reserve_name),
     fault("client pod replaced", Ends::Membership, |lane| replace_pod(lane, |lane| lane.linger(4))),
     fault("client pod replaced, addresses reused", Ends::Membership, |lane| {
@@ -159,11 +161,40 @@ fn kill_pod(lane: &mut Lane) {
     lane.agent.stop(Signal::SIGKILL);
 }
 
+/// While it prepares the files, or while it replaces the placeholders.
+fn kill_sidecar_at_the_gate(lane: &mut Lane) {
+    kill_pod(lane);
+    lane.renew_pod();
+    lane.set_gate("held");
+    lane.start_sidecar();
+    let is_past_the_gate = lane.rng.bool();
+    if is_past_the_gate {
+        lane.start_agent();
+    }
+    pause_briefly(lane);
+    lane.sidecar.stop(Signal::SIGKILL);
+    lane.start_sidecar();
+    if !is_past_the_gate {
+        lane.start_agent();
+    }
+}
+
+fn kill_agent_as_it_starts(lane: &mut Lane) {
+    kill_agent(lane, |_| ());
+    pause_briefly(lane);
+    lane.agent.stop(Signal::SIGKILL);
+    lane.start_agent();
+}
+
+fn pause_briefly(lane: &mut Lane) {
+    std::thread::sleep(secs(1).mul_f64(lane.rng.f64().powi(3) / 2.0));
+}
+
 /// The next agent comes at once and before its sidecar, so it has an ID of its own choice.
 fn reserve_name(lane: &mut Lane) {
     kill_pod(lane);
     lane.renew_pod();
-    lane.start_agent();
+    lane.start_agent_at_once();
     lane.linger(4);
     lane.restore_began = None;
     lane.start_sidecar();

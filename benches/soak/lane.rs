@@ -1,8 +1,9 @@
 //! One secured Consul, one API server, and a node whose sidecar has every feature on.
 
 use std::fs;
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -25,13 +26,17 @@ pub struct Lane {
     pub agent_started: Instant,
     /// When this fault's new agent or sidecar started, if the sidecar could then see the pods.
     pub restore_began: Option<Instant>,
-    /// The IDs that this fault's new agent found in its data directory.
-    pub seeds: Vec<String>,
+    /// The IDs that passed when this fault's new agent first answered.
+    pub started_passing: Vec<String>,
+    /// Otherwise the journal alone keeps the registrations.
+    pub has_host_path: bool,
+    /// Where the applications' TCP checks connect.
+    pub listener: SocketAddr,
     gossip_host: u8,
 }
 
 impl Lane {
-    pub fn new(rng: fastrand::Rng) -> Self {
+    pub fn new(rng: fastrand::Rng, has_host_path: bool) -> Self {
         let world = World::build(&ControlPlane::start(), 3, Some(json!({"connect": {"enabled": true}})));
         world.allow_every_feature();
         world.pods.expose("mesh", json!({}));
@@ -45,7 +50,13 @@ impl Lane {
         let disk = Disk::mount(world.path("disk"));
         let client = AgentSpec { data_dir: disk.empty_dir("data"), ..world.client(10) };
         let client = client.with(json!({"enable_script_checks": true}));
-        let spec = world.sidecar_with_every_feature(&client).args(&["--services"]);
+        let mut spec = world.sidecar_with_every_feature(&client).args(&["--services"]);
+        if has_host_path {
+            spec = spec.env("TENDER_REGISTRATIONS_DIR", disk.empty_dir("node").display());
+        }
+        let listener = TcpListener::bind((world.ip(28), 0)).unwrap();
+        let listens_at = listener.local_addr().unwrap();
+        std::thread::spawn(move || listener.incoming().for_each(drop));
         let (to_agent, spec) = world.proxy_agent(SidecarSpec { state_dir: disk.empty_dir("state"), ..spec });
         let (to_api, spec) = world.proxy_api(spec);
         [&to_agent, &to_api].into_iter().for_each(Proxy::reuse_connections);
@@ -64,7 +75,9 @@ impl Lane {
             rng,
             agent_started: Instant::now(),
             restore_began: None,
-            seeds: Vec::new(),
+            started_passing: Vec::new(),
+            has_host_path,
+            listener: listens_at,
             gossip_host: 10,
         };
         (0..24).for_each(|_| lane.add_pod(true));
@@ -79,8 +92,30 @@ impl Lane {
 
     pub fn start_agent(&mut self) {
         self.restore_began.get_or_insert_with(Instant::now);
+        self.set_gate("held");
+        let (go, held) = (self.sidecar.spec.state_dir.join("go"), Instant::now());
+        while !go.exists() && held.elapsed() < secs(20) {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        self.start_agent_at_once();
+        let checks = self.agent.get("agent/checks");
+        let passes = |id: &String| {
+            let mut own = checks.as_object().unwrap().values().filter(|check| check["ServiceID"] == *id);
+            own.all(|check| check["Status"] == "passing")
+        };
+        self.started_passing = keys(&self.agent.get("agent/services")).into_iter().filter(passes).collect();
+    }
+
+    /// As after a gate that has run out.
+    pub fn start_agent_at_once(&mut self) {
+        self.set_gate("passed");
         self.agent = self.agent.spec.start(&self.world);
         self.agent_started = Instant::now();
+    }
+
+    /// The gate's script also goes on when the disk is full.
+    pub fn set_gate(&self, word: &str) {
+        let _ = fs::write(self.agent.spec.data_dir.join("tender-gate"), word);
     }
 
     pub fn start_sidecar(&mut self) {
@@ -97,12 +132,8 @@ impl Lane {
 
     pub fn start_next_pod(&mut self) {
         self.renew_pod();
-        self.restore_began = Some(Instant::now());
-        self.sidecar = self.world.start_at_gate(&self.agent.spec, &self.sidecar.spec);
-        let files = fs::read_dir(self.agent.spec.data_dir.join("services")).into_iter().flatten();
-        let read = |file: &Path| serde_json::from_slice::<Value>(&fs::read(file).unwrap()).unwrap();
-        self.seeds =
-            files.map(|file| read(&file.unwrap().path())["Service"]["ID"].as_str().unwrap().into()).collect();
+        self.set_gate("held");
+        self.start_sidecar();
         self.start_agent();
     }
 

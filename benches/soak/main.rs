@@ -66,7 +66,7 @@ fn main() {
 }
 
 fn run(seed: u64, count: u64, results: &Mutex<Results>) {
-    let mut lane = Lane::new(fastrand::Rng::with_seed(seed));
+    let mut lane = Lane::new(fastrand::Rng::with_seed(seed), seed % 4 != 3);
     // A leak shows only in a sidecar that lives long, so some lanes never end their own.
     let choices: Vec<_> =
         FAULTS.iter().filter(|fault| !seed.is_multiple_of(4) || fault.ends == Ends::Nothing).collect();

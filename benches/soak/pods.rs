@@ -86,12 +86,13 @@ impl Lane {
         self.population.pods.push(Pod { name, ip, kind, ids, ready: true, terminating: false });
     }
 
-    /// Some of these cannot come back after a rollout. The checker is not told which.
+    /// The journal cannot bring back some of these. The checker is not told which.
     fn register(&mut self, id: &str, address: &str) {
         let mut service = json!({"ID": id, "Name": "app", "Address": address});
         match self.rng.usize(..6) {
             0 => {}
             1 => service["Check"] = json!({"Args": ["true"], "Interval": "1s"}),
+            2 | 3 => service["Check"] = json!({"TCP": self.listener, "Interval": "2s"}),
             _ => service["Check"] = json!({"TTL": "1h", "Status": "passing"}),
         }
         self.agent.put("agent/service/register", service.clone());

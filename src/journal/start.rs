@@ -83,8 +83,12 @@ impl Outlook<'_> {
             Some(owner) => owner.uid == pod.uid,
             None => pod.name.name == entry.mark("pod-name") && pod.ip.as_ref() == Some(&entry.address),
         };
-        let passes =
-            |pod: &Pod| (pod.ready || entry.has_mark(ALWAYS_PASSING_MARK)) && is_reached_by(pod, id, &entry);
+        // The mesh's controller deregisters a terminating pod at once.
+        let passes = |pod: &Pod| {
+            (pod.ready || entry.has_mark(ALWAYS_PASSING_MARK))
+                && (owner.is_some() || !pod.terminating)
+                && is_reached_by(pod, id, &entry)
+        };
         match self.pods.live().find(is_its) {
             None if self.is_new_pod => Start::Removed("its pod is gone".into()),
             Some(pod) if passes(pod) && !self.has_rebooted => Start::AsLastKnown,

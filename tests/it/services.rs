@@ -253,5 +253,5 @@ fn no_name_or_key_is_special() {
     let later = world.pods.serve("c", "web", "192.0.2.3");
     world.await_catalog(&[&unready, &world.pods.id("b", "web"), &later, "own"]);
     sidecar.await_fresh_pass();
-    assert_eq!(["register", "drop-seed", "drop-seed-check"].map(|action| sidecar.count(action)), [3, 0, 0]);
+    assert_eq!(["register", "deregister", "drop-check"].map(|action| sidecar.count(action)), [3, 0, 0]);
 }

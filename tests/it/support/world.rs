@@ -84,6 +84,7 @@ impl World {
     pub fn shipped_sidecar_on(&self, node: &Namespace, agent: &AgentSpec) -> Sidecar {
         node.run(&node.node, "192.0.2.251", json!({}));
         let spec = self.sidecar_in(&node.node, &node.node, agent).env("TENDER_JOURNAL_NAMESPACE", &node.name);
+        let spec = spec.env("TENDER_REGISTRATIONS_DIR", self.path(&format!("disk-{}", node.node)).display());
         self.start_at_gate(agent, &spec.env("TENDER_FOLLOW_PODS", true))
     }
 
