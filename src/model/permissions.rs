@@ -109,9 +109,7 @@ impl Features {
             Feature::Writing => !self.observe,
             Feature::Journal => self.journal_namespace.is_some(),
             Feature::JournalAndDisk => self.journal_namespace.is_some() && self.registrations_dir.is_some(),
-            Feature::ReadingTheDaemonSet => {
-                self.registrations_dir.is_some() || self.leave == LeaveMode::WithNode
-            }
+            Feature::ReadingTheDaemonSet => self.keeps_registrations() || self.leave == LeaveMode::WithNode,
             Feature::ReadingTheNode => {
                 self.keeps_registrations() || self.asks_for_handover() || self.registers_node_facts()
             }
