@@ -17,13 +17,16 @@ tender:
   observe: false
   # Which namespaces may register which names, such as ["shop=web-*"]. Empty allows all, and is refused with ACLs.
   allow: []
-  # Keep what applications register by themselves in a Secret for each node, and restore it.
+  # The directory of each node under which the agent's registrations outlive its pod, in NAMESPACE/RELEASE.
+  # Null means /var/lib/consul-tender, and on OpenShift none. "" means none, which leaves them to the journal.
+  hostPath: null
+  # Where the node's disk does not have the registrations, carry them to the next pod in a Secret for each node.
   journal: true
   # Where those Secrets go. Empty means the release's namespace plus "-tender". It must hold nothing else.
   journalNamespace: ""
   # False if you make that namespace yourself. The chart never deletes it.
   createJournalNamespace: true
-  # Hide a self-registered service when its pod terminates, and deregister it afterwards. Needs the journal.
+  # Hide a self-registered service when its pod terminates, and deregister it afterwards. Needs hostPath or the journal.
   followPods: true
   # How to hide an instance: critical (the default) or deregister.
   hide: null
@@ -31,8 +34,8 @@ tender:
   acceptLoss: false
   # Register the pods that agent-based consul-k8s has injected. Null follows connectInject before chart 1.0, and is false since.
   mesh: null
-  # Keep a node's services in the catalog while its client pod is replaced.
-  bridge: false
+  # Keep a node's services in the catalog while its client pod is replaced. Null means true, with hostPath or the journal.
+  bridge: null
   # Labels of the pod, and of its Node, to copy to its services' meta, such as [topology.kubernetes.io/zone].
   podLabels: []
   nodeLabels: []
@@ -68,8 +71,8 @@ tender:
   readyTimeout: null
   # Repairs to report but never make: takeover, restart-agent, rejoin, catalog.
   noRepair: []
-  # When to make an agent that stays after SIGTERM leave: auto (the default), always or never.
-  # With with-node, an agent leaves only if its Node is going: see docs/locks.md.
+  # auto (the default): the agent leaves, unless the next pod can take its place at once. with-node: it also stays
+  # for a next pod that has an image to pull. Or always, or never. See docs/locks.md.
   leave: null
   # How long the agent has to begin its own leave. The default is 3s.
   leaveAfter: null

@@ -3,7 +3,7 @@
 
 - {op: test, path: /spec/template/spec/containers/0/name, value: consul}
 - {op: add, path: /spec/template/spec/containers/0/args/-, value: -hcl=leave_on_terminate=false}
-# Holds the agent until the sidecar has chosen whether it leaves, for 7 s at most.
+# Holds the agent until the sidecar has chosen whether it leaves. After 5 s with no word, SIGINT makes it leave.
 - op: add
   path: /spec/template/spec/containers/0/lifecycle
   value:
@@ -15,7 +15,5 @@
           - |
             echo stopping >/consul/data/tender-gate
             i=0
-            until [ -e /consul/tender/stop ] || [ $i -ge 140 ]; do i=$((i+1)); sleep 0.05; done
-
-- {op: test, path: /spec/template/spec/containers/1/name, value: consul-tender}
-- {op: add, path: /spec/template/spec/containers/1/env/-, value: {name: TENDER_LEAVE, value: with-node}}
+            until [ -e /consul/tender/stop ] || [ $i -ge 100 ]; do i=$((i+1)); sleep 0.05; done
+            if [ ! -e /consul/tender/stop ] && grep -qs consul /proc/1/cmdline; then kill -INT 1 && sleep 4; fi

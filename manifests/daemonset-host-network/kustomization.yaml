@@ -4,5 +4,5 @@ kind: Kustomization
 resources:
   - ../daemonset
 patches:
-  - path: with-node.yaml
+  - path: host-network.yaml
     target: {kind: DaemonSet}

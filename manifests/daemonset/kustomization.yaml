@@ -13,6 +13,12 @@ resources:
   - rbac.yaml
 patches:
   - path: sidecar.yaml
+# The init container runs from the agent's image, so that a missing image of ours cannot keep the agent from starting.
+replacements:
+  - source: {kind: DaemonSet, fieldPath: "spec.template.spec.containers.[name=consul].image"}
+    targets:
+      - select: {kind: DaemonSet}
+        fieldPaths: ["spec.template.spec.initContainers.[name=tender-registrations].image"]
 images:
   - name: consul-tender
     newName: consul-tender # your registry's copy

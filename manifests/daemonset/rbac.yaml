@@ -14,6 +14,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get]
   # Both for --mesh, and the first for --services:
   # - {apiGroups: [""], resources: [services], verbs: [list, watch]}
   # - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
@@ -44,6 +47,9 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch, create, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

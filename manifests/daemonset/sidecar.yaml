@@ -9,12 +9,33 @@ spec:
       volumes:
         - name: tender-state
           emptyDir: {}
+        # Give each set of clients on a node a folder of its own.
+        - name: tender-registrations
+          hostPath: {path: /var/lib/consul-tender/consul/consul-client, type: DirectoryOrCreate}
         # With ACLs, create this Secret: see docs/security.md. `fleet` finds it through the volume's name.
         - name: consul-tender-health-token
           secret: {secretName: consul-tender-health, optional: true}
+      initContainers:
+        # Opens that folder to the sidecar's group, 1000 here. Not needed if the agent runs as root.
+        - name: tender-registrations
+          image: set-in-kustomization.yaml
+          command: [/bin/sh, -c, 'chgrp 1000 "$0" && chmod 1771 "$0"; exit 0', /consul/registrations]
+          resources:
+            requests: {cpu: 100m, memory: 100Mi}
+            limits: {cpu: 100m, memory: 100Mi}
+          securityContext:
+            runAsUser: 0
+            runAsGroup: 1000
+            runAsNonRoot: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: tender-registrations, mountPath: /consul/registrations}
       containers:
         - name: consul
-          # Holds the agent until the sidecar has settled its node ID, for 20 s at most.
+          # Holds the agent until the sidecar has settled its node ID and prepared its files, for 20 s at most.
           command:
             - /bin/sh
             - -c
@@ -22,12 +43,13 @@ spec:
               trap 'exit 0' TERM
               echo held >/consul/data/tender-gate
               i=0
-              until [ -e /consul/tender/go ] || [ $i -ge 200 ]; do i=$((i+1)); sleep 0.1; done
+              until [ -e /consul/tender/go ] || [ $i -ge 1000 ]; do i=$((i+1)); sleep 0.02; done
               echo passed >/consul/data/tender-gate
               exec docker-entrypoint.sh "$@"
             - gate
           volumeMounts:
             - {name: tender-state, mountPath: /consul/tender, readOnly: true}
+            - {name: tender-registrations, mountPath: /consul/registrations}
         - name: consul-tender
           image: consul-tender
           args: [run]
@@ -38,6 +60,7 @@ spec:
             - {name: TENDER_HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: TENDER_DATA_DIR, value: /consul/data}
             - {name: TENDER_STATE_DIR, value: /consul/tender}
+            - {name: TENDER_REGISTRATIONS_DIR, value: /consul/registrations}
             - {name: TENDER_JOURNAL_NAMESPACE, value: $(TENDER_POD_NAMESPACE)-tender}
             - {name: TENDER_FOLLOW_PODS, value: "true"}
             - {name: TENDER_CONSUL_SERVERS, value: consul-server} # your servers
@@ -65,4 +88,5 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /consul/data}
             - {name: tender-state, mountPath: /consul/tender}
+            - {name: tender-registrations, mountPath: /consul/registrations}
             - {name: consul-tender-health-token, mountPath: /consul/tender-health, readOnly: true}

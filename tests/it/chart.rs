@@ -2,6 +2,7 @@
 
 mod acls;
 mod agent;
+mod disk;
 mod package;
 mod refusals;
 mod releases;
@@ -32,14 +33,29 @@ fn unpatched(mut daemonset: Value, stock: &Value) -> Value {
     annotations.remove("cluster-autoscaler.kubernetes.io/enable-ds-eviction").unwrap();
     remove(&mut pod["spec"]["containers"], "consul-tender");
     remove(&mut pod["spec"]["volumes"], "consul-tender-health-token");
-    remove(&mut pod["spec"]["volumes"], "tender-state");
+    remove(&mut pod["spec"]["volumes"], "tender-");
+    if let Some(init) = pod["spec"].get_mut("initContainers") {
+        remove(init, "tender-");
+        if *init == json!([]) {
+            pod["spec"].as_object_mut().unwrap().remove("initContainers");
+        }
+    }
 
     let agent = &mut pod["spec"]["containers"][0];
-    remove(&mut agent["volumeMounts"], "tender-state");
+    remove(&mut agent["volumeMounts"], "tender-");
     remove(&mut agent["env"], "TENDER_POD_NAME");
     let command = agent["command"].as_array().unwrap()[4..].iter();
-    agent["command"] =
-        command.map(|word| word.as_str().unwrap().replace("${TENDER_POD_NAME}", "${HOSTNAME}")).collect();
+    agent["command"] = command
+        .map(|word| word.as_str().unwrap().replace("${TENDER_POD_NAME}", "${HOSTNAME}"))
+        .map(|word| word.replace("leave_on_terminate = false", "leave_on_terminate = true"))
+        .collect();
+    let hook = agent.pointer_mut("/lifecycle/preStop/exec/command").and_then(Value::as_array_mut);
+    if let Some(hook) = hook.filter(|hook| hook.contains(&json!("hold"))) {
+        hook.drain(..4);
+        if hook.is_empty() {
+            agent.as_object_mut().unwrap().remove("lifecycle");
+        }
+    }
     agent.as_object_mut().unwrap().remove("startupProbe").unwrap();
     agent["readinessProbe"] = stock["spec"]["template"]["spec"]["containers"][0]["readinessProbe"].clone();
     daemonset

@@ -38,25 +38,25 @@ fn grants(objects: &[Value]) -> Value {
 fn the_shipped_roles_are_those_of_the_permission_table() {
     let table = |flags: &[&str]| grants(&objects(&printed_policy(&[&["--kubernetes"], flags].concat())));
     let charts = Charts::new();
-    for (values, flag) in [
-        ("journal: false", "--bridge=false"),
-        ("journal: true", "--journal-namespace=ns-tender"),
-        ("journalNamespace: j", "--journal-namespace=j"),
-        ("journal: false, mesh: true", "--mesh"),
-        ("journal: false, bridge: true", "--bridge"),
-        ("journal: false, leave: with-node", "--leave=with-node"),
-        ("journal: false, services: true", "--services"),
-        ("journal: false, nodeLabels: a", "--node-labels=a"),
+    let disk = "--registrations-dir=/a";
+    for (values, flags) in [
+        ("tender: {}", &["--bridge=false"][..]),
+        ("tender: {hostPath: /a}", &[disk]),
+        ("tender: {journal: true}", &["--journal-namespace=ns-tender"]),
+        ("tender: {journal: true, hostPath: null, journalNamespace: j}", &["--journal-namespace=j", disk]),
+        ("tender: {mesh: true}", &["--mesh"]),
+        ("tender: {bridge: true}", &["--bridge"]),
+        ("tender: {leave: with-node}", &["--leave=with-node"]),
+        ("tender: {services: true}", &["--services"]),
+        ("tender: {nodeLabels: a}", &["--node-labels=a"]),
     ] {
-        let chart = charts.rendered(&["client: {hostNetwork: true}", &format!("tender: {{{values}}}")]);
-        assert_eq!(
-            grants(&chart),
-            table(&["-n=ns", "--service-account=prod-consul-client", flag]),
-            "{values}"
-        );
+        let chart = charts
+            .rendered(&["{client: {hostNetwork: true}, tender: {journal: false, hostPath: ''}}", values]);
+        let flags = [&["-n=ns", "--service-account=prod-consul-client"], flags].concat();
+        assert_eq!(grants(&chart), table(&flags), "{values}");
     }
     let shipped = kustomized("daemonset");
-    assert_eq!(grants(&shipped), table(&["--journal-namespace=consul-tender"]));
+    assert_eq!(grants(&shipped), table(&["--journal-namespace=consul-tender", disk]));
     assert_eq!(one(&shipped, "Namespace", "")["metadata"]["name"], "consul-tender");
     assert_eq!(one(&shipped, "DaemonSet", "")["metadata"]["namespace"], "consul");
 }
@@ -70,7 +70,10 @@ fn the_daemonset_has_the_charts_sidecar_and_volumes() {
     }
     let image = concat!("tender: {image: 'consul-tender:", env!("CARGO_PKG_VERSION"), "'}");
     let values = "{client: {join: [consul-server]}, tender: {healthTokenSecret: consul-tender-health}}";
-    let chart = &Charts::new().client_pod(&[image, values])["spec"];
+    let chart = Charts::new().client_pod(&[image, values])["spec"].to_string();
+    let mut chart: Value = serde_json::from_str(&chart.replace("/ns/prod", "/consul/consul-client")).unwrap();
+    chart["initContainers"][0]["image"] = pod["containers"][0]["image"].clone();
+    assert_eq!(pod["initContainers"], chart["initContainers"]);
     assert_eq!(pod["containers"][1], chart["containers"][1]);
     for volume in pod["volumes"].as_array().unwrap().iter().filter(|volume| volume["name"] != "data") {
         assert!(chart["volumes"].as_array().unwrap().contains(volume), "{volume}");
@@ -81,7 +84,7 @@ fn the_daemonset_has_the_charts_sidecar_and_volumes() {
 #[test]
 fn the_daemonsets_have_the_charts_gate_and_hook() {
     let ours = &pod("daemonset-host-network")["containers"][0];
-    let charts = &Charts::new().agent(&["{client: {hostNetwork: true}, tender: {leave: with-node}}"]);
+    let charts = &Charts::new().agent(&["client: {hostNetwork: true}"]);
     let script =
         |agent: &Value, command: &str| agent.pointer(command).unwrap()[2].as_str().unwrap().trim().to_owned();
     assert_eq!(script(ours, "/command").replace("docker-entrypoint.sh ", ""), script(charts, "/command"));

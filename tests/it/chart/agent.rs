@@ -1,6 +1,7 @@
 //! What the chart changes in the container of HashiCorp's agent. Its scripts run here, around a stand-in for Consul.
 
 use std::fs;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use tempfile::TempDir;
 use super::{ACLS, ALLOW};
 use crate::support::*;
 
-const WITH_NODE: &str = "{tender: {leave: with-node}, client: {hostNetwork: true}}";
+const HOST_NETWORK: &str = "client: {hostNetwork: true}";
 
 /// A command of the agent's container, in a folder that stands for /consul. Its `consul` prints its arguments.
 struct Running {
@@ -19,6 +20,8 @@ struct Running {
 
 impl Running {
     fn start(command: &Value, folders: &[&str]) -> Self {
+        // The container's first process must not be this machine's.
+        assert!(!command.to_string().contains("-INT 1 "));
         let root = TempDir::new().unwrap();
         for folder in folders {
             fs::create_dir(root.path().join(folder)).unwrap();
@@ -75,20 +78,57 @@ fn the_gate_starts_the_agent_with_no_sidecar_and_nowhere_to_write() {
     assert_eq!(Running::start(&gate(), &[]).output(), "agent\n");
 }
 
+/// A process with this name, which stands for the container's first, and the agent's hook aimed at it.
+fn hook_for(agent: &Value, name: &str) -> (Child, Value) {
+    let first = Command::new("cat").arg0(name).stdin(Stdio::piped()).spawn().unwrap();
+    let mut hook = agent["lifecycle"]["preStop"]["exec"]["command"].clone();
+    let script = hook[2].as_str().unwrap().replace("/proc/1/", &format!("/proc/{}/", first.id()));
+    hook[2] = script.replace("-INT 1 ", &format!("-INT {} ", first.id())).into();
+    (first, hook)
+}
+
 #[test]
-fn with_node_the_agent_stays_and_its_hook_logs_out_and_waits() {
+fn an_agent_that_keeps_its_address_may_stay_and_its_hook_logs_out_and_waits() {
     let charts = Charts::new();
     let exposed = "{tender: {leave: With-Node}, client: {exposeGossipPorts: true}}";
-    for (values, output) in [(&[WITH_NODE, ACLS, ALLOW][..], "logout\n"), (&[exposed], "")] {
+    for (values, output) in [(&[HOST_NETWORK, ACLS, ALLOW][..], "logout\n"), (&[exposed], "")] {
         let agent = charts.agent(values);
         assert!(script(&agent).contains("-hcl='leave_on_terminate = false'"));
         assert!(!script(&agent).contains("leave_on_terminate = true"));
-        let mut hook = Running::start(&agent["lifecycle"]["preStop"]["exec"]["command"], &["data", "tender"]);
+        let (mut first, hook) = hook_for(&agent, "consul");
+        let mut hook = Running::start(&hook, &["data", "tender"]);
         hook.release("stopping", "stop");
         assert_eq!(hook.output(), output);
+        assert!(first.wait().unwrap().success(), "it got a signal");
     }
-    // A sidecar that only observes would never make the agent leave.
-    assert_eq!(charts.agent(&[WITH_NODE, "tender: {observe: true}"]), charts.agent(&[]));
+}
+
+#[test]
+fn with_no_word_from_the_sidecar_the_hook_interrupts_the_agent_and_no_other_process() {
+    let agent = Charts::new().agent(&[HOST_NETWORK]);
+    for (name, signal) in [("consul", Some(2)), ("pause", None)] {
+        let (mut first, hook) = hook_for(&agent, name);
+        assert_eq!(Running::start(&hook, &["data", "tender"]).output(), "");
+        assert_eq!(first.wait().unwrap().signal(), signal);
+    }
+}
+
+#[test]
+fn an_agent_that_no_sidecar_would_let_stay_leaves_by_itself() {
+    let charts = Charts::new();
+    for values in [
+        "client: {hostNetwork: false}",
+        "tender: {observe: true}",
+        "tender: {observe: true, leave: with-node}",
+        "tender: {leave: always}",
+        "tender: {leave: never}",
+        "tender: {nodeId: clear}",
+        "tender: {journal: false, hostPath: ''}",
+    ] {
+        let agent = charts.agent(&[HOST_NETWORK, values]);
+        assert!(script(&agent).contains("leave_on_terminate = true"), "{values}");
+        assert_eq!(agent.get("lifecycle"), None, "{values}");
+    }
 }
 
 #[test]

@@ -118,16 +118,19 @@ fn a_new_package_brings_its_image_and_keeps_the_health_token() {
 }
 
 #[test]
-fn agents_that_do_not_leave_get_no_successor_that_consul_would_refuse() {
-    let (charts, place) = (Charts::new(), Place::new("helm"));
-    let upgrade = |more: &[&str]| place.upgrade("prod", &charts.ours, &[&[CLIENTS], more].concat());
-    let exposed = "client: {exposeGossipPorts: true}";
-    upgrade(&[ON, exposed, "tender: {leave: with-node}"]).shows(0, &[]);
-    for values in [&[exposed][..], &[ON], &[ON, exposed, "tender: {nodeId: clear}"]] {
-        upgrade(values).shows(1, &["only tender.leave changed"]);
+fn reused_values_keep_the_nodes_disk_on_or_off() {
+    let charts = Charts::new();
+    for helm in HELMS {
+        let place = Place::new(helm);
+        place.upgrade("prod", &charts.official, &[CLIENTS]).shows(0, &[]);
+        for (setting, has_disk) in
+            [("enabled=true", true), ("hostPath=", false), ("logLevel=debug", false), ("hostPath=/srv", true)]
+        {
+            let setting = format!("--set=tender.{setting}");
+            place.helm(&["upgrade", "prod", &charts.ours, "--reuse-values", &setting], &[]).shows(0, &[]);
+            assert_eq!(place.client_pod().to_string().contains("hostPath"), has_disk, "{helm} {setting}");
+        }
     }
-    upgrade(&[ON, exposed]).shows(0, &[]);
-    upgrade(&[]).shows(0, &[]);
 }
 
 #[test]
@@ -202,6 +205,8 @@ fn the_notes_warn_of_what_may_surprise() {
         ("client: {join: ['provider=aws']}", "tender.servers"),
         ("global: {tls: {enabled: 'false'}}", "global.tls.enabled is in quotes"),
         ("tender: {services: true}", "every Service that does not opt out"),
+        ("{tender: {hostPath: /a}, client: {dataDirectoryHostPath: /b}}", "tender.hostPath is not used"),
+        ("{tender: {hostPath: /a}, global: {openshift: {enabled: true}}}", "container_file_t"),
         ("tender: {authMethod: m}", "policy --grant=m "),
     ] {
         assert!(notes(more).contains(text), "{more}");

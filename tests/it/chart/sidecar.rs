@@ -27,6 +27,7 @@ fn each_value_is_the_flag_of_its_name() {
             "{observe: true, allow: [a=b, c=d-*], journalNamespace: j, hide: Deregister, acceptLoss: true, bridge: true}",
             "--observe --allow=a=b,c=d-* --journal-namespace=j --hide=deregister --accept-loss --bridge",
         ),
+        ("{bridge: 'false'}", "--bridge=false"),
         (
             "{nodeId: off, readiness: advisory, readyTimeout: 2m, noRepair: [takeover, rejoin]}",
             "--node-id=off --readiness=advisory --ready-timeout=2m --no-repair=takeover,rejoin",
@@ -67,7 +68,7 @@ tender:
         (&json!("example.com/tender@sha256:0"), &json!("Always"))
     );
     assert_eq!(sidecar["resources"], json!({"limits": {"memory": "64Mi"}}));
-    assert_eq!(sidecar["volumeMounts"][2], json!({"name": "userconfig-certs", "mountPath": "/certs"}));
+    assert_eq!(sidecar["volumeMounts"][3], json!({"name": "userconfig-certs", "mountPath": "/certs"}));
     let named = |name: &str| -> Vec<_> {
         sidecar["env"].as_array().unwrap().iter().filter(|entry| entry["name"] == name).collect()
     };

@@ -3,8 +3,10 @@
   {{- include "tender.agent.check" . }}
   {{- include "tender.agent.command" . }}
   {{- include "tender.agent.probes" . }}
-  {{- if .withNode }}{{ include "tender.agent.preStop" . }}{{ end }}
-  {{- $_ := set .agent "volumeMounts" (append .agent.volumeMounts (dict "name" "tender-state" "mountPath" "/consul/tender" "readOnly" true)) }}
+  {{- if .mayStay }}{{ include "tender.agent.preStop" . }}{{ end }}
+  {{- $mounts := append .agent.volumeMounts (dict "name" "tender-state" "mountPath" "/consul/tender" "readOnly" true) }}
+  {{- if .hostPath }}{{ $mounts = append $mounts (include "tender.disk.mount" . | fromYaml) }}{{ end }}
+  {{- $_ := set .agent "volumeMounts" $mounts }}
 {{- end }}
 
 {{/* HashiCorp does not promise to go on starting its agent as the templates below expect. */}}
@@ -32,7 +34,7 @@
 
 {{/* A setting goes in as -hcl, because HashiCorp's own -hcl beats every configuration file. */}}
 {{- define "tender.agent.command" }}
-  {{- $flags := printf "-hcl='leave_on_terminate = %t'" (not .withNode) }}
+  {{- $flags := printf "-hcl='leave_on_terminate = %t'" (not .mayStay) }}
   {{- with .tender.reconnectTimeout }}
     {{- $flags = printf `%s -hcl='advertise_reconnect_timeout = "%s"'` $flags (include "tender.duration" .) }}
   {{- end }}
@@ -47,12 +49,12 @@
   {{- $_ := set .agent "command" (concat $gate (initial .agent.command) (list $script)) }}
 {{- end }}
 
-{{/* Holds the agent until the sidecar has settled its node ID, for 20 s at most. Then runs HashiCorp's command. */}}
+{{/* Holds the agent until the sidecar has settled its node ID and prepared its files, for 20 s at most. Then runs HashiCorp's command. */}}
 {{- define "tender.agent.gate" -}}
 trap 'exit 0' TERM
 echo held >/consul/data/tender-gate
 i=0
-until [ -e /consul/tender/go ] || [ $i -ge 200 ]; do i=$((i+1)); sleep 0.1; done
+until [ -e /consul/tender/go ] || [ $i -ge 1000 ]; do i=$((i+1)); sleep 0.02; done
 echo passed >/consul/data/tender-gate
 exec "$@"
 {{- end }}
@@ -80,10 +82,14 @@ and the kubelet runs no liveness probe before it has passed, so nothing kills an
   {{- $_ := set .agent "lifecycle" (set (.agent.lifecycle | default dict) "preStop" $hook) }}
 {{- end }}
 
-{{/* Runs HashiCorp's hook, if there is one, while the agent still answers: it is the logout. Then waits for 7 s at most. */}}
+{{/*
+Runs HashiCorp's hook, if there is one, while the agent still answers: it is the logout. If the sidecar has said nothing
+after 5 s, SIGINT makes the agent leave as a stock one would. In a shared process namespace, PID 1 is not the agent.
+*/}}
 {{- define "tender.agent.hold" -}}
 echo stopping >/consul/data/tender-gate
 "$@"
 i=0
-until [ -e /consul/tender/stop ] || [ $i -ge 140 ]; do i=$((i+1)); sleep 0.05; done
+until [ -e /consul/tender/stop ] || [ $i -ge 100 ]; do i=$((i+1)); sleep 0.05; done
+if [ ! -e /consul/tender/stop ] && grep -qs consul /proc/1/cmdline; then kill -INT 1 && sleep 4; fi
 {{- end }}

@@ -73,6 +73,13 @@
   {{- else if eq (toString $tender.servicesDefault) "true" }}
     {{- fail "tender.servicesDefault has no effect unless tender.services is true" }}
   {{- end }}
+  {{- with $tender.hostPath }}
+    {{- if not (hasPrefix "/" .) }}
+      {{- fail (printf `tender.hostPath: %q is not an absolute path. Name a directory of the node, such as /var/lib/consul-tender, or "" for none` .) }}
+    {{- else if has ".." (splitList "/" .) }}
+      {{- fail (printf `tender.hostPath: %q has "..", which Kubernetes does not allow in a host path` .) }}
+    {{- end }}
+  {{- end }}
   {{- if and $tender.journalNamespace (not $tender.journal) }}
     {{- fail "tender.journalNamespace is set, but tender.journal is false" }}
   {{- end }}
@@ -85,7 +92,7 @@
   {{- if and .withNode (not .keepsAddress) }}
     {{- fail "tender.leave=with-node needs agents that keep their address: set client.exposeGossipPorts to true, or client.hostNetwork to true with client.dnsPolicy ClusterFirstWithHostNet" }}
   {{- end }}
-  {{- if and .bridge (eq (toString $tender.leave) "never") }}
+  {{- if and $tender.bridge (not $tender.observe) (eq (toString $tender.leave) "never") }}
     {{- fail "tender.bridge is written during the leave, which tender.leave=never does not wait for" }}
   {{- end }}
   {{- include "tender.check.durations" $tender }}
@@ -129,7 +136,7 @@ logLevel: [error, warn, info, debug]
 
 {{/* The roles, the probes and these checks follow the values, and would not follow a flag. */}}
 {{- define "tender.check.extraArgs" }}
-  {{- $values := dict "--follow-pods" "followPods" "--mesh" "mesh" "--services-default" "servicesDefault" "--consul-servers" "servers" "--login-auth-method" "authMethod" }}
+  {{- $values := dict "--follow-pods" "followPods" "--registrations-dir" "hostPath" "--mesh" "mesh" "--services-default" "servicesDefault" "--consul-servers" "servers" "--login-auth-method" "authMethod" }}
   {{- range include "tender.flagValues" . | splitList " " }}
     {{- $_ := set $values (printf "--%s" (kebabcase .)) . }}
   {{- end }}

@@ -57,7 +57,11 @@ observe allow journalNamespace hide acceptLoss bridge podLabels nodeLabels servi
   {{- range $key := include "tender.flagValues" . | splitList " " }}
     {{- $value := get $.tender $key }}
     {{- if kindIs "bool" $value }}
-      {{- if $value }}{{ $flags = append $flags (printf "--%s" (kebabcase $key)) }}{{ end }}
+      {{- if $value }}
+        {{- $flags = append $flags (printf "--%s" (kebabcase $key)) }}
+      {{- else if eq $key "bridge" }}
+        {{- $flags = append $flags "--bridge=false" }}
+      {{- end }}
     {{- else if join "," $value }}
       {{- $flags = append $flags (printf "--%s=%s" (kebabcase $key) (join "," $value)) }}
     {{- end }}
@@ -112,6 +116,9 @@ seccompProfile: {type: RuntimeDefault}
 {{- define "tender.mounts" -}}
 - {name: data, mountPath: /consul/data}
 - {name: tender-state, mountPath: /consul/tender}
+{{- if .hostPath }}
+- {{ include "tender.disk.mount" . }}
+{{- end }}
 {{- if and .values.global.tls.enabled (not .vault) }}
 - {name: consul-ca-cert, mountPath: /consul/tls/ca, readOnly: true}
 {{- end }}

@@ -34,7 +34,6 @@ With the sidecar on, it also has what tender.context.derive adds.
   {{- $_ := set . "hasClients" (include "tender.inherit" (list $values.client.enabled $global.enabled)) }}
   {{- $_ := set . "hasServers" (include "tender.inherit" (list $values.server.enabled $global.enabled)) }}
   {{- $_ := set . "vault" $global.secretsBackend.vault.enabled }}
-  {{- $_ := set . "bridge" (and $tender.bridge (not $tender.observe)) }}
   {{- $_ := set . "withNode" (and (eq (toString $tender.leave) "with-node") (not $tender.observe)) }}
   {{- $_ := set . "objectName" (printf "%s-client-tender" .name) }}
   {{- $_ := set . "journalNamespace" ($tender.journalNamespace | default (printf "%s-tender" .root.Release.Namespace)) }}
@@ -44,6 +43,11 @@ With the sidecar on, it also has what tender.context.derive adds.
   {{- $_ := set . "keepsAddress" (or $hostNetwork $values.client.exposeGossipPorts) }}
   {{- $nodeId := $tender.nodeId | default "reuse" }}
   {{- $_ := set . "keepsId" (or (eq $nodeId "reuse") (and (eq $nodeId "off") $values.client.dataDirectoryHostPath)) }}
+
+  {{- include "tender.disk.derive" . }}
+  {{- $_ := set . "keepsRegistrations" (or .registrationsDir $tender.journal) }}
+  {{- $isAuto := and (eq ($tender.leave | default "auto") "auto") (not $tender.observe) }}
+  {{- $_ := set . "mayStay" (not (empty (or .withNode (and $isAuto .keepsAddress .keepsId .keepsRegistrations)))) }}
 
   {{- /* On the host's network a declared port is a host port, and the chart's PodSecurityPolicy does not allow ours. */}}
   {{- $_ := set . "declaresPort" (not (and $hostNetwork $global.enablePodSecurityPolicies)) }}

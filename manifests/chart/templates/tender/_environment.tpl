@@ -6,8 +6,13 @@
 - {name: TENDER_HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
 - {name: TENDER_DATA_DIR, value: /consul/data}
 - {name: TENDER_STATE_DIR, value: /consul/tender}
+{{- with .registrationsDir }}
+- {name: TENDER_REGISTRATIONS_DIR, value: {{ . }}}
+{{- end }}
 {{- if .tender.journal }}
 - {name: TENDER_JOURNAL_NAMESPACE, value: $(TENDER_POD_NAMESPACE)-tender}
+{{- end }}
+{{- if .keepsRegistrations }}
 - {name: TENDER_FOLLOW_PODS, value: "true"}
 {{- end }}
 {{- if .mesh }}{{ include "tender.environment.mesh" . }}{{ end }}

@@ -5,6 +5,9 @@
   {{- include "tender.agent" . }}
 
   {{- $volumes := append $spec.volumes (dict "name" "tender-state" "emptyDir" dict) }}
+  {{- with .hostPath }}
+    {{- $volumes = append $volumes (dict "name" "tender-registrations" "hostPath" (dict "path" . "type" "DirectoryOrCreate")) }}
+  {{- end }}
   {{- with .healthSecret }}
     {{- /* The volume is optional, so that a missing Secret cannot keep the agent from starting. `fleet` looks for its name. */}}
     {{- $volumes = append $volumes (dict "name" "consul-tender-health-token" "secret" (dict "secretName" . "optional" true)) }}
@@ -12,6 +15,14 @@
   {{- $_ := set $spec "volumes" $volumes }}
 
   {{- $sidecar := include "tender.container" . | fromYaml }}
+  {{- $user := $sidecar.securityContext }}
+  {{- if and .hostPath $user.runAsNonRoot (not .values.global.openshift.enabled) }}
+    {{- if not (hasKey $user "runAsGroup") }}
+      {{- $_ := set $user "runAsGroup" (($spec.securityContext | default dict).fsGroup | default 1000) }}
+    {{- end }}
+    {{- $init := include "tender.disk.initContainer" (set . "diskGroup" (int64 $user.runAsGroup)) | fromYaml }}
+    {{- $_ := set $spec "initContainers" (append ($spec.initContainers | default list) $init) }}
+  {{- end }}
   {{- $names := list }}
   {{- range $volumes }}{{ $names = append $names .name }}{{ end }}
   {{- range $sidecar.volumeMounts }}

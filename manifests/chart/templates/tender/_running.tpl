@@ -28,13 +28,6 @@
   {{- end }}
 {{- end }}
 
-{{/* An agent that stops without a leave keeps its name in Consul, which then refuses a successor with another ID or address. */}}
-{{- define "tender.check.successor" }}
-  {{- if and (contains "-hcl='leave_on_terminate = false'" (include "tender.running.clients" .)) (not (and .keepsId .keepsAddress)) }}
-    {{- fail "the running agents stop without a leave, and their successors would have another node ID or address, which Consul refuses. First roll out with only tender.leave changed, to auto" }}
-  {{- end }}
-{{- end }}
-
 {{/*
 The upgrade that moves a release to this chart must leave Consul as it is. If it would not, the values have gone missing, or this
 package holds another version of HashiCorp's chart than the release has.

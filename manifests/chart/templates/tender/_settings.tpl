@@ -7,6 +7,11 @@ The defaults are here too, because `helm upgrade --reuse-values` ignores the new
   {{- range $key, $value := .Values.tender }}
     {{- if not (or (kindIs "invalid" $value) (eq (toString $value) "")) }}{{ $_ := set $tender $key (deepCopy $value) }}{{ end }}
   {{- end }}
+  {{- /* Only here is an empty text a value: it turns the node's disk off. */}}
+  {{- $hostPath := get (.Values.tender | default dict) "hostPath" }}
+  {{- if and (hasKey (.Values.tender | default dict) "hostPath") (kindIs "string" $hostPath) }}
+    {{- $_ := set $tender "hostPath" (trim $hostPath) }}
+  {{- end }}
   {{- range list "tokenSecret" "policyJob" "monitoring" }}
     {{- $_ := set $tender . (get $tender . | default dict) }}
   {{- end }}
@@ -14,10 +19,10 @@ The defaults are here too, because `helm upgrade --reuse-values` ignores the new
   {{- $_ := set $job "tokenSecret" ($job.tokenSecret | default dict) }}
 
   {{- include "tender.switches" (list $tender true "journal" "createJournalNamespace" "followPods" "autoscalerEviction") }}
-  {{- include "tender.switches" (list $tender false "enabled" "observe" "acceptLoss" "bridge" "services" "agentService" "hostPort") }}
+  {{- include "tender.switches" (list $tender false "enabled" "observe" "acceptLoss" "services" "agentService" "hostPort") }}
   {{- include "tender.switches" (list $tender.monitoring false "podMonitor" "alerts" "dashboard") }}
   {{- if not (kindIs "invalid" $job.enabled) }}{{ include "tender.switches" (list $job false "enabled") }}{{ end }}
-  {{- if hasKey $tender "mesh" }}{{ include "tender.switches" (list $tender false "mesh") }}{{ end }}
+  {{- range keys (pick $tender "mesh" "bridge") }}{{ include "tender.switches" (list $tender false .) }}{{ end }}
   {{- /* YAML reads a bare `off` as false. */}}
   {{- if eq (toString $tender.nodeId) "false" }}{{ $_ := set $tender "nodeId" "off" }}{{ end }}
   {{- range $key, $word := pick $tender "hide" "nodeId" "readiness" "leave" "logFormat" "logLevel" }}

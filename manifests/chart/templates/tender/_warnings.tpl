@@ -38,6 +38,14 @@ WARNING: the sidecar needs a Consul policy. Set tender.policyJob.enabled, or run
   consul-tender {{ include "tender.policyArguments" . }}
   {{- end }}
 
+  {{- if and .tender.hostPath $values.client.dataDirectoryHostPath }}
+WARNING: tender.hostPath is not used, because client.dataDirectoryHostPath already keeps the registrations.
+  {{- end }}
+
+  {{- if and .hostPath $global.openshift.enabled }}
+WARNING: on each node, {{ .hostPath }} must be writable for the client pod's user and have the SELinux type container_file_t. Until then the sidecar reports StorageError.
+  {{- end }}
+
   {{- $before := include "tender.running.journalNamespace" . }}
   {{- if and $before .tender.journal (ne $before .journalNamespace) }}
 WARNING: the journals are still in the namespace {{ $before }}. A client pod that is replaced before you import its node into {{ .journalNamespace }} loses its self-registered services: see docs/install.md.

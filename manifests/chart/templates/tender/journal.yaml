@@ -23,6 +23,11 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch, create, update]
+  {{- if $context.registrationsDir }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [delete]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

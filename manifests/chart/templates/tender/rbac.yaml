@@ -17,9 +17,16 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  {{- if or $context.tender.journal $context.bridge $context.withNode $context.tender.services $context.tender.nodeLabels }}
+  {{- $handsOver := or $context.keepsRegistrations $context.withNode }}
+  {{- if or $handsOver (and $context.tender.bridge (not $context.tender.observe)) $context.tender.services $context.tender.nodeLabels }}
   - apiGroups: [""]
     resources: [nodes]
+    verbs: [get]
+  {{- end }}
+  {{- /* In one role with the Node, so that an uninstall or a rollback takes both at once, and the agent then leaves. */}}
+  {{- if $handsOver }}
+  - apiGroups: [apps]
+    resources: [daemonsets]
     verbs: [get]
   {{- end }}
   {{- if or $context.mesh $context.tender.services }}

@@ -4,7 +4,6 @@ the same values. After --reuse-values from version 0.2, for example, all of Hash
 */}}
 {{- $context := dict }}
 {{- include "tender.context" (list $ $context) }}
-{{- include "tender.check.successor" $context }}
 {{- if and $context.tender.enabled (not (include "tender.running.isPatched" $context)) }}
   {{- include "tender.check.takeover" $context }}
 {{- end }}
