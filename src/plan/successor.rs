@@ -28,6 +28,8 @@ pub enum Successor {
     Comes {
         has_sidecar: bool,
         keeps_address: bool,
+        /// Its sidecar has no flag that could give the node another ID than ours does.
+        keeps_id: bool,
         /// One of its images is not one of ours.
         needs_pull: bool,
         /// It mounts the same directories of the node, as the same user.
@@ -67,6 +69,7 @@ impl Successor {
             has_sidecar,
             keeps_address: port_on_node
                 .is_some_and(|ours| next.host_network || ports.any(|port| port.host_port == ours)),
+            keeps_id: node_id_flags(&next).all(|flag| node_id_flags(own).any(|ours| ours == flag)),
             needs_pull: images(&next).any(|image| images(own).all(|ours| ours != image)),
             shares_disk: has_sidecar
                 && own.sidecars_user() == next.sidecars_user()
@@ -81,6 +84,7 @@ impl Successor {
             // It would have another ID, and find its name reserved for good.
             Self::Comes { has_sidecar: false, .. } => Err("the next pod has no sidecar"),
             Self::Comes { keeps_address: false, .. } => Err("the next pod has another address"),
+            Self::Comes { keeps_id: false, .. } => Err("the next pod may have another node ID"),
             _ if mode == LeaveMode::WithNode => Ok(()),
             Self::Unknown(why) => Err(why),
             // Gossip would fail the node meanwhile, which ends its sessions and its services too.
@@ -106,6 +110,11 @@ fn node_stays(node: &Node) -> Result<(), String> {
         Some(taint) => Err(format!("the node has the taint {}", quoted(&taint.key))),
         None => Ok(()),
     }
+}
+
+fn node_id_flags(spec: &PodSpec) -> impl Iterator<Item = &String> {
+    let flags = spec.sidecar().into_iter().flat_map(|sidecar| &sidecar.args);
+    flags.filter(|flag| flag.starts_with("--node-id") && *flag != "--node-id=reuse")
 }
 
 /// Without the registry and its path, which an admission webhook may have rewritten in our own pod.
@@ -194,12 +203,16 @@ mod tests {
         let (consul, tender) =
             (json!({"image": "consul:1"}), json!({"name": "consul-tender", "image": "tender:1"}));
         let exposed = json!({"image": "consul:1", "ports": [{"hostPort": 8301}]});
+        let with_flag =
+            |flag| json!({"containers": [{"name": "consul-tender", "image": "tender:1", "args": [flag]}]});
         for (next, by_auto, by_with_node) in [
             (json!({}), "", ""),
             (json!({"containers": [consul, tender]}), "", ""),
             (json!({"hostNetwork": false, "containers": [exposed, tender]}), "", ""),
             (json!({"hostNetwork": false}), "another address", "another address"),
             (json!({"containers": [consul]}), "no sidecar", "no sidecar"),
+            (with_flag("--node-id=reuse"), "", ""),
+            (with_flag("--node-id=clear"), "another node ID", "another node ID"),
             (json!({"initContainers": [{"image": "consul:2"}]}), "image to pull", ""),
             (json!({"nodeSelector": {"pool": "b"}}), "no longer selects", "no longer selects"),
         ] {

@@ -73,6 +73,7 @@ pub struct NodeAffinity {
 pub struct Container {
     name: String,
     pub image: String,
+    pub args: Vec<String>,
     pub ports: Vec<Port>,
     security_context: SecurityContext,
 }
