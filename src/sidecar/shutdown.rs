@@ -65,7 +65,8 @@ impl Shutdown<'_> {
         if self.credentials.has_login() {
             self.log_out(farewell.is_some(), deadline).await;
         }
-        if farewell.is_some() && (self.config.leave_mode() == LeaveMode::WithNode || self.hook_has_begun()) {
+        // An agent that leaves exits by itself. If our leave was refused, its hook runs out and makes it leave.
+        if farewell.as_ref().is_some_and(|farewell| farewell.ended == Ending::Stayed) {
             self.see_the_agent_stop(deadline).await;
         }
         farewell.or((self.pods.borrow().own == OwnPod::Deleted).then(Farewell::default))

@@ -97,6 +97,18 @@ fn a_node_that_is_drained_shut_down_or_unknown_leaves() {
 }
 
 #[test]
+fn an_agent_that_must_leave_is_never_told_to_stop_without_a_leave() {
+    let world = World::new(1);
+    let (agent, sidecar) = ready(&world);
+    let stop = sidecar.spec.state_dir.join("stop");
+    let cordon = json!({"spec": {"unschedulable": true}});
+    world.pods.plane.must(Method::PATCH, &format!("/api/v1/nodes/{}", world.node), cordon);
+    world.pods.begin_deleting(OWN_POD);
+    stop_pod((agent, sidecar));
+    assert!(!stop.exists(), "after a refused leave, the hook would not interrupt the agent");
+}
+
+#[test]
 fn a_sidecar_that_stops_alone_on_a_cordoned_node_makes_no_leave() {
     let world = World::new(1);
     let (mut agent, mut sidecar) = ready(&world);
