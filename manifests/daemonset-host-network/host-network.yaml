@@ -16,4 +16,4 @@
             echo stopping >/consul/data/tender-gate
             i=0
             until [ -e /consul/tender/stop ] || [ $i -ge 100 ]; do i=$((i+1)); sleep 0.05; done
-            if [ ! -e /consul/tender/stop ] && grep -qs consul /proc/1/cmdline; then kill -INT 1 && sleep 4; fi
+            if [ ! -e /consul/tender/stop ] && grep -qs consul /proc/1/cmdline; then kill -INT 1 && sleep 5; fi

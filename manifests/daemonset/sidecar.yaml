@@ -18,7 +18,7 @@ spec:
       initContainers:
         # Opens that folder to the sidecar's group, 1000 here. Not needed if the agent runs as root.
         - name: tender-registrations
-          image: set-in-kustomization.yaml
+          image: hashicorp/consul:1.13.9 # kustomization.yaml puts the agent's here
           command: [/bin/sh, -c, 'chgrp 1000 "$0" && chmod 1771 "$0"; exit 0', /consul/registrations]
           resources:
             requests: {cpu: 100m, memory: 100Mi}
