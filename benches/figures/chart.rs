@@ -2,8 +2,11 @@
 
 use std::fmt::Write;
 
-const MODES: [(&str, &str); 3] =
-    [("sidecar", "consul-tender"), ("bridge", "--bridge"), ("with-node", "--leave with-node")];
+const MODES: [(&str, &str); 3] = [
+    ("address-kept", "The address is kept"),
+    ("new-address", "A new address"),
+    ("proxies", "A new address, and six proxies"),
+];
 const NONE_AT: f64 = 60.0;
 
 /// From 0.01 s to 100 s, by powers of ten.

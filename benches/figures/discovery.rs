@@ -1,7 +1,8 @@
-//! What a consumer on another node sees of one service, every 20 ms.
+//! What a consumer on another node sees of one service.
 
 use std::net::{TcpStream, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
 use reqwest::Url;
@@ -69,25 +70,43 @@ fn resolve(ip: &str, lookup: &str) -> Option<usize> {
     Some(u16::from_be_bytes([head[6], head[7]]).into())
 }
 
-/// For the cluster's benchmark: watches until standard input ends. Prints both gaps in seconds, and the time for
-/// which `port` was closed. With no `instances` to expect, the gaps mean nothing. Each change goes to standard error.
+/// Sends the number of passing instances at each answer to a blocking query. A failed read counts as none.
+fn follow(agent: &str, lookup: &str, began: Instant, seen: &Sender<(Duration, usize)>) {
+    let token = std::env::var("CONSUL_HTTP_TOKEN").unwrap_or_default();
+    let (client, mut index) = (http().timeout(secs(60)).build().unwrap(), String::from("0"));
+    loop {
+        let request = client.get(format!("{agent}/v1/health/{lookup}?passing&wait=30s&index={index}"));
+        let answer = request.header("X-Consul-Token", &token).send().ok().and_then(|reply| {
+            Some((reply.headers().get("X-Consul-Index")?.to_str().ok()?.to_owned(), reply.text().ok()?))
+        });
+        let _ = seen
+            .send((began.elapsed(), answer.as_ref().map_or(0, |it| it.1.matches("\"Checks\":[").count())));
+        if answer.is_none() {
+            std::thread::sleep(EVERY);
+        }
+        index = answer.map_or_else(|| "0".into(), |(next, _)| next);
+    }
+}
+
+/// For the cluster's benchmark: watches until standard input ends. Prints the gap in seconds, and the time for
+/// which `port` was closed. With no `instances` to expect, the gap means nothing. Each change goes to standard error.
 pub fn print_gaps(agent: &str, lookup: &str, instances: &str, port: &str) {
     let (instances, port) = (instances.parse().unwrap(), port.parse().unwrap());
     let (began, began_at, mut open) = (Instant::now(), jiff::Timestamp::now(), Series(Vec::new()));
-    let series = watch(&agent.parse().unwrap(), lookup, || {
-        let input = std::thread::spawn(|| std::io::read_to_string(std::io::stdin()));
-        while !input.is_finished() {
-            let is_open = TcpStream::connect_timeout(&port, 5 * EVERY).is_ok();
-            open.0.push((began.elapsed(), is_open.into()));
-            std::thread::sleep(2 * EVERY);
-        }
-    });
-    for run in series[0].0.chunk_by(|a, b| a.1 == b.1) {
+    let ((sender, answers), agent, lookup) = (channel(), agent.to_owned(), lookup.to_owned());
+    std::thread::spawn(move || follow(&agent, &lookup, began, &sender));
+    let input = std::thread::spawn(|| std::io::read_to_string(std::io::stdin()));
+    while !input.is_finished() {
+        let is_open = TcpStream::connect_timeout(&port, 5 * EVERY).is_ok();
+        open.0.push((began.elapsed(), is_open.into()));
+        std::thread::sleep(2 * EVERY);
+    }
+    let passing = Series(answers.try_iter().collect());
+    for run in passing.0.chunk_by(|a, b| a.1 == b.1) {
         eprintln!("{:.6} the caller sees {} of {instances}", began_at + run[0].0, run[0].1);
     }
-    for end in series.iter().flat_map(|series| [series.0.first(), series.0.last()]) {
+    for end in [passing.0.first(), passing.0.last()] {
         assert_eq!(end.unwrap().1, instances, "all must be there before and after");
     }
-    let [passing, dns] = series.map(|series| series.gap(instances).as_secs_f64());
-    println!("{passing:.3} {dns:.3} {:.3}", open.gap(1).as_secs_f64());
+    println!("{:.3} {:.3}", passing.gap(instances).as_secs_f64(), open.gap(1).as_secs_f64());
 }
