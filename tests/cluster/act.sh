@@ -3,11 +3,16 @@
 
 delete_client() { kube delete pod "$(client_name "$1")" "${@:2}" >/dev/null; } # NODE [KUBECTL_ARGUMENT...]
 
-replace_and_log() { # NODE: what the sidecar that goes has logged
+replace_client() { # NODE
+  delete_client "$1"
+  wait_for 120 "the new client" node_registered "$1"
+}
+
+replace_and_log() { # NODE [CONTAINER]: what the sidecar that goes, or that container, has logged
   local pod
   pod=$(client_name "$1")
   delete_client "$1" --wait=false
-  kube logs --follow "$pod" -c consul-tender
+  kube logs --follow "$pod" -c "${2:-consul-tender}"
   wait_for 120 "the new client" in_step "$1"
 }
 
@@ -29,6 +34,8 @@ register_by_hand() { # NODE ID
   kube exec "$(pod_name app=web "$1")" -- sh -c 'curl -fsS -X PUT "http://$HOST_IP:8500/v1/agent/service/register" \
     -d "{\"Name\": \"by-hand\", \"ID\": \"$0\", \"Address\": \"$POD_IP\", \"Port\": 8080}"' "$2"
 }
+
+deregister() { agent "$1" "agent/service/deregister/$2" --request PUT; } # NODE ID
 
 new_session() { agent "$1" session/create --request PUT | jq -er .ID; } # NODE
 

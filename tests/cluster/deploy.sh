@@ -77,9 +77,8 @@ daemonset_stock() {
 }
 
 daemonset_sidecar() {
-  local flag operations=() variant=daemonset
+  local flag operations=()
   for flag in "${@:2}"; do
-    [[ $flag != --leave=with-node ]] || { variant=daemonset-host-network && continue; }
     operations+=("{op: add, path: /spec/template/spec/containers/1/args/-, value: '$flag'}")
   done
   [[ -z ${UPDATE_STRATEGY:-} ]] || operations+=("{op: add, path: /spec/updateStrategy, value: {type: $UPDATE_STRATEGY}}")
@@ -89,7 +88,7 @@ daemonset_sidecar() {
   sed -i -e "s/namespace: consul}/namespace: $NAMESPACE}/" -e "s/consul-tender # the journal's/$NAMESPACE-tender/" \
     "$WORK"/daemonset/*.yaml
   [[ " $* " != *" --mesh "* ]] || sed -i 's/# - {apiGroups/- {apiGroups/' "$WORK/daemonset/rbac.yaml"
-  kustomize "../$variant" "" "$1" "${operations[@]}"
+  kustomize "../${VARIANT:-daemonset}" "" "$1" "${operations[@]}"
 }
 
 daemonset_remove_permissions() { kubectl delete --filename "$WORK/daemonset/rbac.yaml" >/dev/null; }

@@ -82,6 +82,12 @@ journaled() { # NODE [NAMESPACE]
   journal_secret "$1" '[.data["journal.json"] | @base64d | fromjson | .entries[] | select(.pod).id] | join(" ")' "${@:2}"
 }
 
+has_no_journal() { is "" kubectl get secret "$1" --namespace "$NAMESPACE-tender" --ignore-not-found --output name; } # NODE
+
+# The agent's folder, as node_shell sees it.
+KEPT_FOLDER='/proc/1/root/var/lib/consul-tender/*/*/uid-100'
+on_disk() { node_shell "$1" "grep -qs '\"ID\":\"$2\"' $KEPT_FOLDER/services/*"; } # NODE ID
+
 sidecar_unready() { # NODE
   [[ $(pod_http "$(client_name "$1"):8590" readyz --output /dev/null --write-out '%{http_code}' 2>/dev/null) == 503 ]] &&
     sidecar "$1" livez >/dev/null # so the 503 was the sidecar's, not the proxy's

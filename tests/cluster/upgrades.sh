@@ -7,34 +7,33 @@ export OLD_IMAGE=localhost/consul-tender-old:lab
 
 server_containers() { pods component=server | jq -r '.[] | "\(.metadata.uid) \([.status.containerStatuses[].restartCount])"'; }
 node_ids() { server catalog/nodes | jq -r '.[] | "\(.Node) \(.ID)"'; }
-journal_ids() { api "namespaces/$NAMESPACE-tender/secrets" | jq -r '.items[].metadata.uid'; }
 
 rolled_out() {
   await_rollout daemonset/consul-client
   wait_for 180 "the sidecars to be ready" on_every_node is_ready
 }
 
-# As the node's application would, so that only the journal can bring the service back.
-register_and_save() { # NODE ID
-  agent "$1" agent/service/register --request PUT --data "$(pods app=web "$1" |
-    jq --arg id "$2" '{Name: $id, Address: first.status.podIP, Port: 8080}')"
-  wait_for 60 "the service to be saved" is "$2" journaled "$1"
+# As the node's application would.
+register() { # NODE ID
+  agent "$1" agent/service/register --request PUT --data "$(pods app=web "$1" | jq --arg id "$2" 'first.status.podIP as $ip
+    | {Name: $id, Address: $ip, Port: 8080, Tags: ["a"], Meta: {b: "c"}, Check: {TCP: "\($ip):8080", Interval: "5s"}}')"
+  wait_for 60 "the service to pass" passes "$1" "$2"
 }
 
-deregister_and_save() { # NODE ID
-  agent "$1" "agent/service/deregister/$2" --request PUT
-  wait_for 60 "the journal to forget it" is "" journaled "$1"
-}
+passes() { catalog_services "$1" | grep -E "^$2 .* passing$"; } # NODE ID
+has_journaled() { is "$2" journaled "$1"; }                     # NODE ID
+definitions() { server catalog/service/kept | jq -c '.[] | [.Node, .ServiceAddress, .ServicePort, .ServiceTags, .ServiceMeta.b]'; }
 
 runs_image() { is "$2" client "$1" '.spec.containers[1].image'; } # NODE IMAGE
 
 # Once version 0.2 runs: takes the changelog's steps, read from that page, and then returns to stock.
 upgrade_as_the_changelog_says() { # FIRST_WORDS
-  local servers ids journals
+  local servers ids services
   rolled_out
   check "version 0.2 runs" is "consul-tender 0.2.0" kube exec daemonset/consul-client -c consul-tender -- consul-tender --version
-  on_every_node register_and_save kept
-  servers=$(server_containers) ids=$(node_ids) journals=$(journal_ids)
+  on_every_node register kept
+  wait_for 60 "version 0.2 to save the services" on_every_node has_journaled kept
+  servers=$(server_containers) ids=$(node_ids) services=$(definitions)
   export CHART
   CHART=$(package_chart)
 
@@ -47,11 +46,13 @@ upgrade_as_the_changelog_says() { # FIRST_WORDS
   check "this version runs" on_every_node runs_image "$SIDECAR_IMAGE"
   check "no server has restarted" is "$servers" server_containers
   check "the nodes keep their IDs" is "$ids" node_ids
-  check "the journals are the same Secrets" is "$journals" journal_ids
-  check "each node has its self-registered service" on_every_node in_catalog kept
+  check "the self-registered services are as they were" is "$services" definitions
+  wait_for 10 "their checks to pass" on_every_node passes kept
+  check "the nodes' disks have them" on_every_node on_disk kept
+  wait_for 60 "the journals to go" on_every_node has_no_journal
   check "one release is left" is consul helm list --namespace "$NAMESPACE" --short
 
-  on_every_node deregister_and_save kept
+  on_every_node deregister kept
   wait_until_in_step
   returning_to_stock
 }

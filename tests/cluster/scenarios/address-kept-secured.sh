@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# As with-node.sh, where the agent's preStop hook also has HashiCorp's logout to run.
+# As address-kept.sh, where the agent's preStop hook also has HashiCorp's logout to run.
 export CONTROL_PLANE=secured-stock
-# shellcheck source=tests/cluster/with-node.sh
-. "$HERE/with-node.sh"
+# shellcheck source=tests/cluster/address-kept.sh
+. "$HERE/address-kept.sh"
 # shellcheck source=tests/cluster/upgrades.sh
 . "$HERE/upgrades.sh"
 

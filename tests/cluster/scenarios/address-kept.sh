@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# On the host's network with --leave with-node, a client pod is deleted: on a node that stays, and on one that is cordoned.
-# shellcheck source=tests/cluster/with-node.sh
-. "$HERE/with-node.sh"
+# On the host's network, with no flag, a client pod is deleted under a session.
+# shellcheck source=tests/cluster/address-kept.sh
+. "$HERE/address-kept.sh"
 
 without_sidecar() {
   local session
@@ -16,9 +16,6 @@ with_sidecar() {
     chart_keeps_sessions chart-host-network.yaml "$1"
     return
   fi
-  keeps_sessions "$1"
-  # The way back that docs/locks.md gives.
-  kubectl cordon "${NODES[@]}" >/dev/null
+  VARIANT=daemonset-host-network keeps_sessions "$1"
   roll_out
-  kubectl uncordon "${NODES[@]}" >/dev/null
 }

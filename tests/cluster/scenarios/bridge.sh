@@ -1,15 +1,13 @@
 # shellcheck shell=bash
-# With --bridge, a client pod is deleted: on a node that stays, and on one that is cordoned.
+# A client pod whose successor gets a new address is deleted: on a node that stays, and on one that is cordoned.
 
 with_sidecar() {
   local node=$1 log
-  roll_out --bridge
   log=$(replace_and_log "$node")
   check "the pod that goes writes its services back" says "$log" "bridged 2 services"
 
   kubectl cordon "$node" >/dev/null
   log=$(replace_and_log "$node")
   kubectl uncordon "$node" >/dev/null
-  check "the next agent started with them" says "$log" "handed the agent 2 services"
   check "a cordoned node gets no bridge" says "$log" "no bridge: the node is cordoned"
 }

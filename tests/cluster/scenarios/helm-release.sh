@@ -16,7 +16,7 @@ rolled_out_as_stock() { # NODE
   await_rollout daemonset/consul-client
   check "the clients are stock" diff "$WORK/stock-template.json" <(client_template)
   check "no permission is left" is "" sidecar_roles clusterroles,clusterrolebindings
-  check "the journal is kept" is kept journaled "$1"
+  check "the disk keeps the service" on_disk "$1" kept
 }
 
 turn_off_and_roll_back() { # NODE
@@ -46,20 +46,18 @@ reaches_own_agent() { # NODE
   [[ $name == "$1" ]]
 }
 
-move_the_journals() { # NODE
-  local moved=(--set tender.enabled=true --set "tender.journalNamespace=$NAMESPACE-moved")
-  UPDATE_STRATEGY=OnDelete our_chart "${moved[@]}"
-  import_and_replace "$NAMESPACE-moved" >/dev/null
-  our_chart "${moved[@]}"
+move_the_folder() { # NODE
+  our_chart --set tender.enabled=true --set tender.hostPath=/srv/moved
   rolled_out_with_the_service "$1"
-  check "the new journal has only that service" is kept journaled "$1" "$NAMESPACE-moved"
-  check "the old journal is kept" is kept journaled "$1"
+  KEPT_FOLDER='/proc/1/root/srv/moved/*/*/uid-100' check "the new folder has the service" on_disk "$1" kept
+  our_chart --set tender.enabled=true
+  rolled_out_with_the_service "$1"
 }
 
 uninstall_and_install() { # NODE
   lab_helm uninstall consul --wait
   wait_for 120 "the pods to end" is "" kube get pods --selector release=consul --output name
-  check "the journal is kept" is kept journaled "$1"
+  check "the disk keeps the service" on_disk "$1" kept
   our_chart --set tender.enabled=true --wait
   rolled_out_with_the_service "$1"
 }
@@ -68,13 +66,12 @@ with_sidecar() {
   local node=$1 servers
   servers=$(server_pods)
   register_by_hand "$node" kept
-  wait_for 60 "the service to be saved" is kept journaled "$node"
 
   turn_off_and_roll_back "$node"
   canary "$node"
   wait_for 60 "the agent Service to lead each pod to its own node" on_every_node reaches_own_agent
   holds_for 5 "it leads nowhere else" on_every_node reaches_own_agent
-  move_the_journals "$node"
+  move_the_folder "$node"
   check "no server was replaced" is "$servers" server_pods
   uninstall_and_install "$node"
 

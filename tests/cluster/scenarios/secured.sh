@@ -40,10 +40,15 @@ patches:
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: -config-file=/secrets/config.json}
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: -http-port=-1}
+  - patch: |
+      apiVersion: apps/v1
+      kind: DaemonSet
+      metadata: {name: consul-client}
+      spec: {template: {spec: {volumes: [{name: tender-registrations, hostPath: {path: /srv/secured}}]}}}
 END
   kubectl create namespace "$NAMESPACE-tender" >/dev/null
-  "$WORK/images/consul-tender" policy --kubernetes --namespace "$NAMESPACE" --journal-namespace "$NAMESPACE-tender" |
-    kubectl apply --filename - >/dev/null
+  "$WORK/images/consul-tender" policy --kubernetes --namespace "$NAMESPACE" --journal-namespace "$NAMESPACE-tender" \
+    --registrations-dir /consul/registrations | kubectl apply --filename - >/dev/null
   kubectl kustomize --load-restrictor LoadRestrictionsNone "$1" | kubectl apply --filename - >/dev/null
 }
 
