@@ -139,7 +139,7 @@ fn journals_outlive_a_change_of_namespace_and_an_uninstall() {
     for helm in HELMS {
         let place = Place::new(helm);
         place.upgrade("prod", &charts.ours, &[CLIENTS, ON]).shows(0, &[]);
-        let moved = format!("tender: {{journalNamespace: {}-moved}}", place.name);
+        let moved = format!("tender: {{hostPath: '', journalNamespace: {}-moved}}", place.name);
         place
             .upgrade("prod", &charts.ours, &[CLIENTS, ON, &moved])
             .shows(0, &["WARNING: the journals are still in"]);

@@ -46,8 +46,9 @@ WARNING: tender.hostPath is not used, because client.dataDirectoryHostPath alrea
 WARNING: on each node, {{ .hostPath }} must be writable for the client pod's user and have the SELinux type container_file_t. Until then the sidecar reports StorageError.
   {{- end }}
 
+  {{- $hadDisk := contains "TENDER_REGISTRATIONS_DIR" (include "tender.running.clients" .) }}
   {{- $before := include "tender.running.journalNamespace" . }}
-  {{- if and $before .tender.journal (ne $before .journalNamespace) }}
+  {{- if and $before .tender.journal (ne $before .journalNamespace) (not (and .registrationsDir $hadDisk)) }}
 WARNING: the journals are still in the namespace {{ $before }}. A client pod that is replaced before you import its node into {{ .journalNamespace }} loses its self-registered services: see docs/install.md.
   {{- end }}
 {{- end }}
