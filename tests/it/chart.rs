@@ -36,6 +36,12 @@ fn unpatched(mut daemonset: Value, stock: &Value) -> Value {
     remove(&mut pod["spec"]["volumes"], "tender-");
     if let Some(init) = pod["spec"].get_mut("initContainers") {
         remove(init, "tender-");
+        for (n, container) in init.as_array_mut().unwrap().iter_mut().enumerate() {
+            let theirs = &stock["spec"]["template"]["spec"]["initContainers"][n]["resources"];
+            for kind in ["requests", "limits"] {
+                container["resources"][kind]["cpu"] = theirs[kind]["cpu"].clone();
+            }
+        }
         if *init == json!([]) {
             pod["spec"].as_object_mut().unwrap().remove("initContainers");
         }

@@ -132,6 +132,20 @@ fn an_agent_that_no_sidecar_would_let_stay_leaves_by_itself() {
 }
 
 #[test]
+fn hashicorps_login_runs_with_the_cpu_that_the_agent_has_reserved() {
+    let charts = Charts::new();
+    for (values, request, limit) in [
+        ("", json!("100m"), json!("100m")),
+        ("client: {resources: {requests: {cpu: 1}, limits: null}}", json!(1), Value::Null),
+        ("client: {resources: null}", Value::Null, Value::Null),
+    ] {
+        let login = &charts.client_pod(&[ACLS, ALLOW, values])["spec"]["initContainers"][0]["resources"];
+        assert_eq!((&login["requests"]["cpu"], &login["limits"]["cpu"]), (&request, &limit), "{values}");
+        assert_eq!(login["limits"]["memory"], "25Mi");
+    }
+}
+
+#[test]
 fn the_nodes_meta_has_the_pods_name_on_the_hosts_network_too() {
     let agent = Charts::new().agent(&["client: {hostNetwork: true}"]);
     assert!(script(&agent).contains("-node-meta=pod-name:${TENDER_POD_NAME}"));

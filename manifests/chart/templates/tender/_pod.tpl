@@ -3,6 +3,7 @@
   {{- $spec := .pod.spec }}
   {{- $_ := set . "agent" (first $spec.containers) }}
   {{- include "tender.agent" . }}
+  {{- include "tender.pod.initCPU" . }}
 
   {{- $volumes := append $spec.volumes (dict "name" "tender-state" "emptyDir" dict) }}
   {{- with .hostPath }}
@@ -40,5 +41,20 @@
   {{- $annotations := .pod.metadata.annotations | default dict }}
   {{- if and .tender.autoscalerEviction (not (hasKey $annotations $eviction)) }}
     {{- $_ := set .pod.metadata "annotations" (set $annotations $eviction "true") }}
+  {{- end }}
+{{- end }}
+
+{{/*
+HashiCorp holds its init containers to 50m of CPU, which adds seconds to the time in which no agent runs. The pod has
+reserved the agent's CPU by then, so they get that. The pod's requests and QoS class stay as they are.
+*/}}
+{{- define "tender.pod.initCPU" }}
+  {{- range .pod.spec.initContainers }}
+    {{- range $kind, $amounts := .resources }}
+      {{- if eq (toString $amounts.cpu) "50m" }}
+        {{- $_ := unset $amounts "cpu" }}
+        {{- $_ := merge $amounts (pick (get ($.agent.resources | default dict) $kind | default dict) "cpu") }}
+      {{- end }}
+    {{- end }}
   {{- end }}
 {{- end }}
