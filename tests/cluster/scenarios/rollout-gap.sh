@@ -139,7 +139,7 @@ on_measured_nodes() { # COMMAND...: side by side, with the node as the last argu
   for job in "${jobs[@]}"; do wait "$job"; done
 }
 
-set_init_containers() { kube patch daemonset consul-client --patch "{spec: {template: {spec: {initContainers: [$1]}}}}" >/dev/null; }
+set_init_containers() { kube patch daemonset consul-client --patch "spec: {template: {spec: {initContainers: [$1]}}}" >/dev/null; }
 
 # Only the measured nodes get new pods.
 set_up() { # CASE
