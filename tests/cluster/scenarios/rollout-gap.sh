@@ -98,8 +98,8 @@ measure() { # CASE ACTION NODE
     pod_log "$(client_name "$3")" "$container" "follow=true&sinceTime=$since" >"$logs-$container.log" 2>&1 &
   done
   times=$({ sleep 0.5 && "$2" "$3" && wait_for 120 "every instance to pass" is "$instances" passing "$service"; } |
-    CONSUL_HTTP_TOKEN=$ROOT_TOKEN "$WATCHER" gaps "https://$(client "${NODES[0]}" .status.hostIP):8501" "$service" "$instances" \
-      "$(client "$3" .status.hostIP):8501" 2>"$logs-caller.log") || die "$(cat "$logs-caller.log")"
+    CONSUL_HTTP_TOKEN=$ROOT_TOKEN "$WATCHER" gaps "$CONSUL_SCHEME://$(client "${NODES[0]}" .status.hostIP):$CONSUL_PORT" "$service" "$instances" \
+      "$(client "$3" .status.hostIP):$CONSUL_PORT" 2>"$logs-caller.log") || die "$(cat "$logs-caller.log")"
   echo "$times $(server "session/info/$session" | jq length) $(cut -d' ' -f1 /proc/loadavg)" >>"$WORK/gaps-$1"
   if awk '{ exit $1 <= 0.5 }' <<<"$times"; then keep_evidence "$WORK/gaps-$1-$3-$since.log" "$3" "$since"; fi
 }
