@@ -14,7 +14,7 @@ mod snapshot;
 mod state_dir;
 mod tokens;
 
-pub use self::agent_files::DataDir;
+pub use self::agent_files::{DataDir, Unreadable};
 pub use self::gate::Gate;
 pub use self::home::{Home, KeptDir, LEDGER_FILE, NOTES_FILE, set_registrations_aside};
 pub use self::migration::take_restores;

@@ -15,6 +15,7 @@ mod history;
 mod judge;
 mod lookups;
 mod merge;
+mod migration;
 mod mistakes;
 mod notes;
 mod owner;

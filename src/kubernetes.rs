@@ -15,5 +15,5 @@ pub use self::client::Kubernetes;
 pub use self::event::Event;
 pub use self::list::Selection;
 pub use self::node::{is_being_deleted, live_pod, watch_pods};
-pub use self::room::Room;
+pub use self::room::MemoryBudget;
 pub use self::secret::{Secret, SecretHead, SecretName};

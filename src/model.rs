@@ -10,6 +10,7 @@ mod node_id;
 mod permissions;
 mod public;
 mod restart;
+mod source;
 mod start;
 mod state;
 pub mod status;
@@ -18,13 +19,14 @@ mod wanted;
 pub use self::action::{Action, GonePod, Step};
 #[cfg(test)]
 pub use self::allow::Rules;
-pub use self::allow::{Allow, AllowFlag};
-pub use self::condition::{Condition, Reason, Severity};
+pub use self::allow::{Allow, AllowFlag, Denial};
+pub use self::condition::{Condition, Reason, Severity, Subject};
 pub use self::label::Label;
 pub use self::node_id::{IdFile, Owner};
 pub use self::permissions::{ConsulRule, Feature, Features, KubernetesRule, LeaveMode, Reach, Scope};
 pub use self::public::{HEALTH_TOKEN_HEADER, PublicStatus, StatusReply};
-pub use self::restart::{Ending, Farewell, Restart, Restarted};
+pub use self::restart::{Ending, ExitNote, Restart, Restarted};
+pub use self::source::{Source, View, Views};
 pub use self::start::Start;
 pub use self::state::PersistedState;
 pub use self::status::{

@@ -9,29 +9,29 @@ pub mod node_id;
 mod planner;
 mod policy;
 mod readiness;
-mod renewal;
 mod repair;
 pub mod restart;
 mod retries;
-mod scope;
+mod service_planner;
 pub mod services;
 pub mod successor;
 
-pub use self::brake::{Dropped, served_name};
+pub use self::brake::{Dropped, Setting, served_name};
 pub use self::bridge::Checks;
 pub use self::hints::SERVERS_ARE_SET;
-pub use self::leave::{AgentLeaveState, LeaveAction};
 pub use self::node_id::{AgentStage, Decision, Facts, NodeIdMode};
 pub use self::planner::Planner;
 pub use self::policy::{Following, Hide, Policy, RepairKind};
 pub use self::repair::ClusterRead;
 pub use self::repair::diagnosis::diagnose;
 pub use self::repair::gossip::gossip_down;
-pub use self::scope::Part;
+pub use self::services::ending::SiblingLookups;
 pub use self::services::endpoints::settings::ServiceSettings;
-pub use self::services::journaled::{Ended, JournalView, PodStage, TOO_MANY, Withheld};
+pub use self::services::inputs::Siblings;
+pub use self::services::journaled::{
+    Ended, FROM_THE_JOURNAL, JournalView, PodStage, Withheld, WithheldCause,
+};
 pub use self::services::mesh::Mesh;
 pub use self::services::mesh::member::injected;
 pub use self::services::mesh::settings::MeshSettings;
 pub use self::services::mesh::view::{Instance, MeshView, PendingLookups};
-pub use self::services::source::{SiblingLookups, Siblings};

@@ -105,7 +105,8 @@ fn compare(lane: &Lane, may_be_lost: &[String]) -> Result<Expected, String> {
         }
     }
     for (id, service) in &lane.population.registered {
-        let is_placeholder = service["Check"]["TTL"].is_null() && checks[format!("service:{id}")]["Type"] == "ttl";
+        let is_placeholder =
+            service["Check"]["TTL"].is_null() && checks[format!("service:{id}")]["Type"] == "ttl";
         require(!is_placeholder, &format!("the check of {id} is still a placeholder"))?;
     }
     let mut expected = expected(&lane.population);

@@ -10,10 +10,9 @@ use serde_json::{Value, json};
 
 use super::client::Consul;
 use super::transport::Call;
-use crate::model::consul::{ConsulError, ErrorKind, Meta, Purpose, Result, Token};
+use crate::model::consul::{ConsulError, ErrorKind, LOG_IN, Meta, Purpose, Result, Token};
 use crate::util::clock::{millis, secs};
 
-const LOG_IN: Purpose = Purpose { what: "log in", needs: "a binding rule" };
 const LOG_OUT: Purpose = Purpose { what: "log out", needs: "nothing" };
 const READ_TOKEN: Purpose = Purpose { what: "look up a token", needs: "nothing" };
 const READ_PEERS: Purpose = Purpose { what: "list the servers", needs: "nothing" };

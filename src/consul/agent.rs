@@ -1,6 +1,6 @@
 //! Calls that the local agent answers by itself.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,8 +10,8 @@ use super::reply::Reply;
 use super::transport::Call;
 use crate::model::consul::{
     Agent, Check, CheckReport, ConsulError, ErrorKind, Gossip, Health, Json, MAX_CHECKS, MAX_SERVICES,
-    Member, Members, Meta, Purpose, Quota, READ_MEMBERS, READ_SERVICES, Registration, Registrations, Result,
-    Service, host_and_port, is_addressable,
+    Member, Members, Meta, Phrase, Purpose, Quota, READ_MEMBERS, READ_SERVICES, Registration, Registrations,
+    Result, Service, host_and_port, is_addressable,
 };
 use crate::util::clock::secs;
 use crate::util::json::Item;
@@ -145,21 +145,10 @@ impl Consul {
     }
 
     pub async fn agent_registrations(&self) -> Result<Registrations> {
-        self.read_registrations(|call, _| call).await
-    }
-
-    /// Only these services and their checks. Each ID must pass `is_selectable`.
-    pub async fn some_registrations(&self, ids: &BTreeSet<String>) -> Result<Registrations> {
-        let filter =
-            |field| ids.iter().map(|id| format!("{field} == `{id}`")).collect::<Vec<_>>().join(" or ");
-        self.read_registrations(|call, field| call.query("filter", filter(field))).await
-    }
-
-    /// `narrow` gets each call, and the field that has the service's ID in its reply.
-    async fn read_registrations(&self, narrow: impl Fn(Call, &'static str) -> Call) -> Result<Registrations> {
-        let call = |path, field| narrow(Call::get(READ_SERVICES, path), field);
-        let (services, first) = self.read_services(call("v1/agent/services", "ID"), None).await?;
-        let (checks, second) = self.read_checks(call("v1/agent/checks", "ServiceID"), &services).await?;
+        let (services, first) =
+            self.read_services(Call::get(READ_SERVICES, "v1/agent/services"), None).await?;
+        let (checks, second) =
+            self.read_checks(Call::get(READ_SERVICES, "v1/agent/checks"), &services).await?;
         let filtered = first.filtered || second.filtered || self.hides_services().await?;
         Ok(Registrations::of(services, checks, filtered))
     }
@@ -258,20 +247,17 @@ impl Consul {
 
     /// Has the agent join itself, which changes nothing. Serf refuses any join once it has shut down.
     pub async fn probe_gossip(&self, agent: &Agent) -> Result<Gossip> {
-        // Consul 1.16 writes "Failed to join", and 2.0 "failed to join".
-        let says = |error: &ConsulError, text| error.detail.to_ascii_lowercase().contains(text);
-        let is_shut_down = |error: &ConsulError| says(error, "after leave or shutdown");
         match self.join(&host_and_port(&agent.address, agent.gossip_port)).await {
             Ok(()) => Ok(Gossip::Running),
-            Err(error) if is_shut_down(&error) => Ok(Gossip::ShutDown),
+            Err(error) if error.says(Phrase::GossipShutDown) => Ok(Gossip::ShutDown),
             Err(error) if error.kind == ErrorKind::Forbidden || error.is_conflict_over(&agent.id) => {
                 Err(error)
             }
             // Without hairpin NAT the agent cannot dial a host port of its own. That it tries to dial at all
             // is proof enough, and this address fails at once.
             Err(error) => match self.join("127.0.0.1:0").await {
-                Err(tried) if is_shut_down(&tried) => Ok(Gossip::ShutDown),
-                Err(tried) if says(&tried, "failed to join") => Ok(Gossip::Running),
+                Err(tried) if tried.says(Phrase::GossipShutDown) => Ok(Gossip::ShutDown),
+                Err(tried) if tried.says(Phrase::JoinFailed) => Ok(Gossip::Running),
                 _ => Err(error),
             },
         }

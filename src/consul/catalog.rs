@@ -44,7 +44,7 @@ fn node_in(reply: &Reply) -> Result<Option<Node>> {
 pub struct Fingerprint {
     pub content: u64,
     /// Without the checks' output, which the agent syncs every few minutes each.
-    pub gist: u64,
+    pub digest: u64,
     /// Without the services and their checks.
     pub node: u64,
 }
@@ -191,16 +191,16 @@ impl Consul {
         let call = if is_brief { call.query("filter", filter) } else { call };
         // Consul adds up to a sixteenth to the wait.
         let incoming = self.transport.open(&call.within(wait + wait / 16 + secs(10))).await?;
-        let [mut content, mut gist, mut own]: [DefaultHasher; 3] = Default::default();
+        let [mut content, mut digest, mut own]: [DefaultHasher; 3] = Default::default();
         let mut each = |item: Item| {
             item.hash(&mut content);
             match feed {
-                Feed::Services => item.hash(&mut gist),
+                Feed::Services => item.hash(&mut digest),
                 Feed::Checks => item.decode()?.into_iter().for_each(|check: Check| {
                     (check.id, check.status).hash(if check.service_id.is_empty() {
                         &mut own
                     } else {
-                        &mut gist
+                        &mut digest
                     });
                 }),
             }
@@ -210,7 +210,10 @@ impl Consul {
         if field.is_some() {
             node_in(&reply)?.map(|node| node.modify_index).hash(&mut own);
         }
-        Ok((reply.index, Fingerprint { content: content.finish(), gist: gist.finish(), node: own.finish() }))
+        Ok((
+            reply.index,
+            Fingerprint { content: content.finish(), digest: digest.finish(), node: own.finish() },
+        ))
     }
 
     /// Waits until the node's checks may have moved past `index`, as when the node is deleted. Returns the new index,

@@ -1,5 +1,7 @@
 //! Reads a reply of Consul's: a small one whole, and a list item by item.
 
+use std::error::Error;
+use std::io;
 use std::time::Duration;
 
 use reqwest::{RequestBuilder, Response};
@@ -7,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
-use crate::model::consul::{ConsulError, ErrorKind, Purpose, Result};
+use crate::model::consul::{ConnectionFault, ConsulError, ErrorKind, Purpose, Result};
 use crate::util::json::{Item, Splitter};
 use crate::util::text::{json_error, root_cause};
 
@@ -55,11 +57,31 @@ impl Failure {
     }
 
     fn broken(self, error: reqwest::Error) -> ConsulError {
-        match (error.is_connect(), error.is_timeout()) {
+        let fault = connection_fault(&error);
+        let broken = match (error.is_connect(), error.is_timeout()) {
             (true, _) => self.of(ErrorKind::Unreachable, &root_cause(&error.without_url())),
             (false, true) => self.of(ErrorKind::TimedOut, &format!("no answer in {:.0?}", self.deadline)),
             (false, false) => self.of(self.if_broken, &root_cause(&error.without_url())),
+        };
+        ConsulError { fault, ..broken }
+    }
+}
+
+fn connection_fault(error: &(dyn Error + 'static)) -> Option<ConnectionFault> {
+    use rustls::CertificateError::{BadSignature, UnknownIssuer};
+    match (error.downcast_ref::<io::Error>(), error.downcast_ref::<rustls::Error>()) {
+        (Some(io), _) if io.kind() == io::ErrorKind::ConnectionRefused => Some(ConnectionFault::ClosedPort),
+        // Its `source` would skip the error that it wraps.
+        (Some(io), _) => connection_fault(io.get_ref()?),
+        // A rotated root can keep its name, and then the signature is what fails.
+        (_, Some(rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature))) => {
+            Some(ConnectionFault::UnknownIssuer)
         }
+        (_, Some(rustls::Error::InvalidCertificate(_) | rustls::Error::AlertReceived(_))) => {
+            Some(ConnectionFault::Certificate)
+        }
+        (_, Some(_)) => Some(ConnectionFault::Handshake),
+        (None, None) => connection_fault(error.source()?),
     }
 }
 

@@ -11,7 +11,9 @@ use super::reply::{Incoming, Reply};
 use super::settings::Settings;
 use super::tls::{self, Material};
 use super::verifier::Expiry;
-use crate::model::consul::{ConsulError, ErrorKind, Purpose, Result, Token, is_addressable};
+use crate::model::consul::{
+    ConnectionFault, ConsulError, ErrorKind, Phrase, Purpose, Result, Token, is_addressable,
+};
 use crate::util::clock::secs;
 use crate::util::setting::BadSetting;
 
@@ -212,7 +214,7 @@ impl Transport {
     async fn decodes_paths_twice(&self, call: &Call) -> Result<bool> {
         let probe = Call { token: call.token.clone(), ..Call::get(call.purpose, "v1/agent/service").of("%") };
         match self.transmit(&probe).await {
-            Err(failure) if failure.detail.contains("unescaping") => Ok(true),
+            Err(failure) if failure.says(Phrase::BadEscape) => Ok(true),
             Err(failure) if failure.kind != ErrorKind::NotFound => Err(failure),
             _ => Ok(false),
         }
@@ -226,8 +228,7 @@ impl Transport {
         let deadline = self.patience.map_or(call.deadline, left).min(call.deadline);
         let incoming =
             Incoming::of(request, call.purpose, deadline, if_broken).await.inspect_err(|failure| {
-                // A rotated root can keep its name, and then the signature is what fails.
-                if failure.detail.contains("UnknownIssuer") || failure.detail.contains("BadSignature") {
+                if failure.fault == Some(ConnectionFault::UnknownIssuer) {
                     self.auth_failures.issuer.notify_one();
                 }
             })?;

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::client::Consul;
 use super::transport::Call;
-use crate::model::consul::{Agent, ErrorKind, Purpose, READ_SERVICES, Result};
+use crate::model::consul::{Agent, ErrorKind, Phrase, Purpose, READ_SERVICES, Result};
 
 const TRY: Purpose = Purpose { what: "try a permission", needs: "that permission" };
 /// No entry has this index, so a compare-and-swap that passes the ACLs fails on it.
@@ -31,9 +31,7 @@ impl Consul {
 
     async fn try_swap(&self, operation: Value) -> Result<()> {
         match self.transport.send(Call::put(TRY, "v1/txn").json(&[operation])).await {
-            Err(error) if error.kind == ErrorKind::Conflict && error.detail.contains("index is stale") => {
-                Ok(())
-            }
+            Err(error) if error.kind == ErrorKind::Conflict && error.says(Phrase::StaleIndex) => Ok(()),
             reply => reply.map(drop),
         }
     }

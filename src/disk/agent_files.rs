@@ -35,6 +35,14 @@ fn stamps(folders: &[Option<Metadata>; 2]) -> [Option<Stamp>; 2] {
     folders.each_ref().map(|folder| folder.as_ref().map(Stamp::of))
 }
 
+/// Why the agent's files are not known. Each text is a whole message.
+#[derive(Debug, PartialEq)]
+pub enum Unreadable {
+    NotYetRead,
+    TooManyFiles(String),
+    Failed(String),
+}
+
 pub struct DataDir {
     path: PathBuf,
     /// By file, so that only what has changed is read again.
@@ -50,13 +58,17 @@ impl DataDir {
     }
 
     /// `None` if nothing is new, which costs two `stat` calls: the agent replaces files by renaming.
-    pub fn read(&mut self, now: Moment) -> Result<Option<Contents>, String> {
+    pub fn read(&mut self, now: Moment) -> Result<Option<Contents>, Unreadable> {
         let read = self.read_if_changed(now);
         if read.is_err() {
             self.forget_folder_times();
         }
         read.map_err(|error| {
-            format!("cannot read the agent's data directory {}: {error}", self.path.display())
+            let message = format!("cannot read the agent's data directory {}: {error}", self.path.display());
+            match error.kind() {
+                ErrorKind::QuotaExceeded => Unreadable::TooManyFiles(message),
+                _ => Unreadable::Failed(message),
+            }
         })
     }
 
@@ -198,7 +210,9 @@ mod tests {
     fn both_layouts_are_read_and_only_applications_services_are_found() {
         let directory = tempfile::tempdir().unwrap();
         let mut data_dir = DataDir::new(directory.path().into());
-        assert!(data_dir.read(secs(0)).unwrap_err().contains("no agent has run in it"));
+        assert!(
+            matches!(data_dir.read(secs(0)), Err(Unreadable::Failed(why)) if why.contains("no agent has run in it"))
+        );
         for folder in ["serf", "services/configs", "checks/state"] {
             fs::create_dir_all(directory.path().join(folder)).unwrap();
         }

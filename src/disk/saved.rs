@@ -79,7 +79,10 @@ impl<'a> SavedFiles<'a> {
                 files.insert(format!("{folder}/{name}"));
             }
             if files.len() > limit {
-                return Err(io::Error::other(format!("{folder} has more than {limit} files")));
+                return Err(io::Error::new(
+                    ErrorKind::QuotaExceeded,
+                    format!("{folder} has more than {limit} files"),
+                ));
             }
         }
         Ok(files)

@@ -7,12 +7,13 @@ use super::format::{Document, Entry, limits};
 use super::history::{SeenService, settle_entry};
 use super::judge::{End, Verdict, judge};
 use super::merge::{Facts, Merged, merge};
+use super::owner::pods_of;
 use super::replay::{Refusal, approve, loose_check};
 use super::review::{NEXT_POD_WITHIN, Reviewing, wanted};
 use crate::model::consul::text;
 use crate::model::kubernetes::Pod;
 use crate::model::{Condition, Reason};
-use crate::plan::{Dropped, TOO_MANY, Withheld};
+use crate::plan::{Dropped, Setting, Withheld, WithheldCause};
 use crate::util::clock::secs;
 use crate::util::text::{excerpt, some_of};
 
@@ -53,19 +54,19 @@ impl Reviewing<'_> {
         }
     }
 
-    pub fn withhold(&mut self, entry: &Entry, why: String, is_dead: bool) {
-        let withheld = &mut self.next.view.withheld;
+    pub fn withhold(&mut self, entry: &Entry, why: String, cause: WithheldCause) {
+        let (withheld, is_dead) = (&mut self.next.view.withheld, cause == WithheldCause::PodEnded);
         if withheld.len() < if is_dead { MAX_WITHHELD / 2 } else { MAX_WITHHELD } {
-            withheld.push(Withheld { id: entry.id.clone(), why, is_dead });
+            withheld.push(Withheld { id: entry.id.clone(), why, cause });
         }
     }
 
     /// Whether a service that lives will reach the next pod. Otherwise it is reported, once its owner is certain.
     pub fn will_be_carried(&mut self, entry: &Entry, pod: Option<&Pod>, seen: &SeenService) -> bool {
         let refusal = self.facts.is_saving.then(|| approve(entry, pod, self.facts.allow).err()).flatten();
-        let Some(Refusal { why, .. }) = refusal else { return true };
+        let Some(Refusal { why, cause, .. }) = refusal else { return true };
         if !seen.is_in_doubt(self.facts.pods) {
-            self.withhold(entry, why, false);
+            self.withhold(entry, why, cause);
         }
         false
     }
@@ -80,15 +81,16 @@ impl Reviewing<'_> {
             Verdict::Ended(End { why, may_return: true, .. }) => (why, NEXT_POD_WITHIN),
             Verdict::Ended(End { why, .. }) | Verdict::Taken(why) => (why, WITHHELD_FOR),
             Verdict::Lives(pod) => {
-                let Refusal { why, forbidden_name } = match approve(entry, pod, allow) {
-                    Ok(_) if disk.found.len() + self.next.to_carry.len() >= MAX_OWN => {
-                        Refusal { why: format!("this node has {MAX_OWN} {TOO_MANY}"), forbidden_name: None }
-                    }
+                let Refusal { why, forbidden_name, cause } = match approve(entry, pod, allow) {
+                    Ok(_) if disk.found.len() + self.next.to_carry.len() >= MAX_OWN => Refusal::new(
+                        format!("this node has {MAX_OWN} self-registered services"),
+                        WithheldCause::TooMany,
+                    ),
                     // It would be left without that check.
                     Ok(replay)
                         if replay.checks.iter().any(|check| self.is_anothers(text(check, "CheckID"))) =>
                     {
-                        Refusal { why: "the ID of one of its checks is in use".into(), forbidden_name: None }
+                        Refusal::new("the ID of one of its checks is in use", WithheldCause::Definition)
                     }
                     Ok(_) => {
                         self.next.view.to_restore.push(wanted(entry, pod));
@@ -97,18 +99,18 @@ impl Reviewing<'_> {
                     }
                     Err(refusal) => refusal,
                 };
-                self.withhold(entry, why, false);
+                self.withhold(entry, why, cause);
                 let holds_the_brake =
                     forbidden_name.as_ref().is_some_and(|name| stored.served.contains(name));
                 self.next
                     .view
                     .dropped
-                    .extend(forbidden_name.map(|name| Dropped { name, setting: Dropped::ALLOW }));
+                    .extend(forbidden_name.map(|name| Dropped { name, setting: Setting::Allow }));
                 // While its pod runs, a change of settings or of release may yet bring it back.
                 return (pod.is_none() && !holds_the_brake).then_some(WITHHELD_FOR);
             }
         };
-        self.withhold(entry, why, true);
+        self.withhold(entry, why, WithheldCause::PodEnded);
         Some(kept_for)
     }
 
@@ -118,7 +120,7 @@ impl Reviewing<'_> {
 
     /// The same for a maintenance mode or another loose check.
     fn missing_check(&mut self, entry: &Arc<Entry>) -> Option<Duration> {
-        let lives = entry.owner.pods().any(|pod| pod.live(self.facts.pods).is_ok());
+        let lives = pods_of(&entry.owner).any(|pod| pod.live(self.facts.pods).is_ok());
         match loose_check(entry) {
             Ok((service, _)) if lives || entry.owner.is_none() => {
                 let is_needed =
@@ -128,7 +130,10 @@ impl Reviewing<'_> {
                 (!is_needed).then_some(WITHHELD_FOR)
             }
             Ok(_) => Some(WITHHELD_FOR),
-            Err(why) => (self.withhold(entry, why, false), Some(WITHHELD_FOR)).1,
+            Err(why) => {
+                self.withhold(entry, why, WithheldCause::Definition);
+                Some(WITHHELD_FOR)
+            }
         }
     }
 }

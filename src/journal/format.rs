@@ -7,13 +7,14 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::owner::{Endpoint, StoredOwner, parent_of};
-use crate::model::Farewell;
+use super::migration::{GROWTH_PER_ENTRY, OldEntry};
+use super::owner::{Endpoint, Owner, parent_of};
+use crate::model::ExitNote;
 use crate::model::consul::{Health, Json};
 use crate::util::text::json_error;
 
 const VERSION: u64 = 1;
-/// A Secret holds 1 MiB.
+/// A journal takes no new entry beyond this size. The rest of a Secret's 1 MiB is for the growth in a migration.
 pub const MAX_JOURNAL: usize = 900 << 10;
 pub const MAX_ENTRY: usize = 64 << 10;
 /// More than fit, if each has a pod.
@@ -31,8 +32,8 @@ pub fn limits() -> String {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub id: String,
-    #[serde(flatten)]
-    pub owner: StoredOwner,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
     /// Of the owner's newest pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner_started: Option<Timestamp>,
@@ -88,7 +89,7 @@ pub struct Document {
     pub unreadable: Vec<(Option<String>, Json)>,
     /// What the node is serving from any source, for the brake: each as `NAMESPACE/SERVICE`.
     pub served: BTreeSet<String>,
-    pub farewell: Option<Farewell>,
+    pub farewell: Option<ExitNote>,
 }
 
 impl Document {
@@ -116,9 +117,6 @@ impl Document {
             served: BTreeSet<String>,
             farewell: Option<Json>,
         }
-        if json.len() > MAX_JOURNAL {
-            return Err(format!("is larger than {} KiB", MAX_JOURNAL >> 10));
-        }
         let unreadable = |error| format!("is unreadable: {}", json_error(&error));
         let Head { version } = serde_json::from_slice(json).map_err(unreadable)?;
         if version != VERSION {
@@ -139,9 +137,13 @@ impl Document {
                         || entry.service.is_none() && entry.checks.len() == 1)
                     && parts + entry.parts() <= MAX_PARTS
             };
-            let entry = Some(raw.0.get()).filter(|json| json.len() <= MAX_ENTRY).map(serde_json::from_str);
+            let entry = Some(raw.0.get())
+                .filter(|json| json.len() <= MAX_ENTRY + GROWTH_PER_ENTRY)
+                .map(serde_json::from_str);
             match entry.and_then(Result::ok).filter(is_usable) {
-                Some(entry) => {
+                Some(mut entry) => {
+                    let old = || serde_json::from_str::<OldEntry>(raw.0.get()).ok()?.owner();
+                    entry.owner = entry.owner.or_else(old);
                     parts += entry.parts();
                     document.entries.insert(entry.id.clone(), Arc::new(entry));
                 }
@@ -168,7 +170,7 @@ impl Document {
             #[serde(skip_serializing_if = "BTreeSet::is_empty")]
             served: &'a BTreeSet<String>,
             #[serde(skip_serializing_if = "Option::is_none")]
-            farewell: Option<Farewell>,
+            farewell: Option<ExitNote>,
         }
         let entries = self.entries.values().map(|entry| Any::Entry(entry));
         let entries = entries.chain(self.unreadable.iter().map(|(_, raw)| Any::Unreadable(raw))).collect();
@@ -210,7 +212,6 @@ mod tests {
             (r#"{"version":2,"entries":{}}"#, "format version 2"),
             (r#"{"version":1,"entries":"hunter2"}"#, "unexpected JSON"),
             ("hunter2", "malformed JSON"),
-            (&" ".repeat(MAX_JOURNAL + 1), "larger than 900 KiB"),
             (
                 &format!(r#"{{"version":1,"entries":[{}0]}}"#, "0,".repeat(MAX_ENTRIES)),
                 "more than 5000 entries",

@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::format::{Document, Entry};
-use super::owner::{Endpoint, Owner, PodRef, StoredOwner, parent_of};
+use super::migration::OldLedger;
+use super::owner::{Endpoint, Owner, PodRef, parent_of, pods_of};
 use crate::disk::{Contents, FolderId, Found};
-use crate::model::consul::{Health, Json, MAX_SERVICES, text};
+use crate::model::consul::{Health, Json, MAX_SERVICES};
 use crate::model::kubernetes::{Pod, PodName, Pods};
 use crate::util::clock::secs;
 use crate::util::maps::only;
@@ -38,8 +39,8 @@ pub struct SeenService {
     file: String,
     pub modified: Timestamp,
     address: String,
-    #[serde(flatten)]
-    pub owner: StoredOwner,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
     pub settled: bool,
     /// When its file was found gone.
     removed: Option<Timestamp>,
@@ -88,13 +89,13 @@ impl SeenService {
     /// The pod that still runs, although `DeregisterCriticalServiceAfter` has removed this service of it.
     pub fn reaped_pod<'a>(&self, pods: &'a Pods) -> Option<&'a Pod> {
         self.reaped_from.zip(self.removed).filter(|(from, removed)| from <= removed)?;
-        self.owner.pods().filter_map(|pod| pod.live(pods).ok()).find(|pod| !pod.terminating)
+        pods_of(&self.owner).filter_map(|pod| pod.live(pods).ok()).find(|pod| !pod.terminating)
     }
 
     /// The pods to ask the API server about, since this node's list cannot answer what
     /// [`DataDirHistory::note_pod`] needs to know.
     fn pods_to_look_up(&self, pods: &Pods) -> Vec<PodRef> {
-        let Some(owner) = self.owner.get(&self.address).filter(|_| self.removed.is_none()) else {
+        let Some(owner) = self.owner.clone().filter(|_| self.removed.is_none()) else {
             return Vec::new();
         };
         let is_needed = match owner.living(pods).next() {
@@ -110,7 +111,7 @@ impl SeenService {
 
     fn set_owner(&mut self, owner: Owner, pods: &Pods) {
         self.owner_started = owner.living(pods).map(|pod| pod.started).max().or(self.owner_started);
-        self.owner = StoredOwner::new(Some(owner), &self.address);
+        self.owner = Some(owner);
     }
 
     /// A file that is new to us. With no pod behind it now, it is as its last owner left it: that may have
@@ -126,23 +127,21 @@ impl SeenService {
         let (mut seen, endpoints) =
             (Self { file, modified, address, ..Self::default() }, endpoints(id, found));
         let last_owner = match &earlier {
-            Some(earlier) => earlier.owner.get(&earlier.address).filter(|_| {
+            Some(earlier) => earlier.owner.clone().filter(|_| {
                 earlier.removed.is_none_or(|at| modified.duration_since(at) < REGISTERS_AGAIN_WITHIN)
             }),
-            None => {
-                saved.filter(|saved| saved.service == found.service).and_then(|s| s.owner.get(&found.address))
-            }
+            None => saved.filter(|saved| saved.service == found.service).and_then(|s| s.owner.clone()),
         };
         match (Owner::find(&endpoints, modified, pods), &last_owner) {
             (Some(owner), _) => seen.set_owner(owner, pods),
             (None, Some(last)) if endpoints.contains(&last.at) => {
-                seen.owner = StoredOwner::new(Some(last.clone()), &seen.address);
+                seen.owner = Some(last.clone());
                 seen.owner_started = earlier.as_ref().and_then(|earlier| earlier.owner_started);
             }
             (None, _) => {}
         }
         let mut running = last_owner.iter().flat_map(|last| last.living(pods));
-        let replaced = running.find(|pod| seen.owner.pods().all(|own| !own.is(pod)));
+        let replaced = running.find(|pod| pods_of(&seen.owner).all(|own| !own.is(pod)));
         seen.follows_parent =
             earlier.as_ref().is_some_and(|earlier| earlier.follows_parent && earlier.removed.is_none());
         seen.taken_from =
@@ -154,7 +153,7 @@ impl SeenService {
     fn settle(&mut self, id: &str, found: &Found, pods: &Pods, now: Timestamp) {
         let is_open = self.owner.is_none() || !self.settled;
         let newer = || pods.live().filter(|pod| self.could_be_by(pod)).map(|pod| pod.uid.as_str());
-        let holds_it = self.owner.get(&self.address).is_some_and(|owner| owner.living(pods).next().is_some());
+        let holds_it = self.owner.as_ref().is_some_and(|owner| owner.living(pods).next().is_some());
         if is_open
             && (!holds_it || newer().next().is_some())
             && let Some(owner) = Owner::find(&endpoints(id, found), self.registered(), pods)
@@ -162,7 +161,7 @@ impl SeenService {
         {
             self.set_owner(owner, pods);
         }
-        if let Some(owner) = self.owner.get(&self.address) {
+        if let Some(owner) = self.owner.clone() {
             let mut current = owner.clone().current(pods);
             // A static pod's new mirror pod has another UID.
             for known in &mut current.pods {
@@ -179,10 +178,9 @@ impl SeenService {
 /// Does for an entry what [`SeenService::settle`] would have, had its client pod lasted. `None` if it stays as it is.
 pub fn settle_entry(entry: &Entry, pods: &Pods, now: Timestamp) -> Option<Entry> {
     let registered = entry.registered.filter(|at| now.duration_since(*at) < SETTLES_AFTER)?;
-    let service = entry.service.as_ref()?;
     let owner = Owner::find(&entry.endpoints(), registered, pods)?;
     let owner_started = owner.living(pods).map(|pod| pod.started).max();
-    let owner = StoredOwner::new(Some(owner), text(&service.fields()?, "Address"));
+    let owner = Some(owner);
     (owner_started > entry.owner_started).then(|| Entry { owner, owner_started, ..entry.clone() })
 }
 
@@ -231,6 +229,14 @@ pub struct DataDirHistory {
 }
 
 impl DataDirHistory {
+    /// Takes in the owners from the same file, as an earlier version has stored them.
+    pub fn migrated(mut self, OldLedger { mut sightings }: OldLedger) -> Self {
+        for (id, seen) in self.services.iter_mut().filter(|(_, seen)| seen.owner.is_none()) {
+            seen.owner = sightings.remove(id).and_then(|old| old.owner());
+        }
+        self
+    }
+
     pub fn was_deregistered(&self, id: &str) -> bool {
         self.services.get(id).is_some_and(|seen| seen.removed.is_some())
     }
@@ -331,16 +337,15 @@ impl DataDirHistory {
     pub fn note_pod(&mut self, pod: &Pod, asked_at: Timestamp, pods: &Pods) {
         let is_elsewhere = pods.live().all(|here| here.uid != pod.uid);
         let has_name = |own: &PodRef| own.pod_name() == pod.name;
-        for seen in self.services.values_mut().filter(|seen| seen.owner.pods().any(has_name)) {
-            let Some(owner) = seen.owner.get(&seen.address) else { continue };
+        for seen in self.services.values_mut().filter(|seen| pods_of(&seen.owner).any(has_name)) {
+            let Some(owner) = seen.owner.clone() else { continue };
             if owner.pods.iter().any(|own| own.is(pod)) {
                 // The owner held the address after the registration, so no other pod can have made that.
                 let holds_it = owner.at.leads_to(pod) && (pod.ready || !pod.terminating);
                 seen.settled |= holds_it && asked_at > seen.modified;
             } else if is_elsewhere && owner.is_lasting() && owner.is_succeeded_by(pod) {
                 // The address is served from another node now, so only the service's own checks can speak for it.
-                (seen.owner, seen.settled, seen.unproven_since) =
-                    (StoredOwner::default(), true, Some(asked_at));
+                (seen.owner, seen.settled, seen.unproven_since) = (None, true, Some(asked_at));
             }
         }
     }

@@ -25,9 +25,8 @@ pub struct End {
 
 pub fn judge<'a>(entry: &Entry, pods: &'a Pods) -> Verdict<'a> {
     let endpoints = entry.endpoints();
-    let address = endpoints.first().map_or("", |own| &own.host);
     // It may have been saved before the pod list showed its pod's address.
-    let owner = entry.owner.get(address).or_else(|| Owner::find(&endpoints, entry.registered?, pods));
+    let owner = entry.owner.clone().or_else(|| Owner::find(&endpoints, entry.registered?, pods));
     match owner.or_else(|| Owner::later(&endpoints, pods)) {
         Some(owner) => of_owner(&owner.current(pods), pods),
         None => {

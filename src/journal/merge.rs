@@ -13,7 +13,7 @@ use crate::model::Allow;
 use crate::model::consul::{Health, Json, NODE_MAINTENANCE, text};
 use crate::model::kubernetes::Pods;
 
-/// Room for what surrounds the entries.
+/// MemoryBudget for what surrounds the entries.
 const ENVELOPE: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -83,7 +83,7 @@ pub fn merge(facts: &Facts) -> Merged {
 
 pub fn entry(id: &str, found: &Found, earlier: Option<&Entry>, facts: &Facts) -> Entry {
     let seen = facts.history.services.get(id);
-    let owner = seen.map(|seen| seen.owner.clone()).unwrap_or_default();
+    let owner = seen.and_then(|seen| seen.owner.clone());
     // Some applications register again every few seconds, which must not cost a write.
     let unchanged = earlier.filter(|earlier| earlier.service == found.service && earlier.owner == owner);
     let registered = unchanged.and_then(|earlier| earlier.registered).or(seen.map(|seen| seen.registered()));

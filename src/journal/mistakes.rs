@@ -7,10 +7,10 @@ use serde_json::json;
 use super::format::Entry;
 use super::history::REMEMBERED_FOR;
 use super::merge::Facts;
-use super::owner::Endpoint;
+use super::owner::{Endpoint, pods_of};
 use crate::model::consul::{Json, is_addressable, text};
 use crate::model::kubernetes::Pod;
-use crate::model::{Condition, Reason};
+use crate::model::{Condition, Reason, Subject};
 use crate::util::text::{escape_control, quoted, some_of};
 
 /// Collects what the agent holds for pods that run.
@@ -44,7 +44,7 @@ impl Mistakes {
     pub fn look_at_address(&mut self, entry: &Entry, facts: &Facts) {
         let endpoints = entry.endpoints();
         let Some(Endpoint { host, .. }) = endpoints.first() else { return };
-        let owner = entry.owner.get(host);
+        let owner = entry.owner.clone();
         let is_loopback = ["localhost", "127.0.0.1", "::1", "0.0.0.0", "::"].contains(&host.as_str());
         let is_at_a_port = endpoints.get(1).is_some_and(|at| at.host == *host && at.host_port > Some(0));
         let is_host_port = endpoints.get(1).is_some_and(|at| at.holders(facts.pods).next().is_some())
@@ -87,7 +87,7 @@ impl Mistakes {
             if let Some((former, at)) = &seen.taken_from
                 && (former.live(facts.pods).is_ok() || facts.time.duration_since(*at) < REMEMBERED_FOR)
                 && let Some(pod) =
-                    seen.owner.pods().find(|pod| *pod != former && pod.live(facts.pods).is_ok())
+                    pods_of(&seen.owner).find(|pod| *pod != former && pod.live(facts.pods).is_ok())
             {
                 let what = format!(
                     "was also the ID of pod {former}, so each overwrites or deregisters the other. Put the pod's \
@@ -99,7 +99,7 @@ impl Mistakes {
                 let mut held =
                     facts.history.services.iter().filter(|(id, _)| facts.disk.found.contains_key(*id));
                 held.any(|(_, other)| {
-                    other.modified > seen.modified && other.owner.pods().any(|own| own.is(pod))
+                    other.modified > seen.modified && pods_of(&other.owner).any(|own| own.is(pod))
                 })
             };
             if let Some(pod) = seen.reaped_pod(facts.pods).filter(|pod| !is_replaced(pod)) {
@@ -113,7 +113,8 @@ impl Mistakes {
 
     fn report(&mut self, pod: &str, id: &str, what: &str) {
         let (id, of) = (quoted(&escape_control(id)), if pod.is_empty() { "" } else { " of pod " });
-        let subject = format!("{pod} {id} {}", what.split(' ').take(3).collect::<String>());
+        let aspect = format!("{id} {what}");
+        let subject = if pod.is_empty() { aspect.into() } else { Subject::Pod { name: pod.into(), aspect } };
         self.conditions.push(
             Condition::new(Reason::InvalidRegistration, format!("{id}{of}{pod} {what}")).about(subject),
         );

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::model::Farewell;
+use crate::model::ExitNote;
 use crate::model::consul::Health;
 
 /// How often `seen_at` is renewed while the agent runs.
@@ -28,7 +28,7 @@ pub struct Notes {
     /// The catalog's tags of each service that lets them be changed there, and when they were read.
     pub tags: (BTreeMap<String, Vec<String>>, Timestamp),
     pub served: Option<BTreeSet<String>>,
-    pub farewell: Option<Farewell>,
+    pub farewell: Option<ExitNote>,
     /// When the client pod began to end.
     pub ended_at: Option<Timestamp>,
     /// Digests of the last two journals that were read or written. These files have all that those had.

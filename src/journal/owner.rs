@@ -219,38 +219,7 @@ impl Owner {
     }
 }
 
-/// An owner as journal and ledger store it. The first release knows only `pod`, and takes that to be at the
-/// service's address. Without one, it looks for the pod itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StoredOwner {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pod: Option<PodRef>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    owner: Option<Owner>,
-}
-
-impl StoredOwner {
-    /// `address` is the service's.
-    pub fn new(owner: Option<Owner>, address: &str) -> Self {
-        let is_plain = |at: &Endpoint| *at == Endpoint::address(address) && at.host.parse::<IpAddr>().is_ok();
-        match owner {
-            Some(Owner { at, mut pods }) if pods.len() == 1 && is_plain(&at) => {
-                Self { pod: pods.pop(), owner: None }
-            }
-            owner => Self { pod: None, owner },
-        }
-    }
-
-    pub fn get(&self, address: &str) -> Option<Owner> {
-        let plain = |pod| Owner { at: Endpoint::address(address), pods: vec![pod] };
-        self.owner.clone().or_else(|| self.pod.clone().map(plain))
-    }
-
-    pub fn pods(&self) -> impl Iterator<Item = &PodRef> {
-        self.pod.iter().chain(self.owner.iter().flat_map(|owner| &owner.pods))
-    }
-
-    pub fn is_none(&self) -> bool {
-        self.pods().next().is_none()
-    }
+/// The pods of a service's owner, if it has one.
+pub fn pods_of(owner: &Option<Owner>) -> impl Iterator<Item = &PodRef> {
+    owner.iter().flat_map(|owner| &owner.pods)
 }

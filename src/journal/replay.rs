@@ -14,7 +14,7 @@ use crate::model::consul::{
     CHECK_FIELDS, Fields, Health, Json, SERVICE_FIELDS, is_default, is_self_registered, maintained_by, text,
 };
 use crate::model::kubernetes::Pod;
-use crate::plan::served_name;
+use crate::plan::{WithheldCause, served_name};
 use crate::util::text::quoted;
 
 const COMMAND_FIELDS: &[&str] = &["Args", "DockerContainerID", "OSService", "Script", "ScriptArgs", "Shell"];
@@ -29,11 +29,18 @@ pub struct Refusal {
     pub why: String,
     /// Its name for the brake, if `--allow` is all that is in the way.
     pub forbidden_name: Option<String>,
+    pub cause: WithheldCause,
+}
+
+impl Refusal {
+    pub fn new(why: impl Into<String>, cause: WithheldCause) -> Self {
+        Self { why: why.into(), forbidden_name: None, cause }
+    }
 }
 
 /// Whether the journal may bring back a service that lives, with the fittest of its owner's pods.
 pub fn approve(entry: &Entry, pod: Option<&Pod>, allow: &Allow) -> Result<Replay, Refusal> {
-    let refusal = |why| Refusal { why, forbidden_name: None };
+    let refusal = |why: String| Refusal::new(why, WithheldCause::Definition);
     let replay = Replay::of(entry).map_err(refusal)?;
     // No sidecar has watched over a stock agent, so this may be all that is left of a pod.
     if entry.imported && pod.is_none() && !replay.has_check_of_its_own() {
@@ -43,7 +50,10 @@ pub fn approve(entry: &Entry, pod: Option<&Pod>, allow: &Allow) -> Result<Replay
     let namespace = pod.map_or("", |pod| &pod.name.namespace);
     match replay.claimed_names().into_iter().try_for_each(|name| allow.check(namespace, name)) {
         Ok(()) => Ok(replay),
-        Err(why) => Err(Refusal { why, forbidden_name: Some(served_name(namespace, replay.text("Name"))) }),
+        Err(denial) => Err(Refusal {
+            forbidden_name: Some(served_name(namespace, replay.text("Name"))),
+            ..Refusal::new(denial.to_string(), WithheldCause::Denied(denial))
+        }),
     }
 }
 

@@ -14,8 +14,8 @@ use super::mistakes::Mistakes;
 use crate::disk::Found;
 use crate::model::consul::{Health, Json, text};
 use crate::model::kubernetes::Pod;
-use crate::model::{Condition, Wanted};
-use crate::plan::{Ended, JournalView, PodStage};
+use crate::model::{Condition, Source, Wanted};
+use crate::plan::{Ended, JournalView, PodStage, WithheldCause};
 use crate::util::clock::{Moment, secs};
 use crate::util::text::quoted;
 
@@ -121,7 +121,7 @@ impl Reviewing<'_> {
             // Stock Consul would have dropped it with the last pod, so we must not leave it to pass.
             (Verdict::Taken(why), _) if seen.is_inherited() => gone(why),
             (Verdict::Taken(_), _) if seen.is_in_doubt(pods) => return,
-            (Verdict::Taken(why), _) => return self.withhold(entry, why, false),
+            (Verdict::Taken(why), _) => return self.withhold(entry, why, WithheldCause::Definition),
             (Verdict::Ended(end), _) => end,
         };
         let is_gone = stage == PodStage::Gone;
@@ -150,7 +150,7 @@ pub fn wanted(entry: &Entry, pod: Option<&Pod>) -> Wanted {
     Wanted {
         id: entry.id.clone(),
         name: text(&service, "Name").into(),
-        source: JournalView::SOURCE,
+        source: Source::SelfRegistered,
         pod: pod.map(|pod| pod.name.to_string()),
         service: None,
         address: text(&service, "Address").into(),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::history::DataDirHistory;
+use super::owner::pods_of;
 use crate::model::Start;
 use crate::model::consul::{ALWAYS_PASSING_MARK, Fields, Service, is_self_registered, text};
 use crate::model::kubernetes::{Pod, Pods};
@@ -42,7 +43,7 @@ impl Outlook<'_> {
 
     fn of_self_registered(&self, service: &Fields) -> Start {
         let id = text(service, "ID");
-        let owners = || self.history.services.get(id).into_iter().flat_map(|seen| seen.owner.pods());
+        let owners = || self.history.services.get(id).into_iter().flat_map(|seen| pods_of(&seen.owner));
         match self.ended.get(id) {
             Some(Ended { why, stage: PodStage::Gone, is_certain: true, may_return, .. })
                 if self.is_new_pod && !(*may_return && self.follow_pods) =>

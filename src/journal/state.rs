@@ -13,7 +13,9 @@ use super::merge::Facts;
 use super::notes::{Notes, SEEN_EVERY};
 use super::review::{Review, has_ended};
 use super::secret::Stored;
-use crate::disk::{Contents, DataDir, Found, Home, LEDGER_FILE, NOTES_FILE, boot_id, take_restores};
+use crate::disk::{
+    Contents, DataDir, Found, Home, LEDGER_FILE, NOTES_FILE, Unreadable, boot_id, take_restores,
+};
 use crate::kubernetes::{Secret, SecretName};
 use crate::model::consul::{Registrations, Service};
 use crate::model::kubernetes::{Pod, PodName, Pods};
@@ -25,7 +27,8 @@ use crate::util::{clock, files};
 const MAX_RECORD: u64 = 16 << 20;
 
 pub fn read_history(home: &Path) -> DataDirHistory {
-    files::read_json(&home.join(LEDGER_FILE), MAX_RECORD)
+    let path = home.join(LEDGER_FILE);
+    files::read_json::<DataDirHistory>(&path, MAX_RECORD).migrated(files::read_json(&path, MAX_RECORD))
 }
 
 pub fn read_notes(home: &Path) -> Notes {
@@ -39,7 +42,7 @@ pub struct State {
     /// The home outlives its pod and has been used before, so it lacks nothing that a journal could have.
     pub is_whole: bool,
     reader: DataDir,
-    pub disk: Result<Contents, String>,
+    pub disk: Result<Contents, Unreadable>,
     pub history: DataDirHistory,
     pub notes: Notes,
     notes_have_changed: bool,
@@ -66,7 +69,7 @@ impl State {
             home: Home::default(),
             is_whole: false,
             reader: DataDir::new(data_dir.into()),
-            disk: Err(String::new()),
+            disk: Err(Unreadable::NotYetRead),
             history: DataDirHistory::default(),
             notes: Notes::default(),
             notes_have_changed: false,
@@ -109,7 +112,7 @@ impl State {
         }
     }
 
-    /// Returns whether it is news.
+    /// Returns true if the Secret has changed, other than by our own save.
     pub fn saw_secret(&mut self, secret: Option<Secret>) -> bool {
         secret.iter().filter_map(|secret| secret.content.as_ref()).for_each(|json| self.note_journal(json));
         self.stored.as_mut().is_some_and(|stored| stored.saw(secret))
@@ -123,52 +126,6 @@ impl State {
     /// How many entries a review judges.
     pub fn size(&self) -> usize {
         self.history.services.len().max(self.document().map_or(0, |document| document.entries.len()))
-    }
-
-    /// The IDs that belong to one of these pods.
-    pub fn owned_by(&self, uids: &BTreeSet<String>) -> impl Iterator<Item = &String> {
-        let is_owned =
-            |(_, seen): &(&String, &SeenService)| seen.owner.pods().any(|pod| uids.contains(&pod.uid));
-        self.history.services.iter().filter(is_owned).map(|(id, _)| id)
-    }
-
-    /// Calls `judge` with the facts about these services alone, and their files as they are now.
-    fn with_facts_of<T>(
-        &mut self,
-        ids: &BTreeSet<String>,
-        pods: &Pods,
-        judge: impl FnOnce(&Facts) -> T,
-    ) -> Option<T> {
-        let files = |state: &Self| {
-            let found = ids.iter().filter_map(|id| state.disk.as_ref().ok()?.found.get_key_value(id));
-            Vec::from_iter(found.map(|(id, found)| (id.clone(), state.reader.is_as_read(&found.file))))
-        };
-        if files(self).iter().any(|(_, is_as_read)| *is_as_read == Some(false)) {
-            self.read_every_file();
-        }
-        let there = files(self).into_iter().filter_map(|(id, is_there)| is_there.and(Some(id))).collect();
-        let empty = Document::default();
-        let all = self.facts(pods, &empty)?;
-        // Those that are gone are left out of all three, so that none looks lost.
-        let stored = &Document { entries: only(&all.stored.entries, &there), ..Document::default() };
-        Some(judge(&Facts {
-            disk: &all.disk.only(&there),
-            stored,
-            history: &all.history.only(&there),
-            ..all
-        }))
-    }
-
-    /// What a review would say of these services, which costs nothing for the others and changes nothing.
-    pub fn view_of(&mut self, ids: &BTreeSet<String>, pods: &Pods) -> JournalView {
-        let earlier = self.review.take();
-        let judge = |facts: &Facts| {
-            let history = &facts.history.after(facts.disk, pods, Some(facts.stored), facts.time);
-            Some(earlier.as_ref()?.next(&Facts { history, ..*facts }, clock::now()).view)
-        };
-        let view = self.with_facts_of(ids, pods, judge).flatten();
-        self.review = earlier;
-        view.unwrap_or_default()
     }
 
     pub fn read_disk(&mut self) {
@@ -304,10 +261,19 @@ impl State {
         self.review.as_ref().map(|_| self.history.pods_to_look_up(pods)).unwrap_or_default()
     }
 
-    /// `None` if the agent no longer has a file for it.
+    /// Judges one service by its file as it is now, at no cost for the others. `None` if that file is gone.
     pub fn has_ended(&mut self, id: &str, modified: Timestamp, pods: &Pods) -> Option<bool> {
-        let judge = |facts: &Facts| facts.disk.found.contains_key(id).then(|| has_ended(id, modified, facts));
-        self.with_facts_of(&[id.into()].into(), pods, judge)?
+        let is_as_read =
+            |state: &Self| state.reader.is_as_read(&state.disk.as_ref().ok()?.found.get(id)?.file);
+        if !is_as_read(self)? {
+            self.read_every_file();
+            is_as_read(self)?;
+        }
+        let (empty, ids) = (Document::default(), [id.into()].into());
+        let all = self.facts(pods, &empty)?;
+        let stored = &Document { entries: only(&all.stored.entries, &ids), ..Document::default() };
+        let (disk, history) = (&all.disk.only(&ids), &all.history.only(&ids));
+        Some(has_ended(id, modified, &Facts { disk, stored, history, ..all }))
     }
 
     pub fn document(&self) -> Option<&Document> {
@@ -352,16 +318,19 @@ impl State {
     /// A data directory is empty until its agent has started, which is no fault.
     pub fn conditions(&self, agent_answers: bool) -> Vec<Condition> {
         let mut conditions = Vec::from_iter(self.stored.iter().flat_map(Stored::conditions));
-        if let Some(error) = self.disk.as_ref().err().filter(|error| agent_answers && !error.is_empty()) {
-            let hint = match error.contains("has more than") {
-                true => {
-                    "Register fewer services or checks on this node. Until then their pods are not followed."
-                }
-                false => {
-                    "Mount the agent's data volume at --data-dir, and run the sidecar as the agent's user."
-                }
-            };
-            conditions.push(Condition::new(Reason::JournalError, error).about("data directory").next(hint));
+        let trouble = match &self.disk {
+            Err(Unreadable::TooManyFiles(message)) => Some((
+                message,
+                "Register fewer services or checks on this node. Until then their pods are not followed.",
+            )),
+            Err(Unreadable::Failed(message)) => Some((
+                message,
+                "Mount the agent's data volume at --data-dir, and run the sidecar as the agent's user.",
+            )),
+            _ => None,
+        };
+        if let Some((message, hint)) = trouble.filter(|_| agent_answers) {
+            conditions.push(Condition::new(Reason::JournalError, message).about("data directory").next(hint));
         }
         conditions.extend(self.storage_errors.values().cloned());
         conditions.extend(self.review.iter().flat_map(|review| review.conditions.iter().cloned()));

@@ -23,7 +23,7 @@ use crate::disk::{Home, KeptDir};
 use crate::kubernetes::{Kubernetes, SecretName, Selection, live_pod};
 use crate::model::consul::{Fields, Registrations};
 use crate::model::kubernetes::{KubeError, Pod, Pods};
-use crate::model::{Allow, Condition, Ending, Farewell, Reason};
+use crate::model::{Allow, Condition, Ending, ExitNote, Reason};
 use crate::plan::JournalView;
 use crate::util::clock::{self, Budget, millis, secs, times};
 
@@ -51,8 +51,6 @@ pub struct Journal {
     /// Tells the reconciler that a pass would now decide or report something else.
     changed: Rc<Notify>,
     published: RefCell<(Arc<JournalView>, Vec<Condition>)>,
-    /// The services whose verdict has changed since a pass last asked.
-    news: RefCell<BTreeSet<String>>,
     lookups: Lookups,
     pub(super) reviewed: Notify,
     pub(super) saving: Mutex<()>,
@@ -71,7 +69,7 @@ impl Journal {
         let Settings { node_name, data_dir, registrations_dir, journal_namespace, allow } = settings;
         let secret = journal_namespace
             .map(|namespace| SecretName { namespace: namespace.into(), name: node_name.into() });
-        let (published, news, lookups, reviewed, saving, had_owner, owner_is_refused) = Default::default();
+        let (published, lookups, reviewed, saving, had_owner, owner_is_refused) = Default::default();
         Self {
             api,
             node_name: node_name.into(),
@@ -81,7 +79,6 @@ impl Journal {
             pods,
             changed,
             published,
-            news,
             lookups,
             reviewed,
             saving,
@@ -172,7 +169,6 @@ impl Journal {
         }
         let current = self.review_of(&mut state);
         self.published.replace(current);
-        self.news.take();
         self.last_view()
     }
 
@@ -181,19 +177,7 @@ impl Journal {
         self.published.borrow().0.clone()
     }
 
-    /// The services that these pods own, and those with news.
-    pub fn concerned(&self, uids: &BTreeSet<String>) -> BTreeSet<String> {
-        let mut ids = self.news.take();
-        ids.extend(self.state.borrow().owned_by(uids).cloned());
-        ids
-    }
-
-    /// Call after the agent has been asked for these services. It has nothing to restore.
-    pub fn view_of(&self, ids: &BTreeSet<String>) -> Arc<JournalView> {
-        self.state.borrow_mut().view_of(ids, &self.pods.borrow()).into()
-    }
-
-    /// For the statuses alone.
+    /// Notes the checks' statuses, and judges nothing.
     pub fn saw_agent(&self, on_agent: &Registrations) {
         self.state.borrow_mut().saw_agent(on_agent);
     }
@@ -211,10 +195,10 @@ impl Journal {
     /// Until a farewell says otherwise, the next pod will hear that this one crashed.
     pub fn note_ready(&self) {
         self.state.borrow_mut().stored.iter_mut().for_each(|stored| stored.is_proven = true);
-        self.note_farewell(Farewell::of(Ending::Crashed));
+        self.note_exit(ExitNote::of(Ending::Crashed));
     }
 
-    pub fn note_farewell(&self, farewell: Farewell) {
+    pub fn note_exit(&self, farewell: ExitNote) {
         self.note(|notes| &mut notes.farewell, Some(farewell));
     }
 
@@ -250,7 +234,7 @@ impl Journal {
             true => self.pods.borrow().clone(),
         };
         pods.list.watching = true;
-        for owner in owner.pods() {
+        for owner in owner.iter().flat_map(|owner| &owner.pods) {
             let name = owner.pod_name();
             let now = live_pod(&self.api, &name).await?.map(|pod| (pod.uid.clone(), Arc::new(pod)));
             let by_uid = Arc::make_mut(pods.list.by_key.get_or_insert_default());
@@ -297,7 +281,6 @@ impl Journal {
         let (current, mut published) =
             (self.review_of(&mut self.state.borrow_mut()), self.published.borrow_mut());
         if *published != current {
-            self.news.borrow_mut().extend(current.0.news_since(&published.0).cloned());
             *published = current;
             self.changed.notify_one();
         }

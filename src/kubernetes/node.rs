@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::client::Kubernetes;
 use super::list::Selection;
-use super::room::Room;
+use super::room::MemoryBudget;
 use crate::model::kubernetes::{
     Access, DaemonSet, Node, OwnPod, Pod, PodName, PodTemplate, Pods, Result, is_or_replaces_a_deleted,
 };
@@ -19,7 +19,7 @@ pub async fn watch_pods(
     api: Kubernetes,
     node: String,
     own: Option<PodName>,
-    room: Room,
+    room: MemoryBudget,
     out: watch::Sender<Pods>,
     on_word: impl Fn(&Pods),
 ) -> Infallible {

@@ -8,9 +8,9 @@ use crate::model::kubernetes::MAX_KEPT;
 const USUAL_OBJECT: usize = 64 << 10;
 
 #[derive(Clone, Default)]
-pub struct Room(Rc<Cell<usize>>);
+pub struct MemoryBudget(Rc<Cell<usize>>);
 
-impl Room {
+impl MemoryBudget {
     pub fn share(&self) -> Share {
         Share { room: self.clone(), held: Cell::new(0) }
     }
@@ -18,7 +18,7 @@ impl Room {
 
 /// What one watch holds of it, until that ends.
 pub struct Share {
-    room: Room,
+    room: MemoryBudget,
     held: Cell<usize>,
 }
 

@@ -129,8 +129,8 @@ impl Action {
         }
     }
 
-    pub fn registers(&self, service: &str) -> bool {
-        matches!(self, Self::Register(_) | Self::FillIn { .. }) && self.target() == service
+    pub fn registers(&self) -> bool {
+        matches!(self, Self::Register(_) | Self::FillIn { .. })
     }
 
     /// Whether the steps after this one assume that it worked.

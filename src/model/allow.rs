@@ -42,6 +42,24 @@ impl AllowFlag {
     }
 }
 
+/// Why a namespace may not register a name.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Denial {
+    #[error("the name \"consul\" belongs to the Consul servers")]
+    ServersName,
+    /// Both names are quoted for display.
+    #[error("--allow does not let namespace {namespace} register {service}")]
+    NoRule { namespace: String, service: String },
+}
+
+impl Denial {
+    /// The operator's next step, if a rule would help.
+    pub fn hint(&self) -> Option<&'static str> {
+        let hint = "Add an --allow rule for that namespace and name (tender.allow in the chart), or use a name that a rule permits.";
+        matches!(self, Self::NoRule { .. }).then_some(hint)
+    }
+}
+
 /// With no rules, everything but the servers' own name is allowed.
 #[derive(Clone, Debug, Default)]
 pub struct Allow(Vec<(WildMatch, WildMatch)>);
@@ -52,14 +70,14 @@ impl Allow {
     }
 
     /// Ignores case, as Consul's DNS and catalog do.
-    pub fn check(&self, namespace: &str, service: &str) -> Result<(), String> {
+    pub fn check(&self, namespace: &str, service: &str) -> Result<(), Denial> {
         let name = service.to_ascii_lowercase();
         if name == "consul" {
-            Err("the name \"consul\" belongs to the Consul servers".into())
+            Err(Denial::ServersName)
         } else if self.0.is_empty() || self.0.iter().any(|(n, s)| n.matches(namespace) && s.matches(&name)) {
             Ok(())
         } else {
-            Err(format!("--allow does not let namespace {} register {}", quoted(namespace), quoted(service)))
+            Err(Denial::NoRule { namespace: quoted(namespace), service: quoted(service) })
         }
     }
 }

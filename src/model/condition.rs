@@ -25,11 +25,6 @@ impl Severity {
             Self::Info => "info",
         }
     }
-
-    /// Of a condition from a sidecar that states none.
-    pub fn usual_for(reason: &str) -> Self {
-        Reason::named(reason).map_or(Self::Warning, Reason::severity)
-    }
 }
 
 macro_rules! reasons {
@@ -93,14 +88,12 @@ reasons! {
     Starting, Info: "Wait. The message says for what. If it lasts, mend the other conditions of this node.",
 }
 
-const ALLOW_HINT: &str = "Add an --allow rule for that namespace and name (tender.allow in the chart), or use a name that a rule permits.";
-
 impl Reason {
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|reason| reason.name() == name)
     }
 
-    /// As opposed to the whole node.
+    /// Whether this reason concerns one service, as opposed to the whole node.
     pub fn is_about_one_service(self) -> bool {
         matches!(
             self,
@@ -114,14 +107,35 @@ impl Reason {
     }
 }
 
+/// What a condition is about. It tells the conditions of one reason apart, and says which object gets the Event.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Node,
+    /// An application's pod as `NAMESPACE/NAME`. One pod can have a condition for each `aspect`.
+    Pod {
+        name: String,
+        aspect: String,
+    },
+    /// As `NAMESPACE/NAME`.
+    KubernetesService(String),
+    /// Anything that Kubernetes has no object for, such as a service's ID or a permission.
+    Other(String),
+}
+
+impl<T: AsRef<str>> From<T> for Subject {
+    fn from(name: T) -> Self {
+        Self::Other(name.as_ref().into())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
     pub reason: Reason,
-    /// Tells conditions of one reason apart: a pod, a service, a permission.
-    pub subject: String,
+    pub subject: Subject,
     pub message: String,
     pub severity: Severity,
-    pub hint: &'static str,
+    /// The next step, if the reason's usual one does not cure this cause.
+    pub hint: Option<&'static str>,
     /// A confirmed fault of this node, as opposed to shared trouble or one bad pod.
     pub clears_ready: bool,
 }
@@ -136,25 +150,24 @@ impl Condition {
                 | Reason::NameReserved
                 | Reason::ServicesDropped
         );
-        let (severity, hint) = (reason.severity(), reason.hint());
-        Self { reason, subject: String::new(), message: message.into(), severity, hint, clears_ready }
+        let (severity, hint) = (reason.severity(), None);
+        Self { reason, subject: Subject::Node, message: message.into(), severity, hint, clears_ready }
     }
 
-    /// For a cause that the reason's usual step does not cure.
-    pub fn next(self, hint: &'static str) -> Self {
-        Self { hint, ..self }
+    pub fn next(self, hint: impl Into<Option<&'static str>>) -> Self {
+        Self { hint: hint.into(), ..self }
     }
 
-    /// If its message says that `--allow` is the cause. That never permits the servers' own name.
-    pub fn because_of_allow(self) -> Self {
-        if self.message.contains("--allow does not let") { self.next(ALLOW_HINT) } else { self }
+    /// The operator's next step.
+    pub fn hint(&self) -> &'static str {
+        self.hint.unwrap_or(self.reason.hint())
     }
 
     pub fn rated(self, severity: Severity) -> Self {
         Self { severity, ..self }
     }
 
-    pub fn about(self, subject: impl Into<String>) -> Self {
+    pub fn about(self, subject: impl Into<Subject>) -> Self {
         Self { subject: subject.into(), ..self }
     }
 }

@@ -48,7 +48,7 @@ impl PublicStatus {
     pub fn of(status: &Status) -> Self {
         let conditions = status.conditions.iter().map(|condition| PublicCondition {
             reason: condition.reason.clone(),
-            severity: condition.severity(),
+            severity: condition.severity,
             hint: condition.hint.clone(),
             since: condition.since,
         });

@@ -31,7 +31,7 @@ impl Ending {
 /// What one client pod tells the next, through the journal. While it runs this says `crashed`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Farewell {
+pub struct ExitNote {
     pub ended: Ending,
     /// When its services went from the catalog, or may have.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,7 +44,7 @@ pub struct Farewell {
     pub gap_ms: Option<u32>,
 }
 
-impl Farewell {
+impl ExitNote {
     pub fn of(ended: Ending) -> Self {
         Self { ended, ..Self::default() }
     }

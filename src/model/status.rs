@@ -59,20 +59,14 @@ pub struct Status {
     pub ready: bool,
     pub state: State,
     /// The gravest of the conditions'.
-    #[serde(default)]
     pub severity: Option<Severity>,
     pub conditions: Vec<ConditionStatus>,
     pub node: NodeStatus,
     pub services: Vec<ServiceStatus>,
-    /// Absent from the status of a sidecar before 0.2.
-    #[serde(default)]
     pub left_out: Vec<LeftOut>,
-    #[serde(default)]
     pub read: Readings,
-    #[serde(default)]
     pub restart: Option<Restart>,
     /// Other nodes of this DaemonSet that gossip has as failed.
-    #[serde(default)]
     pub failed_clients: Vec<String>,
     /// Oldest first.
     pub actions: VecDeque<ActionStatus>,
@@ -87,16 +81,10 @@ pub struct Status {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ConditionStatus {
     pub reason: String,
-    pub severity: Option<Severity>,
+    pub severity: Severity,
     pub message: String,
     pub hint: String,
     pub since: Timestamp,
-}
-
-impl ConditionStatus {
-    pub fn severity(&self) -> Severity {
-        self.severity.unwrap_or_else(|| Severity::usual_for(&self.reason))
-    }
 }
 
 /// When the sidecar last knew each side to be as the status shows it.
@@ -195,7 +183,7 @@ pub fn services(
     for Wanted { id, name, source, pod, service: kubernetes_service, address, port, health, .. } in
         wanted.iter().cloned()
     {
-        let (source, health) = (Some(source.into()), Some(health));
+        let (source, health) = (Some(source.name().into()), Some(health));
         rows.insert(
             id,
             ServiceStatus {

@@ -2,13 +2,14 @@
 
 use super::consul::{Health, Registration};
 use super::kubernetes::PodName;
+use super::source::Source;
 
 /// A service that should be on the agent.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wanted {
     pub id: String,
     pub name: String,
-    pub source: &'static str,
+    pub source: Source,
     pub pod: Option<String>,
     /// The Kubernetes Service that asks for it, as `NAMESPACE/NAME`.
     pub service: Option<String>,
@@ -24,15 +25,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    pub const ANNOTATION: &str = "annotation";
-    pub const SERVICE: &str = "service";
-
-    pub fn new(
-        registration: &Registration,
-        source: &'static str,
-        pod: Option<&PodName>,
-        health: Health,
-    ) -> Self {
+    pub fn new(registration: &Registration, source: Source, pod: Option<&PodName>, health: Health) -> Self {
         let Registration { id, name, address, port, .. } = registration;
         let pod = pod.map(PodName::to_string);
         Self {

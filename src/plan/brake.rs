@@ -10,14 +10,29 @@ use crate::util::text::some_of;
 pub struct Dropped {
     /// From [`served_name`].
     pub name: String,
-    pub setting: &'static str,
+    pub setting: Setting,
 }
 
-impl Dropped {
-    pub const ALLOW: &str = "--allow";
-    pub const CONSUL: &str = "Consul's refusal of a saved registration";
-    pub const SERVICES: &str = "a change to --services or to one of its settings";
-    pub const TOKEN: &str = "the sidecar's Consul token";
+/// What drops a service.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Setting {
+    Allow,
+    Consul,
+    Services,
+    Token,
+}
+
+impl Setting {
+    const ALL: [Self; 4] = [Self::Allow, Self::Consul, Self::Services, Self::Token];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "--allow",
+            Self::Consul => "Consul's refusal of a saved registration",
+            Self::Services => "a change to --services or to one of its settings",
+            Self::Token => "the sidecar's Consul token",
+        }
+    }
 }
 
 /// `NAMESPACE/SERVICE`. Settings apply to those two, and they do not change as pods come and go.
@@ -35,13 +50,13 @@ pub fn served_names(served: &BTreeSet<String>) -> impl Iterator<Item = &str> {
     served.iter().filter_map(|line| line.split(' ').next())
 }
 
-/// One for each setting. What was never served cannot count, or any tenant could stop a rollout.
+/// One condition for each setting that drops a served name. A name that was never served cannot count, or any tenant could stop a rollout.
 pub fn conditions(dropped: &[Dropped], served: &BTreeSet<String>) -> Vec<Condition> {
-    let of = |setting| {
+    let of = |setting: Setting| {
         let lost = dropped.iter().filter(|one| one.setting == setting && served.contains(&one.name));
         let names: BTreeSet<_> = lost.map(|one| one.name.trim_start_matches('/')).collect();
-        let message = format!("{setting} drops {}, which this node was serving", some_of(&names));
-        (!names.is_empty()).then(|| Condition::new(Reason::ServicesDropped, message).about(setting))
+        let message = format!("{} drops {}, which this node was serving", setting.name(), some_of(&names));
+        (!names.is_empty()).then(|| Condition::new(Reason::ServicesDropped, message).about(setting.name()))
     };
-    [Dropped::ALLOW, Dropped::CONSUL, Dropped::SERVICES, Dropped::TOKEN].into_iter().filter_map(of).collect()
+    Setting::ALL.into_iter().filter_map(of).collect()
 }

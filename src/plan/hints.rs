@@ -7,8 +7,8 @@ pub const SERVERS_ARE_SET: &str = "Check that the Consul servers run, and that -
 
 pub fn adapt(condition: &mut Condition, policy: &Policy) {
     let is_off = |kind| policy.observe || !policy.allows(kind);
-    condition.hint = match condition.reason {
-        _ if condition.hint != condition.reason.hint() => return,
+    condition.hint = Some(match condition.reason {
+        _ if condition.hint.is_some() => return,
         Reason::NoServers if is_off(RepairKind::Rejoin) => {
             "Check the Consul servers, and run `consul join` with one's address: --no-repair or --observe leaves that to you."
         }
@@ -28,7 +28,7 @@ pub fn adapt(condition: &mut Condition, policy: &Policy) {
             "Wait: it is being removed. If it lasts, `consul-tender status` shows why under its last actions."
         }
         _ => return,
-    };
+    });
 }
 
 #[cfg(test)]
@@ -41,7 +41,7 @@ mod tests {
             let (mut condition, mut policy) = (Condition::new(reason, ""), Policy::default());
             change(&mut policy);
             adapt(&mut condition, &policy);
-            condition.hint
+            condition.hint()
         };
         assert!(hint(Reason::NoServers, |_| ()).contains("Set --consul-servers"));
         assert!(

@@ -10,36 +10,78 @@ use crate::util::text::excerpt;
 /// The leader removes a node within 0.6 s of its leave.
 const LEADERS_TURN: Duration = Duration::from_secs(1);
 
-/// What the agent did in the time that it had to begin its own leave.
+/// How long `--leave with-node` waits for a sign that the whole pod is ending.
+const POD_ENDS_WITHIN: Duration = Duration::from_secs(2);
+/// With `--leave-after 0` the agent must still be asked once.
+const SHORTEST_TURN: Duration = Duration::from_millis(300);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum AgentLeaveState {
+pub enum AgentState {
     Leaving,
     Staying,
-    /// It has exited, or does not say.
+    /// The agent has exited, or does not say.
     Silent,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum LeaveAction {
-    Watch,
+/// What the sidecar has learned since its SIGTERM.
+#[derive(Clone, Copy)]
+pub struct Signs<'a> {
+    pub mode: LeaveMode,
+    pub waited: Duration,
+    pub leave_after: Duration,
+    /// `None` until the agent has been asked.
+    pub agent: Option<AgentState>,
+    /// The agent has `leave_on_terminate`.
+    pub leaves_by_itself: bool,
+    /// The agent's preStop hook is holding it for us. A node that shuts down deletes no pod, and only this tells.
+    pub is_held: bool,
+    /// `None` while Kubernetes cannot tell us.
+    pub pod_is_deleted: Option<bool>,
+    /// `None` until Kubernetes has been asked about the next pod. The error says why the agent must leave.
+    pub may_stay: Option<Result<(), &'a str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Next {
+    Wait,
+    AskAboutSuccessor,
+    /// The agent stops without a leave, and the next pod takes its place.
+    Stay,
+    WatchLeave,
     CallLeave,
+    /// The sidecar exits, and does nothing about the agent. The text says why.
     Exit(&'static str),
 }
 
-/// `pod_deleted` is `None` when Kubernetes cannot tell us.
-pub fn action(mode: LeaveMode, agent_state: AgentLeaveState, pod_deleted: Option<bool>) -> LeaveAction {
-    match (mode, agent_state, pod_deleted) {
-        (LeaveMode::Never, ..) => LeaveAction::Exit("no leave is asked for"),
-        (_, AgentLeaveState::Leaving, _) => LeaveAction::Watch,
-        // It may be leaving already, and a second trigger makes a leave slower.
-        (_, AgentLeaveState::Silent, _) => {
-            LeaveAction::Exit("the agent does not answer, so its leave is unconfirmed")
+/// The shutdown asks this again and again, until the answer is neither `Wait` nor `AskAboutSuccessor`.
+pub fn next(signs: Signs) -> Next {
+    const UNCONFIRMED: Next = Next::Exit("the agent does not answer, so its leave is unconfirmed");
+    let Signs { mode, waited, agent, is_held, pod_is_deleted, .. } = signs;
+    let pod_ends = is_held || pod_is_deleted == Some(true);
+    // Without our hook, the agent may have a preStop hook of its own that leaves.
+    let we_choose = !signs.leaves_by_itself
+        && (mode == LeaveMode::Auto && is_held || mode == LeaveMode::WithNode && pod_ends);
+    let turn_is_over = waited >= signs.leave_after.max(SHORTEST_TURN);
+    match (mode, agent) {
+        (LeaveMode::Never, _) => Next::Exit("no leave is asked for"),
+        (_, Some(AgentState::Leaving)) => Next::WatchLeave,
+        _ if we_choose => match (signs.may_stay, agent) {
+            (None, _) => Next::AskAboutSuccessor,
+            (Some(Ok(())), _) => Next::Stay,
+            (_, Some(AgentState::Staying)) => Next::CallLeave,
+            (_, None) if !turn_is_over => Next::Wait,
+            _ => UNCONFIRMED,
+        },
+        (LeaveMode::WithNode, _) if !pod_ends && waited < POD_ENDS_WITHIN => Next::Wait,
+        (LeaveMode::WithNode, _) if !pod_ends => {
+            Next::Exit("only the sidecar is known to be stopping, so the agent stays")
         }
-        (LeaveMode::Always, ..) | (_, _, Some(true)) => LeaveAction::CallLeave,
-        (_, _, Some(false)) => LeaveAction::Exit("only the sidecar is stopping, so the agent stays"),
-        (_, _, None) => {
-            LeaveAction::Exit("cannot tell whether this pod is being deleted, so the agent stays")
-        }
+        _ if !turn_is_over => Next::Wait,
+        // The agent may be leaving already, and a second request makes a leave slower.
+        (_, None | Some(AgentState::Silent)) => UNCONFIRMED,
+        _ if mode == LeaveMode::Always || pod_is_deleted == Some(true) => Next::CallLeave,
+        _ if pod_is_deleted == Some(false) => Next::Exit("only the sidecar is stopping, so the agent stays"),
+        _ => Next::Exit("cannot tell whether this pod is being deleted, so the agent stays"),
     }
 }
 
@@ -55,7 +97,7 @@ pub fn why_remove(was_gone: bool, has_failed: bool, waited: Duration) -> Option<
     }
 }
 
-/// A successor has our name and ID too, and on the host's network our address.
+/// Whether a catalog entry is this very agent's. A successor has our name and ID too, and may have our address.
 pub fn is_ours(node: &Node, agent: &Agent) -> bool {
     let pod_name = node.meta.get("pod-name");
     node.id == agent.id
@@ -64,7 +106,7 @@ pub fn is_ours(node: &Node, agent: &Agent) -> bool {
 }
 
 /// With `--leave with-node`: why the next agent could not take this one's place unnoticed.
-pub fn misfit(agent: &Agent, host_ip: IpAddr) -> Option<Condition> {
+pub fn cannot_stay(agent: &Agent, host_ip: IpAddr) -> Option<Condition> {
     let (cause, hint) = if agent.leaves_on_terminate {
         (
             "the agent leaves by itself on SIGTERM".into(),
@@ -84,27 +126,56 @@ pub fn misfit(agent: &Agent, host_ip: IpAddr) -> Option<Condition> {
 
 #[cfg(test)]
 mod tests {
-    use LeaveMode::{Always, Auto, Never};
+    use LeaveMode::{Always, Auto, Never, WithNode};
 
     use super::*;
     use crate::model::consul::Meta;
 
+    const TURN_IS_OVER: Signs = Signs {
+        mode: Auto,
+        waited: Duration::from_secs(3),
+        leave_after: Duration::from_secs(3),
+        agent: Some(AgentState::Staying),
+        leaves_by_itself: false,
+        is_held: false,
+        pod_is_deleted: Some(true),
+        may_stay: None,
+    };
+
     #[test]
-    fn leave_is_called_only_for_an_agent_that_stays() {
+    fn leave_is_called_only_for_an_agent_that_has_had_its_turn_and_stays() {
         let mut calls = Vec::new();
         for mode in [Auto, Always, Never] {
-            for pod_deleted in [Some(true), Some(false), None] {
-                assert_eq!(
-                    action(mode, AgentLeaveState::Leaving, pod_deleted) == LeaveAction::Watch,
-                    mode != Never
-                );
-                assert!(matches!(action(mode, AgentLeaveState::Silent, pod_deleted), LeaveAction::Exit(_)));
-                if action(mode, AgentLeaveState::Staying, pod_deleted) == LeaveAction::CallLeave {
-                    calls.push((mode, pod_deleted));
-                }
+            for pod_is_deleted in [Some(true), Some(false), None] {
+                let signs = Signs { mode, pod_is_deleted, ..TURN_IS_OVER };
+                let with = |agent| next(Signs { agent, ..signs });
+                assert_eq!(with(Some(AgentState::Leaving)) == Next::WatchLeave, mode != Never);
+                assert!(matches!(
+                    [with(Some(AgentState::Silent)), with(None)],
+                    [Next::Exit(_), Next::Exit(_)]
+                ));
+                assert_eq!(next(Signs { waited: Duration::ZERO, ..signs }) == Next::Wait, mode != Never);
+                calls.extend((next(signs) == Next::CallLeave).then_some((mode, pod_is_deleted)));
             }
         }
         assert_eq!(calls, [(Auto, Some(true)), (Always, Some(true)), (Always, Some(false)), (Always, None)]);
+    }
+
+    #[test]
+    fn the_successor_decides_at_once_for_an_agent_that_is_held() {
+        let held = Signs { waited: Duration::ZERO, is_held: true, pod_is_deleted: None, ..TURN_IS_OVER };
+        let with_node = Signs { mode: WithNode, is_held: false, pod_is_deleted: Some(true), ..held };
+        for signs in [held, with_node] {
+            let answers =
+                [None, Some(Ok(())), Some(Err("why"))].map(|may_stay| next(Signs { may_stay, ..signs }));
+            assert_eq!(answers, [Next::AskAboutSuccessor, Next::Stay, Next::CallLeave]);
+            assert_eq!(next(Signs { leaves_by_itself: true, ..signs }), Next::Wait);
+            assert_eq!(next(Signs { agent: None, may_stay: Some(Err("why")), ..signs }), Next::Wait);
+        }
+        assert_eq!(next(Signs { mode: Always, ..held }), Next::Wait);
+        let only_the_sidecar = Signs { pod_is_deleted: Some(false), ..with_node };
+        assert_eq!(next(only_the_sidecar), Next::Wait);
+        assert!(matches!(next(Signs { waited: POD_ENDS_WITHIN, ..only_the_sidecar }), Next::Exit(_)));
     }
 
     #[test]

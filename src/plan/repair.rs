@@ -7,6 +7,8 @@ mod drift;
 mod duplicates;
 pub mod gossip;
 
+use std::time::Duration;
+
 use self::catalog::{CatalogRepair, Observation, Sources};
 use self::context::{Context, Findings};
 use self::drift::Drift;
@@ -17,7 +19,29 @@ use crate::model::consul::{
     Agent, CatalogNode, ConsulError, ErrorKind, Gossip, Health, Members, Registrations, Result,
 };
 use crate::model::{Action, Condition, Reason, Step};
-use crate::util::clock::{Moment, jitter, millis, secs};
+use crate::util::clock::{Budget, Moment, jitter, millis, secs, times};
+
+/// A read of the entry costs the servers in proportion to the node's services, so a node that keeps changing
+/// reads it no more often than this.
+pub const REST_PER_SERVICE: Duration = millis(25);
+const READS_AT_ONCE: u32 = 3;
+/// Changes within this time collapse into one read.
+const BURST: Duration = millis(200);
+
+/// How far Consul has confirmed that this agent is its node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NodeProof {
+    NoAgent,
+    NotInCatalog,
+    NotInGossip,
+    /// Another agent has lately claimed the node's name or ID.
+    Contested,
+    /// The members' vote on the agent's name may still be open.
+    Unconfirmed,
+    /// Our token may not probe the agent's gossip.
+    CannotProbe,
+    Proven,
+}
 
 /// One look beyond the agent's own services. Members and gossip are read only if something looks wrong.
 pub struct ClusterRead {
@@ -35,8 +59,8 @@ pub struct Repair {
     retries: Retries,
     /// From the last read of the cluster, if that could read it.
     pub entry: Option<CatalogNode>,
-    /// Services that it lacked.
-    pub missing: std::collections::BTreeSet<String>,
+    /// The agent's services that the entry lacked.
+    missing: std::collections::BTreeSet<String>,
     /// The catalog has shown this run of the agent, so another address there is another agent's write.
     was_shown: bool,
     /// Another live agent has our name or ID, and ours is the newcomer, so it must write nothing.
@@ -47,6 +71,7 @@ pub struct Repair {
     /// `None` at rest, when only a change in the catalog leads to a read.
     next_read: Option<Moment>,
     has_read: bool,
+    budget: Budget,
 }
 
 impl Repair {
@@ -70,14 +95,40 @@ impl Repair {
                 .is_some_and(|entry| !Drift::between(on_agent, &entry.registrations).is_empty())
     }
 
-    /// A token that cannot see the node is told that there is none.
+    /// `None` if our token cannot see the node, since Consul then says that there is none.
     pub fn visible_entry(&self) -> Option<&CatalogNode> {
         self.entry.as_ref().filter(|_| self.membership.members().is_some())
     }
 
-    /// Bursts of changes collapse into one read.
+    pub fn catalog_has(&self, id: &str) -> bool {
+        let is_listed =
+            self.entry.as_ref().is_some_and(|entry| entry.registrations.services.contains_key(id));
+        is_listed && !self.missing.contains(id)
+    }
+
+    pub fn node_proof(&self, agent: Option<&Agent>) -> NodeProof {
+        let Some(agent) = agent else { return NodeProof::NoAgent };
+        match self.entry.as_ref().filter(|entry| entry.shows(agent)).map(CatalogNode::serf_health) {
+            None => NodeProof::NotInCatalog,
+            Some(serf) if serf.is_none_or(|check| check.status == Health::Critical) => NodeProof::NotInGossip,
+            _ if self.is_contested() => NodeProof::Contested,
+            _ if self.membership.is_sound() => NodeProof::Proven,
+            _ if self.membership.cannot_probe() => NodeProof::CannotProbe,
+            _ => NodeProof::Unconfirmed,
+        }
+    }
+
     pub fn read_soon(&mut self) {
-        self.read_by(self.last_read + millis(200));
+        self.read_by(self.budget.allowed_at().max(self.last_read + BURST));
+    }
+
+    pub fn read_despite_budget(&mut self) {
+        self.read_by(self.last_read + BURST);
+    }
+
+    /// Whether a read has been asked for, and must wait for the budget.
+    pub fn is_behind(&self, now: Moment) -> bool {
+        self.next_read.is_some_and(|due| due == self.budget.allowed_at() && now < due)
     }
 
     pub fn read_by(&mut self, moment: Moment) {
@@ -154,6 +205,9 @@ impl Repair {
         let at_rest = (cx.persisted.was_ready || cx.policy.observe)
             && found.is_empty()
             && !self.is_in_doubt(agent, &read.entry);
+        if at_rest {
+            self.budget.spend(times(REST_PER_SERVICE, on_agent.services.len()), READS_AT_ONCE, cx.now);
+        }
         self.entry = read.entry.ok();
         self.conditions = std::mem::take(&mut found.conditions);
         let steps = self.admit(std::mem::take(&mut found.steps), cx.now);

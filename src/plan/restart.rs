@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 
 use crate::model::consul::CatalogNode;
-use crate::model::{Ending, Farewell, Restart, Restarted, Wanted};
+use crate::model::{Ending, ExitNote, Restart, Restarted, Wanted};
 
-pub fn begin(of: Restarted, last: Farewell, now: Timestamp) -> Restart {
+pub fn begin(of: Restarted, last: ExitNote, now: Timestamp) -> Restart {
     Restart {
         of,
         ended: last.ended,
@@ -17,16 +17,16 @@ pub fn begin(of: Restarted, last: Farewell, now: Timestamp) -> Restart {
 }
 
 /// For an agent that has just gone. `entry` is the catalog's as it last was.
-pub fn farewell_of_agent(ended: Ending, entry: Option<&CatalogNode>, now: Timestamp) -> Farewell {
+pub fn exit_note_of_agent(ended: Ending, entry: Option<&CatalogNode>, now: Timestamp) -> ExitNote {
     let index = entry.and_then(|entry| {
         let services = entry.registrations.services.values().map(|service| service.create_index);
         services.chain(entry.serf_health().map(|check| check.modify_index)).max()
     });
-    Farewell { ended, at: Some(now), index, gap_ms: None }
+    ExitNote { ended, at: Some(now), index, gap_ms: None }
 }
 
 /// Call once `entry` has all that is `wanted`.
-pub fn end(restart: &mut Restart, last: Farewell, wanted: &[Wanted], entry: &CatalogNode, now: Timestamp) {
+pub fn end(restart: &mut Restart, last: ExitNote, wanted: &[Wanted], entry: &CatalogNode, now: Timestamp) {
     let is_as_it_was = |index| last.index.is_some_and(|noted| index <= noted);
     let mut listed = wanted.iter().filter_map(|wanted| entry.registrations.services.get(&wanted.id));
     // A bridge has no serfHealth. After a crash, one that has changed has been critical.
@@ -49,20 +49,21 @@ mod tests {
     #[test]
     fn a_bridge_that_held_cost_only_its_writing() {
         let second = |n| Timestamp::from_second(n).unwrap();
-        let missing = |last: Farewell, create_index| {
+        let missing = |last: ExitNote, create_index| {
             let (mut entry, mut restart) = (CatalogNode::default(), begin(Restarted::Pod, last, second(104)));
             entry
                 .registrations
                 .services
                 .insert(String::new(), Service { create_index, ..Service::default() });
-            let wanted = [Wanted::new(&Registration::default(), "", None, Health::Passing)];
+            let wanted =
+                [Wanted::new(&Registration::default(), crate::model::Source::Mesh, None, Health::Passing)];
             end(&mut restart, last, &wanted, &entry, second(107));
             (restart.missing_seconds.unwrap(), restart.is_upper_bound)
         };
         let bridged =
-            Farewell { ended: Ending::Bridged, at: Some(second(100)), index: Some(50), gap_ms: Some(20) };
+            ExitNote { ended: Ending::Bridged, at: Some(second(100)), index: Some(50), gap_ms: Some(20) };
         assert_eq!([missing(bridged, 50), missing(bridged, 51)], [(0.02, false), (7.0, true)]);
-        assert_eq!(missing(Farewell { at: bridged.at, ..Farewell::of(Ending::Left) }, 51), (7.0, false));
-        assert_eq!(missing(Farewell::of(Ending::Crashed), 1), (3.0, false));
+        assert_eq!(missing(ExitNote { at: bridged.at, ..ExitNote::of(Ending::Left) }, 51), (7.0, false));
+        assert_eq!(missing(ExitNote::of(Ending::Crashed), 1), (3.0, false));
     }
 }

@@ -73,12 +73,6 @@ impl Retries {
         );
     }
 
-    pub fn has_failed(&self, action: &Action) -> bool {
-        self.attempts
-            .get(&key(action))
-            .is_some_and(|attempt| attempt.action == *action && attempt.error.is_some())
-    }
-
     /// Whether Consul will not have it, so that nothing should wait for it.
     pub fn is_refused(&self, action: &Action) -> bool {
         self.attempts

@@ -1,9 +1,18 @@
-//! Where services come from. Each source compares what it wants with what the agent holds. Pure.
+//! Plans the agent's services. Every source fills one table, and one function converges on it. Pure.
+//!
+//! ```text
+//! annotated --+
+//! endpoints --+--> table.rs: ID -> Entry --> converge.rs --> steps
+//! mesh -------+
+//! journaled --+
+//! ```
 
 mod annotated;
 mod annotations;
-mod ending;
+pub mod converge;
+pub mod ending;
 pub mod endpoints;
+pub mod inputs;
 mod instance;
 pub mod journaled;
 pub mod mesh;
@@ -11,78 +20,108 @@ mod options;
 pub mod owned;
 #[cfg(test)]
 mod properties;
-pub mod source;
+mod renewal;
 mod syntax;
+pub mod table;
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use self::endpoints::settings::ServiceSettings;
-use self::journaled::JournalView;
+use self::converge::{Plan, converge};
+use self::inputs::{Inputs, Observed, Trust};
 use self::mesh::Mesh;
-use self::source::{Inputs, Siblings, SourcePlan};
+use self::table::{Body, Held, Intent, Table};
 use super::policy::Policy;
 use crate::model::consul::{
-    Health, MAX_CHECKS, MAX_SERVICES, NODE_MAINTENANCE, READ_SERVICES, Registrations, forbidden,
+    MAX_CHECKS, MAX_SERVICES, NODE_MAINTENANCE, READ_SERVICES, Registrations, forbidden,
 };
-use crate::model::kubernetes::{Node, OwnPod, Pods, Services};
-use crate::model::{Action, Condition, Reason, Step};
+use crate::model::kubernetes::{OwnPod, Pods};
+use crate::model::{Condition, Reason, Source, View};
 use crate::util::clock::Moment;
 
-/// The sources that are off by default, as last seen.
+/// The sources' state. Only the mesh remembers anything from one plan to the next.
 #[derive(Default)]
-pub struct OptionalSources {
-    pub journal: Option<Arc<JournalView>>,
-    /// After a change of token, the services that have it. The others go into [`SourcePlan::unchanged`].
-    pub renewed: Option<BTreeSet<String>>,
-    pub agent_can_refuse_redirects: bool,
-    /// Only some of the pods and of the agent's services are given, so nothing about the others may be forgotten.
-    pub is_partial: bool,
+pub struct Sources {
+    pub observed: Observed,
     pub mesh: Option<Mesh>,
-    pub endpoints: Option<ServiceSettings>,
-    pub services: Services,
-    pub siblings: Siblings,
-    pub node: Option<Arc<Node>>,
-    /// The Node is needed, and Kubernetes does not let us read it.
-    pub node_is_forbidden: bool,
 }
 
-impl OptionalSources {
-    /// What an incomplete plan is waiting for.
-    pub fn awaited(&self) -> Option<&'static str> {
-        let journal = self.journal.as_ref().is_some_and(|view| !view.complete);
-        let has_services = self.mesh.is_some() || self.endpoints.is_some();
-        journal
-            .then_some("this node's pods and journal")
-            .or(has_services.then_some("this node's pods and their Services"))
+impl Sources {
+    pub fn plan(&mut self, pods: &Pods, on_agent: &Registrations, policy: &Policy, now: Moment) -> Plan {
+        let trust = match (pods.is_complete(), on_agent.filtered) {
+            (false, _) => Trust::Stale,
+            (true, true) => Trust::Filtered,
+            (true, false) => Trust::Full,
+        };
+        let (listed, no_pods) =
+            (pods.list.by_key.as_deref().filter(|_| pods.is_this_nodes()), BTreeMap::new());
+        let (observed, mut table) = (&self.observed, Table::default());
+        let inputs = &Inputs { pods: listed.unwrap_or(&no_pods), on_agent, observed, policy, trust, now };
+        self.note_views(pods, &mut table);
+        table.findings.conditions = agents_conditions(on_agent);
+        table.managed = on_agent.services.values().filter(|service| service.is_managed()).count();
+
+        // Each source is one line. The three steps after them look at what the sources have left.
+        if listed.is_some() {
+            annotated::desire(inputs, &mut table);
+            endpoints::desire(inputs, &mut table);
+            self.mesh.iter_mut().for_each(|mesh| mesh.desire(inputs, &mut table));
+            journaled::desire(inputs, &mut table);
+
+            owned::retire(inputs, &mut table);
+            endpoints::find_dropped(inputs, &mut table);
+            renew_inherited(inputs, &mut table);
+        }
+        if observed.journal.as_ref().is_some_and(|view| view.needs_reload) {
+            table.entry("").intent = Intent::Restore("the agent has yet to load some files");
+            table.findings.is_partial = true;
+        }
+        table.findings.wanted.shrink_to_fit();
+        converge(table, inputs)
+    }
+
+    /// Notes what is known of each source before it runs. A source may then find more that it lacks.
+    fn note_views(&self, pods: &Pods, table: &mut Table) {
+        let Observed { journal, endpoints, node_is_forbidden, .. } = &self.observed;
+        let is_forbidden =
+            *node_is_forbidden || pods.list.error.as_ref().is_some_and(|error| error.is_forbidden());
+        let of_pods = View::of(pods.is_complete(), is_forbidden);
+        let views = [
+            (Source::Annotation, Some(of_pods)),
+            (Source::KubernetesService, endpoints.as_ref().map(|_| of_pods)),
+            (Source::Mesh, self.mesh.as_ref().map(|_| of_pods)),
+            (
+                Source::SelfRegistered,
+                journal.as_ref().map(|view| View::of(view.complete, view.lacks_permission)),
+            ),
+        ];
+        for (source, view) in views {
+            view.inspect(|view| table.findings.views.note(source, *view));
+        }
     }
 }
 
-/// What is wrong with the sources themselves. It needs no agent, so it is known while that is down.
-pub fn conditions(pods: &Pods) -> Vec<Condition> {
-    let mut conditions: Vec<_> = pods.list.error.iter().map(|error| error.condition()).collect();
-    if let OwnPod::Missing(own) = &pods.own {
-        let message = format!("the pods of --node-name do not include our own, {own}; that list is not used");
-        conditions.push(Condition::new(Reason::WrongNode, message));
-    }
-    conditions
-}
-
-pub fn plan(
-    pods: &Pods,
-    on_agent: &Registrations,
-    policy: &Policy,
-    optional: &mut OptionalSources,
-    now: Moment,
-) -> SourcePlan {
-    let mut plan = SourcePlan {
-        complete: pods.is_complete(),
-        lacks_permission: optional.node_is_forbidden
-            || pods.list.error.as_ref().is_some_and(|error| error.is_forbidden()),
-        ..SourcePlan::default()
+/// Has each service that carries our former token registered again as it is, unless a source has other plans for it.
+fn renew_inherited(Inputs { observed, .. }: &Inputs, table: &mut Table) {
+    // A ghost that is registered again would pass to the pod that has its address now.
+    let lives = |id: &str| {
+        observed
+            .journal
+            .as_ref()
+            .is_none_or(|view| view.judged && view.ended.iter().all(|ended| ended.id != id))
     };
+    for saved in observed.renewal.inherited.iter().filter(|one| observed.renewal.is_due_for(&one.id)) {
+        if let intent @ Intent::Keep = &mut table.entry(&saved.id).intent
+            && lives(&saved.id)
+        {
+            *intent = Intent::Present(Body::AsSaved(saved.clone()), Held::OldToken);
+        }
+    }
+}
+
+fn agents_conditions(on_agent: &Registrations) -> Vec<Condition> {
+    let mut conditions = Vec::new();
     if on_agent.filtered {
-        plan.conditions.push(forbidden(READ_SERVICES, "ACLs hide some of them, so nothing is removed"));
+        conditions.push(forbidden(READ_SERVICES, "ACLs hide some of them, so nothing is removed"));
     }
     if on_agent.excess > 0 {
         let message = format!(
@@ -90,66 +129,21 @@ pub fn plan(
              checks, 512 KiB for each), so other writers' services are not mended in the catalog",
             on_agent.excess
         );
-        plan.conditions.push(Condition::new(Reason::LimitExceeded, message).about("agent"));
+        conditions.push(Condition::new(Reason::LimitExceeded, message).about("agent"));
     }
     if on_agent.checks.contains_key(NODE_MAINTENANCE) {
         let message = "the node is in maintenance mode, so none of its services gets traffic";
-        plan.conditions.push(Condition::new(Reason::NodeMaintenance, message));
+        conditions.push(Condition::new(Reason::NodeMaintenance, message));
     }
-    if let Some(by_uid) = pods.list.by_key.as_ref().filter(|_| pods.is_this_nodes()) {
-        let inputs = Inputs {
-            pods: by_uid,
-            on_agent,
-            managed: on_agent.services.values().filter(|service| service.is_managed()).count(),
-            renewed: optional.renewed.as_ref(),
-            services: &optional.services,
-            siblings: &optional.siblings,
-            node: optional.node.as_deref(),
-            policy,
-            agent_can_refuse_redirects: optional.agent_can_refuse_redirects,
-            may_delete: plan.complete && !on_agent.filtered,
-            is_current: pods.is_complete(),
-            now,
-        };
-        plan.unchanged = optional.renewed.as_ref().map(|_| Vec::new());
-        let mut desired = owned::Desired::default();
-        annotated::desire(&inputs, &mut desired, &mut plan);
-        if let Some(settings) = &optional.endpoints {
-            endpoints::desire(settings, &inputs, &mut desired, &mut plan);
-        }
-        owned::plan(desired, &inputs, &mut plan);
-        if let Some(mesh) = &mut optional.mesh {
-            mesh.plan(&inputs, optional.is_partial, &mut plan);
-        }
-        if let Some(view) = &optional.journal {
-            journaled::plan(view, &inputs, &mut plan);
-            endpoints::dropped(optional.endpoints.as_ref(), &view.served, &inputs, &mut plan);
-        }
-        ending::plan(optional.journal.as_ref().is_none_or(|view| view.judged), &inputs, &mut plan);
-    }
-    if let Some(view) = &optional.journal {
-        plan.steps.extend(
-            view.needs_reload
-                .then(|| Step::new(Action::Restore(String::new()), "the agent has yet to load some files")),
-        );
-        plan.complete &= view.complete;
-        plan.lacks_permission |= view.lacks_permission;
-    }
-    plan.knows_all_wanted = plan.complete;
-    plan.complete &= !on_agent.filtered;
-    plan.wanted.shrink_to_fit();
-    plan.steps.sort_by_key(|step| urgency(&step.action, &plan.proxies));
-    plan
+    conditions
 }
 
-/// What stops traffic to a dead address goes before what adds an address.
-fn urgency(action: &Action, proxies: &BTreeSet<String>) -> u8 {
-    match action {
-        Action::SetHealth { status: Health::Critical, .. } | Action::MarkEnding(_) | Action::SetHidden(_) => {
-            0
-        }
-        Action::Deregister { .. } | Action::Prune(_) => 1,
-        _ if proxies.contains(action.target()) => 3,
-        _ => 2,
+/// What is wrong with the list of pods. This needs no plan, so it is known while the agent is down.
+pub fn pods_conditions(pods: &Pods) -> Vec<Condition> {
+    let mut conditions: Vec<_> = pods.list.error.iter().map(|error| error.condition()).collect();
+    if let OwnPod::Missing(own) = &pods.own {
+        let message = format!("the pods of --node-name do not include our own, {own}; that list is not used");
+        conditions.push(Condition::new(Reason::WrongNode, message));
     }
+    conditions
 }

@@ -22,6 +22,27 @@ pub enum ReadinessMode {
     Advisory,
 }
 
+// The flags that `doctor` takes too. Not a doc comment, which clap would show as help.
+#[derive(Debug, clap::Args)]
+pub struct PodFlags {
+    /// The node's IP address. The node ID is derived from it, and an agent that advertises it need not leave
+    #[arg(long, env = "TENDER_HOST_IP", value_name = "IP", value_parser = parse::ip)]
+    pub host_ip: Option<IpAddr>,
+
+    /// The agent's data directory. Without it the node ID is left to the agent
+    #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse::path)]
+    pub data_dir: Option<PathBuf>,
+
+    /// A directory that lives as long as the pod, for the start gate and the sidecar's login
+    #[arg(long, env = "TENDER_STATE_DIR", value_name = "DIR", value_parser = parse::path)]
+    pub state_dir: Option<PathBuf>,
+
+    /// The auth method that the sidecar logs in through. `doctor` uses that login, and makes none
+    #[arg(long, env = "TENDER_LOGIN_AUTH_METHOD", value_name = "NAME", value_parser = parse::word)]
+    #[arg(requires = "state_dir")]
+    pub login_auth_method: Option<String>,
+}
+
 #[derive(Debug, clap::Args)]
 #[command(after_help = "The agent is found through Consul's own variables (CONSUL_HTTP_ADDR, \
     CONSUL_HTTP_TOKEN_FILE, CONSUL_CACERT...), and Kubernetes through KUBECONFIG or else in-cluster.")]
@@ -39,9 +60,8 @@ pub struct Config {
     #[arg(long, env = "TENDER_POD_NAMESPACE", value_name = "NAME", value_parser = parse::name)]
     pub pod_namespace: Option<String>,
 
-    /// The node's IP address, from which the node ID is derived
-    #[arg(long, env = "TENDER_HOST_IP", value_name = "IP", value_parser = parse::ip)]
-    pub host_ip: Option<IpAddr>,
+    #[command(flatten)]
+    pub pod: PodFlags,
 
     /// Where to serve /livez, /readyz, /status and /metrics
     #[arg(long, env = "TENDER_LISTEN", value_name = "[IP:]PORT", value_parser = parse::listen)]
@@ -51,14 +71,6 @@ pub struct Config {
     /// With ACLs, only a caller with the token in this file sees names and addresses there. It need not exist
     #[arg(long, env = "TENDER_HEALTH_TOKEN_FILE", value_name = "FILE", value_parser = parse::path)]
     pub health_token_file: Option<PathBuf>,
-
-    /// The agent's data directory. Without it the node ID is left to the agent
-    #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse::path)]
-    pub data_dir: Option<PathBuf>,
-
-    /// A directory that lives as long as the pod. The file `go` appears there when the agent may start
-    #[arg(long, env = "TENDER_STATE_DIR", value_name = "DIR", value_parser = parse::path)]
-    pub state_dir: Option<PathBuf>,
 
     #[command(flatten)]
     allow: AllowFlag,
@@ -94,11 +106,6 @@ pub struct Config {
 
     #[command(flatten)]
     pub server_api: ServerApi,
-
-    /// Log in through this Kubernetes auth method of Consul's, in place of CONSUL_HTTP_TOKEN
-    #[arg(long, env = "TENDER_LOGIN_AUTH_METHOD", value_name = "NAME", value_parser = parse::word)]
-    #[arg(requires = "state_dir")]
-    pub login_auth_method: Option<String>,
 
     /// The service account token to log in with
     #[arg(long, env = "TENDER_LOGIN_TOKEN_FILE", value_name = "FILE", value_parser = parse::path)]
@@ -160,16 +167,16 @@ pub struct Config {
 impl Config {
     /// Checks what no single flag's parser can.
     pub fn validate(&self) -> Result<(), BadSetting> {
-        if self.data_dir.is_some() && self.node_id == NodeIdMode::Reuse && self.host_ip.is_none() {
+        if self.pod.data_dir.is_some() && self.node_id == NodeIdMode::Reuse && self.pod.host_ip.is_none() {
             let cause = "is needed to derive the node ID (set it from status.hostIP, or pass --node-id off)";
             return Err(BadSetting::new("--host-ip", cause));
         }
-        if self.features.keeps_registrations() && self.data_dir.is_none() {
+        if self.features.keeps_registrations() && self.pod.data_dir.is_none() {
             let cause =
                 "is needed with --registrations-dir and --journal-namespace, which keep what is in it";
             return Err(BadSetting::new("--data-dir", cause));
         }
-        if self.features.registrations_dir.is_some() && self.state_dir.is_none() {
+        if self.features.registrations_dir.is_some() && self.pod.state_dir.is_none() {
             return Err(BadSetting::new(
                 "--state-dir",
                 "is needed with --registrations-dir, for the start gate",
@@ -185,7 +192,7 @@ impl Config {
             return Err(BadSetting::new("--leave-after", cause));
         }
         let with_node = self.features.leave == LeaveMode::WithNode && !self.features.observe;
-        if with_node && (self.node_id == NodeIdMode::Clear || self.host_ip.is_none()) {
+        if with_node && (self.node_id == NodeIdMode::Clear || self.pod.host_ip.is_none()) {
             let cause =
                 "needs --host-ip and a node ID that is kept, since the next agent must be the same node";
             return Err(BadSetting::new("--leave with-node", cause));
@@ -202,7 +209,7 @@ impl Config {
         let needs = [
             (self.pod_name.is_some(), "needs --pod-name, to know that this pod is being replaced"),
             (
-                self.data_dir.is_some() && self.state_dir.is_some(),
+                self.pod.data_dir.is_some() && self.pod.state_dir.is_some(),
                 "needs --data-dir and --state-dir, to hand the next agent its services",
             ),
             (
@@ -224,7 +231,7 @@ impl Config {
         let is_needed = self.features.keeps_registrations() || self.features.asks_for_handover();
         Some(journal::Settings {
             node_name: &self.node_name,
-            data_dir: self.data_dir.as_deref().filter(|_| is_needed)?,
+            data_dir: self.pod.data_dir.as_deref().filter(|_| is_needed)?,
             // The agent would load what is there, and an observer changes nothing in Consul.
             registrations_dir: registrations_dir.as_deref().filter(|_| !observe),
             journal_namespace: journal_namespace.as_deref(),
@@ -233,7 +240,8 @@ impl Config {
     }
 
     pub fn create_directories(&self) -> Result<(), BadSetting> {
-        for (setting, directory) in [("--data-dir", &self.data_dir), ("--state-dir", &self.state_dir)] {
+        for (setting, directory) in [("--data-dir", &self.pod.data_dir), ("--state-dir", &self.pod.state_dir)]
+        {
             if let Some(directory) = directory {
                 std::fs::create_dir_all(directory).map_err(|error| {
                     BadSetting::new(setting, format!("{} is not a directory: {error}", directory.display()))
@@ -286,7 +294,7 @@ impl Config {
             node_labels: parse::all(&self.features.node_labels).cloned().collect(),
             accept_loss: self.accept_loss,
             keeps_registrations: self.features.keeps_registrations(),
-            stays_at: self.host_ip.filter(|_| self.features.leave == LeaveMode::WithNode),
+            stays_at: self.pod.host_ip.filter(|_| self.features.leave == LeaveMode::WithNode),
             following: Following {
                 prune_ghosts: self.prune_ghosts,
                 follow_pods: self.follow_pods,

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::config::Config;
 use crate::consul::{Consul, read_token};
 use crate::disk::{LOGIN_FILE, MAX_ROOTS, ROOTS_FILE};
-use crate::model::consul::{Meta, Token};
+use crate::model::consul::{ConnectionFault, ConsulError, ErrorKind, LOG_IN, Meta, Token};
 use crate::model::{Condition, Reason};
 use crate::util::clock::{Backoff, jitter, millis, secs};
 use crate::util::files;
@@ -39,7 +39,7 @@ impl<'a> Credentials<'a> {
         {
             consul.trust_also(roots);
         }
-        if config.login_auth_method.is_some() {
+        if config.pod.login_auth_method.is_some() {
             read_token(&config.login_token_file)
                 .map_err(|cause| BadSetting::new("--login-token-file", cause))?;
             let earlier = credentials.stored(LOGIN_FILE).and_then(|path| read_token(&path).ok()?);
@@ -83,7 +83,7 @@ impl<'a> Credentials<'a> {
     }
 
     async fn keep_login(&self) -> Infallible {
-        let Some(method) = &self.config.login_auth_method else { return std::future::pending().await };
+        let Some(method) = &self.config.pod.login_auth_method else { return std::future::pending().await };
         let mut backoff = Backoff::new(millis(500), secs(30));
         let _ = timeout(secs(2), self.log_in_before_the_agent(method)).await;
         loop {
@@ -106,7 +106,9 @@ impl<'a> Credentials<'a> {
     /// Through a server, so that the files which the agent starts with can have our token.
     async fn log_in_before_the_agent(&self, method: &str) {
         let api = &self.config.server_api;
-        if self.has_login() || !self.consul.ping().await.is_err_and(|error| error.is_closed_port()) {
+        if self.has_login()
+            || !self.consul.ping().await.is_err_and(|error| error.fault == Some(ConnectionFault::ClosedPort))
+        {
             return;
         }
         let log_in = async |server: &Consul| Ok(self.mint(server, method).await);
@@ -159,8 +161,11 @@ impl<'a> Credentials<'a> {
         let mut new_roots = self.conditions();
         if let Err(error) = self.consul.ping().await {
             // That is `AgentDown`, and no reason to be slow once it answers or can be trusted.
-            let _ =
-                timeout(millis(if error.is_closed_port() { 100 } else { 1000 }), new_roots.changed()).await;
+            let _ = timeout(
+                millis(if error.fault == Some(ConnectionFault::ClosedPort) { 100 } else { 1000 }),
+                new_roots.changed(),
+            )
+            .await;
             return false;
         }
         let cause = match self.mint(self.consul, method).await {
@@ -170,19 +175,21 @@ impl<'a> Credentials<'a> {
             }
             Err(cause) => cause,
         };
-        self.report(Reason::LoginFailed, Some(format!("cannot log in through {method}: {cause}")));
+        self.report(Reason::LoginFailed, Some(format!("cannot log in through {method}: {}", cause.detail)));
         // An agent that has just started has no servers for a moment.
-        let starting = cause.contains("No known Consul servers") && began.elapsed() < secs(10);
+        let starting = cause.kind == ErrorKind::NoServers && began.elapsed() < secs(10);
         sleep(if starting { millis(250) } else { backoff.next_pause() }).await;
         false
     }
 
-    async fn mint(&self, consul: &Consul, method: &str) -> Result<Token, String> {
+    async fn mint(&self, consul: &Consul, method: &str) -> Result<Token, ConsulError> {
         let pod = self.config.own_pod().map(|pod| ("pod".to_owned(), pod.to_string()));
         let meta: Meta = pod.into_iter().chain([("component".into(), "consul-tender".into())]).collect();
         // The kubelet rotates this file.
-        let bearer = read_token(&self.config.login_token_file)?.ok_or("--login-token-file is empty")?;
-        consul.log_in(method, &bearer, &meta).await.map_err(|error| error.detail)
+        let bearer = read_token(&self.config.login_token_file)
+            .and_then(|token| token.ok_or("--login-token-file is empty".into()))
+            .map_err(|cause| ConsulError::new(ErrorKind::Refused, LOG_IN, &cause))?;
+        consul.log_in(method, &bearer, &meta).await
     }
 
     async fn adopt(&self, method: &str, token: Token) {
@@ -270,7 +277,7 @@ impl<'a> Credentials<'a> {
     }
 
     fn stored(&self, name: impl AsRef<Path>) -> Option<PathBuf> {
-        Some(self.config.state_dir.as_ref()?.join(name))
+        Some(self.config.pod.state_dir.as_ref()?.join(name))
     }
 
     fn store(&self, name: &str, content: &str) {

@@ -37,10 +37,10 @@ pub fn loader<'a>(
         loaded,
         naming: Naming::Md5,
         may_write: &|| true,
-        is_new_pod: !planner.persisted().has_loaded,
+        is_new_pod: !planner.persisted.has_loaded,
         follow_pods: config.follow_pods,
         token: (!consul.awaits_login()).then(|| consul.token()),
-        former_token: planner.persisted().token.filter(|_| !planner.persisted().has_loaded),
+        former_token: planner.persisted.token.filter(|_| !planner.persisted.has_loaded),
     }
 }
 
@@ -52,16 +52,18 @@ pub async fn prepare(
     watchers: &mut Watchers,
     planner: &mut Planner,
 ) -> Option<Vec<String>> {
-    let is_held = || config.data_dir.as_deref().and_then(Gate::read) == Some(Gate::Held);
+    let is_held = || config.pod.data_dir.as_deref().and_then(Gate::read) == Some(Gate::Held);
     // An empty agent's first sync would delete what the last pod has left in the catalog.
-    let needs_sources = !planner.persisted().has_loaded && !journal.is_whole();
+    let needs_sources = !planner.persisted.has_loaded && !journal.is_whole();
     let deadline = Instant::now() + if needs_sources { SOURCES_TURN } else { PODS_TURN };
     let derived = loop {
         watchers.update_sources(planner, consul, None);
         let pods = watchers.pods.borrow().clone();
         let plan = needs_sources.then(|| planner.plan_for_empty_agent(&pods, clock::now()));
         let knows_enough = match &plan {
-            Some((plan, _)) => plan.complete || plan.lacks_permission,
+            Some((plan, _)) => {
+                plan.findings.views.first_unread().is_none() || plan.findings.views.lacks_permission()
+            }
             None => pods.is_complete() || pods.list.error.is_some(),
         };
         let is_logging_in = consul.awaits_login() && !config.server_api.api_hosts().is_empty();

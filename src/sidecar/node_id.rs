@@ -31,12 +31,12 @@ impl Identity {
     /// `None` when the ID is left to the agent.
     pub fn new(config: &Config, state: &StateDir) -> Option<Self> {
         let candidate = match config.node_id {
-            NodeIdMode::Reuse => node_id::derive(&config.node_name, config.host_ip?),
+            NodeIdMode::Reuse => node_id::derive(&config.node_name, config.pod.host_ip?),
             NodeIdMode::Clear => Uuid::new_v4(),
             NodeIdMode::Off => return None,
         };
         let (node_name, pod_name, data_dir) =
-            (config.node_name.clone(), config.pod_name.clone(), config.data_dir.clone()?);
+            (config.node_name.clone(), config.pod_name.clone(), config.pod.data_dir.clone()?);
         let (us, file) =
             (Owner { node_name, pod_name, pod_token: state.pod_token() }, NodeIdFile::new(&data_dir));
         Some(Self { data_dir, file, mode: config.node_id, us, candidate, unconfirmed: None, error: None })

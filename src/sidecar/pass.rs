@@ -1,14 +1,12 @@
 //! One pass: observe, plan, apply, report. The reconciler runs it against Consul, and the simulation against a model.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::Step;
 use crate::model::consul::{Agent, CatalogNode, Gossip, Members, Registrations, Result};
 use crate::model::kubernetes::Pods;
-use crate::plan::{ClusterRead, JournalView, Part, Planner};
+use crate::plan::{ClusterRead, Planner};
 use crate::util::clock::{Moment, secs};
 
 /// A long run of writes is cut off after this time, and planned again from what is true then.
@@ -30,13 +28,6 @@ pub trait Io {
     async fn read_agent(&mut self) -> Result<Agent>;
     /// Brings the planner's sources up to date afterwards, so that they are no older than what it returns.
     async fn read_registrations(&mut self) -> Result<Rc<Registrations>>;
-    /// What has changed, with the services that the journal ties to those pods.
-    fn changed_part(&mut self) -> Option<Part>;
-    /// These services alone, and then the journal's view of them.
-    async fn read_part(
-        &mut self,
-        ids: &BTreeSet<String>,
-    ) -> Result<(Registrations, Option<Arc<JournalView>>)>;
     async fn read_catalog(&mut self, agent: &Agent) -> Result<CatalogNode>;
     /// At least those that [`Member::concerns`](crate::model::consul::Member::concerns) names.
     async fn read_members(&mut self, agent: &Agent, entry_id: Option<&str>) -> Result<Members>;
@@ -47,17 +38,8 @@ pub trait Io {
     fn report(&mut self);
 }
 
-/// Returns how long to wait before the next one.
+/// Runs one pass, and returns how long to wait before the next.
 pub async fn pass(io: &mut impl Io) -> Result<Duration> {
-    if let Some(part) = io.changed_part().filter(Part::can_be_read) {
-        follow(io, &part).await?;
-        if let Some(pause) = plan(io, |planner, _, now| planner.scope.wait(now)) {
-            // Meanwhile nothing watches the catalog's services.
-            io.planner().catalog_changed();
-            return Ok(pause);
-        }
-    }
-    io.planner().scope.widen();
     let agent = io.read_agent().await?;
     if !plan(io, |planner, pods, now| planner.saw_agent(&agent, pods, now)) {
         return Ok(secs(1));
@@ -84,26 +66,6 @@ pub async fn pass(io: &mut impl Io) -> Result<Duration> {
         wrote = io.apply(Phase::Upkeep, steps, &agent).await;
     }
     Ok(if wrote { Duration::ZERO } else { plan(io, |planner, _, now| planner.rest(&on_agent, now)) })
-}
-
-/// Brings a part of the node up to date.
-async fn follow(io: &mut impl Io, part: &Part) -> Result<()> {
-    if part.ids.is_empty() {
-        return Ok(());
-    }
-    let agent = io.read_agent().await?;
-    let may_write = plan(io, |planner, pods, now| planner.saw_agent(&agent, pods, now));
-    // A service can need its check and then its tags changed, or to be marked, hidden and then removed.
-    for _ in 0..if may_write { 4 } else { 0 } {
-        let (on_agent, journal) = io.read_part(&part.ids).await?;
-        let steps = plan(io, |planner, _, now| planner.plan_part(part, &on_agent, journal, now));
-        let is_done = steps.is_empty();
-        if !io.apply(Phase::Services, steps, &agent).await && is_done {
-            return Ok(());
-        }
-    }
-    io.planner().scope.widen();
-    Ok(())
 }
 
 /// Asks the planner, with the pods and the time as they are now.

@@ -1,7 +1,6 @@
 //! The one task that writes to Consul. It lets the agent start, and then runs pass after pass.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -28,7 +27,7 @@ use crate::disk::{Gate, StateDir, last_own_token, record_own_token, services_wit
 use crate::model::consul::{Agent, CatalogNode, Gossip, Members, Registrations, Result};
 use crate::model::kubernetes::{OwnPod, Pods};
 use crate::model::{Action, Condition, NodeStatus, Reason, Step, status};
-use crate::plan::{JournalView, Mesh, Part, Planner};
+use crate::plan::{FROM_THE_JOURNAL, Mesh, Planner};
 use crate::util::clock::{self, Backoff, Moment, millis, secs};
 
 pub struct Reconciler<'a> {
@@ -63,13 +62,13 @@ impl<'a> Reconciler<'a> {
         board: &'a RefCell<Board>,
         watchers: Watchers,
     ) -> Self {
-        let state = StateDir::open(config.state_dir.clone());
+        let state = StateDir::open(config.pod.state_dir.clone());
         let mut persisted = state.persisted().clone();
         // A reboot voids what was persisted, and a pod that has started once is no new pod.
         persisted.has_loaded |= !state.is_first_start() && persisted == Default::default();
         let mut planner = Planner::new(config.policy(), persisted, clock::now(), fastrand::Rng::new());
-        planner.optional.mesh = config.features.mesh.then(|| Mesh::new(config.mesh.clone()));
-        planner.optional.endpoints = config.services();
+        planner.services.sources.mesh = config.features.mesh.then(|| Mesh::new(config.mesh.clone()));
+        planner.observed().endpoints = config.services();
         let (identity, agent_read_at) = (Identity::new(config, &state), Instant::now());
         let (on_agent, pass_error, gate_error, observed) = Default::default();
         Self {
@@ -113,7 +112,7 @@ impl<'a> Reconciler<'a> {
                 let hint = "Correct that file, or its mount. Its last good content is used meanwhile.";
                 Condition::new(Reason::StorageError, bad.to_string()).next(hint)
             });
-            self.planner.renewal.use_token(self.consul.token_fingerprint());
+            self.planner.observed().renewal.use_token(self.consul.token_fingerprint());
             let mut liveness = self.watchers.liveness.clone();
             let (began, logged_in) = (Instant::now(), !self.consul.awaits_login());
             let passed = tokio::select! {
@@ -131,7 +130,6 @@ impl<'a> Reconciler<'a> {
             } else {
                 self.on_agent = None;
                 self.board.borrow().freshness.agent.note(false);
-                self.planner.scope.widen();
                 // A wait for the agent is no failure, and must not lengthen the pause after the first real one.
                 if passed.is_none() {
                     backoff.reset();
@@ -145,7 +143,7 @@ impl<'a> Reconciler<'a> {
             let awaits_gate = !self.watchers.liveness.borrow().answers
                 && self.state.gate_is_shut()
                 && self.gate_error.is_none();
-            let held = self.config.data_dir.as_deref().filter(|_| awaits_gate).map(gate::until_held);
+            let held = self.config.pod.data_dir.as_deref().filter(|_| awaits_gate).map(gate::until_held);
             tokio::select! {
                 () = self.watchers.wait(pause, &mut self.planner) => {}
                 Some(()) = OptionFuture::from(held) => {}
@@ -155,18 +153,18 @@ impl<'a> Reconciler<'a> {
 
     /// The gate opens whatever has become of the ID and the files: we must never keep the agent from starting.
     async fn let_the_agent_start(&mut self) {
-        let (first_start, data_dir) = (self.state.is_first_start(), self.config.data_dir.as_deref());
+        let (first_start, data_dir) = (self.state.is_first_start(), self.config.pod.data_dir.as_deref());
         if let Some(identity) = &mut self.identity {
             identity.prepare(self.consul, first_start).await;
         }
         // Not sooner: until now the data directory may have held another node's services.
-        self.home = self.config.data_dir.clone();
+        self.home = self.config.pod.data_dir.clone();
         if let Some(journal) = self.watchers.journal.clone() {
             self.home = Some(journal.open(first_start).await);
             spawn_local(journal.run());
         }
         self.recorded_token = self.home.as_deref().and_then(last_own_token);
-        self.planner.inherit_token(self.recorded_token);
+        self.planner.persisted.token = self.planner.persisted.token.or(self.recorded_token);
         if first_start || data_dir.and_then(Gate::read) == Some(Gate::Held) {
             self.open_the_gate().await;
         }
@@ -175,7 +173,7 @@ impl<'a> Reconciler<'a> {
     /// The gate is shut again behind the agent, so that its container's next start waits for us too.
     async fn tend_the_gate(&mut self, agent_answers: bool) {
         let prepares = self.watchers.journal.is_some() && !self.config.features.observe;
-        match self.config.data_dir.as_deref().filter(|_| prepares).and_then(Gate::read) {
+        match self.config.pod.data_dir.as_deref().filter(|_| prepares).and_then(Gate::read) {
             Some(Gate::Held) if self.state.gate_is_shut() && self.gate_error.is_none() => {
                 self.open_the_gate().await
             }
@@ -191,7 +189,7 @@ impl<'a> Reconciler<'a> {
                 Some(restored) => {
                     journal.set_needs_reload(false);
                     for id in restored {
-                        let step = Step::new(Action::Restore(id), "the journal has it, and the agent is new");
+                        let step = Step::new(Action::Restore(id), FROM_THE_JOURNAL);
                         self.board.borrow_mut().record(&step, Outcome::Done);
                     }
                     self.note_loaded();
@@ -200,7 +198,7 @@ impl<'a> Reconciler<'a> {
                 None if journal.last_view().needs_reload => {}
                 None => planner.note_loaded(false),
             }
-            let _ = self.state.save(self.planner.persisted());
+            let _ = self.state.save(&self.planner.persisted);
         }
         self.gate_error = self.state.open_gate().err();
     }
@@ -208,8 +206,8 @@ impl<'a> Reconciler<'a> {
     /// The files have been prepared, so they have placeholders, and our token in place of the last pod's.
     fn note_loaded(&mut self) {
         let token = self.consul.token_fingerprint();
-        let is_new_pod = !self.planner.persisted().has_loaded;
-        self.planner.renewal.use_token(token);
+        let is_new_pod = !self.planner.persisted.has_loaded;
+        self.planner.observed().renewal.use_token(token);
         self.planner.note_loaded(token.is_some() && is_new_pod);
         self.record_token(token.filter(|_| is_new_pod));
         self.placeholders = Placeholders::new();
@@ -222,7 +220,7 @@ impl<'a> Reconciler<'a> {
         let may_write =
             is_staying && self.watchers.liveness.borrow().answers && !self.config.features.observe;
         let data_dir =
-            self.config.data_dir.as_deref().filter(|_| may_write && self.watchers.journal.is_some())?;
+            self.config.pod.data_dir.as_deref().filter(|_| may_write && self.watchers.journal.is_some())?;
         self.placeholders.replace_some(self.consul, data_dir).await
     }
 
@@ -235,14 +233,17 @@ impl<'a> Reconciler<'a> {
     }
 
     fn tell_the_next_pod(&mut self) {
-        let served = self.on_agent.as_ref().and_then(|on_agent| self.planner.served(on_agent));
+        let served = self
+            .on_agent
+            .as_ref()
+            .and_then(|on_agent| self.planner.services.served(on_agent, self.planner.persisted.was_ready));
         if let Some((journal, served)) = self.watchers.journal.as_ref().zip(served) {
             journal.saw_served(served);
         }
-        if self.planner.persisted().was_ready && self.home.is_some() {
+        if self.planner.persisted.was_ready && self.home.is_some() {
             self.watchers.journal.iter().for_each(|journal| journal.note_ready());
         }
-        self.record_token(self.planner.persisted().token);
+        self.record_token(self.planner.persisted.token);
     }
 
     fn record_token(&mut self, token: Option<Uuid>) {
@@ -254,11 +255,11 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// As the last whole pass has read it.
+    /// Shows the node in `/status`, as the last pass has read it.
     fn show_node(&self) {
         let (mut board, entry) = (self.board.borrow_mut(), self.planner.entry());
         board.status.node = NodeStatus::new(self.config.node_name.clone(), self.planner.agent(), entry);
-        board.status.left_out = self.planner.left_out().to_vec();
+        board.status.left_out = self.planner.services.plan.findings.left_out.clone();
         board.status.services = Vec::new(); // so that there are never two in memory
         // While the catalog cannot be read the last counts stand, or a lost leader would page for every service.
         self.planner.visible_entry().inspect(|entry| board.set_instances(status::passing_instances(entry)));
@@ -306,27 +307,11 @@ impl Io for Reconciler<'_> {
         let on_agent = Rc::new(self.consul.agent_registrations().await?);
         self.board.borrow().freshness.agent.note(true);
         self.watchers.update_sources(&mut self.planner, self.consul, Some(&on_agent));
-        let former_token = self.planner.renewal.former(self.planner.persisted());
-        if let Some((data_dir, former)) = self.config.data_dir.as_ref().zip(former_token) {
-            self.planner.renewal.inherited = services_with_token(data_dir, former);
+        if let Some((data_dir, former)) = self.config.pod.data_dir.as_ref().zip(self.planner.former_token()) {
+            self.planner.observed().renewal.inherited =
+                services_with_token(data_dir, former).into_iter().map(Arc::new).collect();
         }
         Ok(self.on_agent.insert(on_agent).clone())
-    }
-
-    fn changed_part(&mut self) -> Option<Part> {
-        self.watchers.update_cluster(&mut self.planner);
-        let mut part = self.planner.changed_part(&self.pods(), clock::now())?;
-        part.ids.extend(self.watchers.journal.iter().flat_map(|journal| journal.concerned(&part.uids)));
-        Some(part)
-    }
-
-    async fn read_part(
-        &mut self,
-        ids: &BTreeSet<String>,
-    ) -> Result<(Registrations, Option<Arc<JournalView>>)> {
-        let on_agent = self.consul.some_registrations(ids).await?;
-        self.planner.optional.siblings = self.watchers.siblings.view();
-        Ok((on_agent, self.watchers.journal.as_ref().map(|journal| journal.view_of(ids))))
     }
 
     async fn read_catalog(&mut self, agent: &Agent) -> Result<CatalogNode> {
@@ -363,15 +348,15 @@ impl Io for Reconciler<'_> {
     }
 
     async fn apply(&mut self, phase: Phase, steps: Vec<Step>, agent: &Agent) -> bool {
-        self.watchers.mesh.iter().for_each(|watch| watch.ask(self.planner.lookups()));
+        self.watchers.mesh.iter().for_each(|watch| watch.ask(&self.planner.services.plan.findings.lookups));
         if self.config.features.observe {
             self.observe(phase, &steps);
             return false;
         }
-        self.watchers.siblings.ask(&agent.name, self.planner.sibling_lookups());
+        self.watchers.siblings.ask(&agent.name, &self.planner.services.plan.sibling_lookups);
         // After this time a change of pods ends the run, so that it is not kept waiting behind the rest.
         let patience = if phase == Phase::Upkeep { Duration::ZERO } else { secs(1) };
-        let (data_dir, began, mut wrote) = (self.config.data_dir.as_deref(), Instant::now(), false);
+        let (data_dir, began, mut wrote) = (self.config.pod.data_dir.as_deref(), Instant::now(), false);
         let nothing = Registrations::default();
         let loader = gate::loader(self.config, self.consul, &self.planner, &nothing);
         let mut writer =
@@ -382,8 +367,8 @@ impl Io for Reconciler<'_> {
             if overdue && wrote || !writer.may_write().await || self.pods().own == OwnPod::Deleted {
                 break;
             }
-            self.planner.count_attempt(step, clock::now());
-            let _ = self.state.save(self.planner.persisted());
+            self.planner.persisted.count_attempt(&step.action, clock::now());
+            let _ = self.state.save(&self.planner.persisted);
             let sent = writer.perform(&step.action).await;
             let error = sent.as_ref().err();
             if sent != Ok(false) {
@@ -406,23 +391,28 @@ impl Io for Reconciler<'_> {
         }
         // Readiness needs the journal even if a broken token has kept every pass from getting that far.
         if self.on_agent.is_none() {
-            self.planner.optional.journal = self.watchers.journal.as_ref().map(|journal| journal.last_view());
+            self.planner.observed().journal =
+                self.watchers.journal.as_ref().map(|journal| journal.last_view());
         }
         let mut conditions = self.watchers.conditions(self.on_agent.is_some());
         conditions.extend(self.pass_error.clone().into_iter().chain(self.placeholders.condition()));
         let mut conditions = self.planner.conditions(conditions, &self.watchers.pods.borrow(), clock::now());
+        if self.planner.yield_to_controller(&conditions, clock::now()) {
+            conditions.retain(|condition| condition.reason != Reason::Starting);
+        }
         let id_error = self.identity.as_ref().and_then(|identity| identity.error.clone());
         let storage_errors =
-            [id_error, self.gate_error.clone(), self.state.save(self.planner.persisted()).err()];
+            [id_error, self.gate_error.clone(), self.state.save(&self.planner.persisted).err()];
         let storage_errors = storage_errors.into_iter().flatten();
         conditions
             .extend(storage_errors.map(|error| Condition::new(Reason::StorageError, &error).about(error)));
 
         let (agent, entry) = (self.planner.agent(), self.planner.entry());
         self.watchers.watch_catalog(agent.filter(|_| entry.is_some()).map(|agent| agent.name.clone()));
-        self.watchers.is_behind.set(self.planner.scope.is_behind);
-        if !self.planner.scope.is_behind {
-            self.tell_the_next_pod();
+        self.watchers.is_behind.set(self.planner.is_behind(clock::now()));
+        self.tell_the_next_pod();
+        // Against an old read of the catalog, every new service would look missing.
+        if !self.watchers.is_behind.get() {
             self.show_node();
         }
 
@@ -432,10 +422,10 @@ impl Io for Reconciler<'_> {
             board.metrics.certificate_expiry.get_or_create(&[("peer", "agent")]).set(expiry);
         }
         board.status.failed_clients = self.watchers.members.failed_clients();
-        board.set_restart(&self.planner.persisted().restart);
+        board.set_restart(&self.planner.persisted.restart);
         if conditions.iter().any(|condition| condition.reason == Reason::AgentDown) {
             board.set_instances(Default::default());
         }
-        board.set_conditions(conditions, self.planner.persisted().was_ready);
+        board.set_conditions(conditions, self.planner.persisted.was_ready);
     }
 }

@@ -55,7 +55,8 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
     let watchers = Watchers::start(&config, &consul, &api, &credentials, board.borrow().freshness.clone());
     let (pods, services) = (watchers.pods.clone(), watchers.services.clone());
     let mut reconciler = Reconciler::new(&config, &consul, &board, watchers);
-    let token_files = health_token_files(config.health_token_file.as_deref(), config.state_dir.as_deref());
+    let token_files =
+        health_token_files(config.health_token_file.as_deref(), config.pod.state_dir.as_deref());
     spawn_local(http::serve(listener, board.clone(), token_files.into()));
     let (node, own_pod) = (config.node_name.clone(), config.own_pod());
     spawn_local(

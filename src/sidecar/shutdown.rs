@@ -3,26 +3,26 @@
 mod bridge;
 mod confirmation;
 mod context;
-mod staying;
+mod signs;
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
 
 use self::bridge::Bridge;
-use self::confirmation::{LeaveConfirmation, Verdict, own_row};
+use self::confirmation::{LeaveConfirmation, Verdict};
 use self::context::POLL;
 pub use self::context::Shutdown;
-use self::staying::Choice;
 use crate::kubernetes;
-use crate::model::consul::{Agent, ConsulError, ErrorKind};
+use crate::model::consul::{ConsulError, ErrorKind};
 use crate::model::kubernetes::OwnPod;
-use crate::model::{Ending, Farewell, LeaveMode};
+use crate::model::{Ending, ExitNote, LeaveMode};
+use crate::plan::leave::Next;
+use crate::plan::restart;
 use crate::plan::successor::Successor;
-use crate::plan::{AgentLeaveState, LeaveAction, leave, restart};
 use crate::util::clock::{millis, secs};
 use crate::util::text::escape_control;
 
@@ -45,8 +45,8 @@ impl Shutdown<'_> {
         if let Some(farewell) = self.end_the_agent(deadline).await {
             journal.depart(Some(began));
             // A pod that was never Ready leaves the word of the last one that was.
-            if self.planner.persisted().was_ready {
-                journal.note_farewell(farewell);
+            if self.planner.persisted.was_ready {
+                journal.note_exit(farewell);
             }
             if timeout_at(deadline, self.successor()).await.is_ok_and(Successor::needs_the_journal) {
                 journal.save_for_successor();
@@ -55,8 +55,8 @@ impl Shutdown<'_> {
         journal.save_last(deadline.saturating_duration_since(Instant::now())).await;
     }
 
-    /// `None` if the pod goes on, as far as we know.
-    async fn end_the_agent(&self, deadline: Instant) -> Option<Farewell> {
+    /// Sees the agent to its end, and returns how it ended. `None` if the pod goes on, as far as we know.
+    async fn end_the_agent(&self, deadline: Instant) -> Option<ExitNote> {
         let for_logout = if self.credentials.has_login() { LOGOUT_TAKES } else { Duration::ZERO };
         let for_journal =
             self.config.features.journal_namespace.as_ref().map_or(Duration::ZERO, |_| SAVE_TAKES);
@@ -69,7 +69,7 @@ impl Shutdown<'_> {
         if farewell.as_ref().is_some_and(|farewell| farewell.ended == Ending::Stayed) {
             self.see_the_agent_stop(deadline).await;
         }
-        farewell.or((self.pods.borrow().own == OwnPod::Deleted).then(Farewell::default))
+        farewell.or((self.pods.borrow().own == OwnPod::Deleted).then(ExitNote::default))
     }
 
     async fn log_out(&self, left: bool, deadline: Instant) {
@@ -89,8 +89,8 @@ impl Shutdown<'_> {
         }
     }
 
-    /// `None` if there was no leave. That never waits for the bridge.
-    async fn leave(&self, deadline: Instant) -> Option<Farewell> {
+    /// Runs the leave, and prepares the bridge beside it without waiting for that. `None` if the agent goes on.
+    async fn leave(&self, deadline: Instant) -> Option<ExitNote> {
         let bridge = OnceCell::new();
         let prepare = async {
             if self.config.bridges() {
@@ -107,42 +107,26 @@ impl Shutdown<'_> {
         }
     }
 
-    async fn leave_once(&self, deadline: Instant, bridge: &OnceCell<Bridge>) -> Option<Farewell> {
-        let mut agent = self.planner.agent().cloned();
-        let (mode, turn_ends) = (self.config.leave_mode(), Instant::now() + self.config.leave_after());
-        let (mode, (agent_state, pod_deleted)) = match (self.choose(mode).await, mode) {
-            (Choice::Exit, _) => return None,
-            (Choice::Stay, _) => {
-                return Some(restart::farewell_of_agent(
+    async fn leave_once(&self, deadline: Instant, bridge: &OnceCell<Bridge>) -> Option<ExitNote> {
+        let agent = RefCell::new(self.planner.agent().cloned());
+        let next = self.decide(&agent).await;
+        match next {
+            Next::Exit(why) => {
+                info!("exiting: {why}");
+                return None;
+            }
+            Next::Stay => {
+                info!("the next pod takes its place, so the agent stops without a leave");
+                return Some(restart::exit_note_of_agent(
                     Ending::Stayed,
                     self.planner.entry(),
                     Timestamp::now(),
                 ));
             }
-            (Choice::LeaveNow, _) => (LeaveMode::Always, (self.agent_state(&mut agent).await, None)),
-            (Choice::AsUsual, LeaveMode::Never) => (mode, (AgentLeaveState::Staying, None)),
-            // The wait for the hook may have used up its turn, and it must still be asked once.
-            (Choice::AsUsual, _) => {
-                (mode, self.observe(&mut agent, turn_ends.max(Instant::now() + millis(300))).await)
-            }
-        };
-        let call_leave = match leave::action(mode, agent_state, pod_deleted) {
-            LeaveAction::Exit(why) => {
-                info!("exiting: {why}");
-                return None;
-            }
-            action => action == LeaveAction::CallLeave,
-        };
-        let agent = agent?;
-        info!(
-            "{}",
-            if call_leave {
-                "calling leave, since the agent stays"
-            } else {
-                "the agent is leaving by itself"
-            }
-        );
-
+            Next::CallLeave => info!("calling leave, since the agent stays"),
+            _ => info!("the agent is leaving by itself"),
+        }
+        let (agent, call_leave) = (agent.into_inner()?, next == Next::CallLeave);
         // With no server to turn to, the logout needs the agent's last moments.
         let needs_agent = self.credentials.has_login() && self.config.server_api.api_hosts().is_empty();
         let deadline = if needs_agent { deadline.min(Instant::now() + AGENT_LINGERS) } else { deadline };
@@ -168,53 +152,19 @@ impl Shutdown<'_> {
         Some(farewell)
     }
 
-    /// Gives the agent until `deadline` to begin its own leave, and meanwhile asks about our pod.
-    async fn observe(&self, agent: &mut Option<Agent>, deadline: Instant) -> (AgentLeaveState, Option<bool>) {
-        let (mut agent_state, mut pod_deleted) = (AgentLeaveState::Silent, None);
-        let watch_agent = async {
-            while agent_state != AgentLeaveState::Leaving {
-                agent_state = self.agent_state(agent).await;
+    /// Applications can register until the agent has stopped, and the ledger and the journal must have that.
+    async fn see_the_agent_stop(&self, deadline: Instant) {
+        self.release_the_hook();
+        let stopped = async {
+            while self.consul.ping().await.is_ok() {
                 sleep(POLL).await;
             }
         };
-        let watch_pod = async {
-            let Some(own) = self.config.own_pod() else { return };
-            while pod_deleted != Some(true) {
-                let known = self.pods.borrow().clone();
-                pod_deleted = kubernetes::is_being_deleted(self.api, &own, &known).await.or(pod_deleted);
-                sleep(secs(1)).await;
-            }
-        };
-        let ask_for_ever = async {
-            watch_pod.await;
-            std::future::pending().await
-        };
-        let _ = timeout_at(deadline, async {
-            tokio::select! {
-                () = watch_agent => {}
-                () = ask_for_ever => {}
-            }
-        })
-        .await;
-        let watched = (self.pods.borrow().own == OwnPod::Deleted).then_some(true);
-        (agent_state, watched.or(pod_deleted))
+        let _ = timeout_at(deadline.min(Instant::now() + secs(2)), stopped).await;
     }
 
-    /// Without a leader `self` can block for seconds, while the member list stays quick.
-    async fn agent_state(&self, agent: &mut Option<Agent>) -> AgentLeaveState {
-        let leaving = match timeout(millis(300), self.consul.agent_self()).await {
-            Ok(Ok(now)) => Some(agent.insert(now).leaving),
-            _ => match agent {
-                Some(agent) => own_row(self.consul, agent).await,
-                None => None,
-            },
-        };
-        leaving.map_or(AgentLeaveState::Silent, |leaving| {
-            if leaving { AgentLeaveState::Leaving } else { AgentLeaveState::Staying }
-        })
-    }
-
-    /// Once, whatever comes of it. The agent often exits without answering.
+    /// Asks the agent to leave. Never retried, since a second request slows the first. Only a refusal is an
+    /// error: the agent often exits without answering.
     async fn call_leave(&self) -> Result<(), ConsulError> {
         match self.consul.leave().await {
             Err(error) if error.kind == ErrorKind::Forbidden => Err(error),

@@ -30,7 +30,7 @@ use super::credentials::Credentials;
 use super::report::freshness::Freshness;
 use crate::consul::{Consul, Feed};
 use crate::journal::Journal;
-use crate::kubernetes::{self, Kubernetes, Room};
+use crate::kubernetes::{self, Kubernetes, MemoryBudget};
 use crate::model::consul::Registrations;
 use crate::model::kubernetes::{KubeError, Pod, Pods};
 use crate::model::{Condition, Feature};
@@ -50,11 +50,11 @@ pub struct Watchers {
     credentials: watch::Receiver<Vec<Condition>>,
     node: watch::Receiver<NodeView>,
     pub own_pod: watch::Receiver<OwnPodView>,
-    /// Not only the bridge needs the Node.
+    /// Registrations need the Node's address or labels, so a failure to read it matters.
     registers_node_facts: bool,
     catalog_changed: Rc<Notify>,
     node_changed: Rc<Notify>,
-    /// A whole pass is waiting for its turn.
+    /// A read of the catalog is waiting for its turn.
     pub is_behind: Rc<Cell<bool>>,
     watched_node: watch::Sender<Option<String>>,
 }
@@ -67,7 +67,7 @@ impl Watchers {
         credentials: &Credentials,
         freshness: Rc<Freshness>,
     ) -> Self {
-        let ((pods_out, pods), room) = (watch::channel(Default::default()), Room::default());
+        let ((pods_out, pods), room) = (watch::channel(Default::default()), MemoryBudget::default());
         let of_pods = freshness.clone();
         spawn_local(kubernetes::watch_pods(
             api.clone(),
@@ -151,7 +151,7 @@ impl Watchers {
             () = sleep(pause) => {}
             Ok(()) = self.pods.changed() => {}
             () = self.sources_changed.notified() => {}
-            Ok(()) = self.liveness.changed() => planner.scope.widen(),
+            Ok(()) = self.liveness.changed() => {}
             Ok(()) = self.node.changed() => {}
             Ok(()) = self.credentials.changed() => planner.node_changed(),
             () = self.node_changed.notified() => planner.node_changed(),
@@ -159,28 +159,25 @@ impl Watchers {
         }
     }
 
+    /// Gives the planner all that the watchers have seen. Call it after `on_agent` has been read.
     pub fn update_sources(
         &mut self,
         planner: &mut Planner,
         consul: &Consul,
         on_agent: Option<&Registrations>,
     ) {
-        planner.optional.journal = None; // so that there are never three in memory
-        planner.optional.journal =
-            self.journal.as_ref().map(|journal| journal.view(on_agent, consul.token_fingerprint()));
-        self.update_cluster(planner);
-    }
-
-    /// All the sources but the journal.
-    pub fn update_cluster(&mut self, planner: &mut Planner) {
         self.pods.mark_unchanged();
-        planner.optional.services = self.services.view();
-        planner.optional.siblings = self.siblings.view();
-        let NodeView { node, error } = self.node.borrow_and_update().clone();
-        planner.optional.node = node;
-        planner.optional.node_is_forbidden =
+        let (NodeView { node, error }, observed) =
+            (self.node.borrow_and_update().clone(), planner.observed());
+        observed.journal = None; // so that there are never three in memory
+        observed.journal =
+            self.journal.as_ref().map(|journal| journal.view(on_agent, consul.token_fingerprint()));
+        observed.services = self.services.view();
+        observed.siblings = self.siblings.view();
+        observed.node = node;
+        observed.node_is_forbidden =
             self.registers_node_facts && error.is_some_and(|error| error.is_forbidden());
-        if let (Some(source), Some(watch)) = (&mut planner.optional.mesh, &self.mesh) {
+        if let (Some(source), Some(watch)) = (&mut planner.services.sources.mesh, &self.mesh) {
             source.view = watch.view();
         }
     }

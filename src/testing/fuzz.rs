@@ -1,39 +1,36 @@
 //! Feeds damaged input to the parsers that we wrote. None may panic, and each target checks what comes out.
 //!
-//! `FUZZ_SECONDS` runs each target for that long from a random seed. Without it each gets the same few inputs.
+//! proptest chooses and shrinks the damage. `PROPTEST_CASES` sets how many inputs each target gets.
 
-mod mutate;
 mod targets;
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Instant;
 
-use super::simulation::setting;
-use crate::util::clock::secs;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
 
-const INPUTS_BY_DEFAULT: u64 = 1000;
-const MAX_CORPUS: usize = 2000;
+#[rustfmt::skip]
+const WORDS: &[&str] = &[
+    "", " ", ",", ":", "::", ".", "..", "/", "//", "\\\\", "\\\\,", "\"", "`", "[", "]", "{", "}", "%", "@", "#", "?", "-", "_", "+",
+    "\\u0000", "\\n", "\\u001b", "\u{feff}", "\u{202e}", "é", "İ", "0", "0x", "-1", "65535", "65536", "1e999", "nan", "null", "true",
+    "18446744073709551616", "$POD_NAME", "consul", "consul-tender", "tender-seed", "managed-by", "-sidecar-proxy",
+    "_node_maintenance", "_service_maintenance:", "connect-proxy", "prepared_query", ".svc", ".peer", ".dc", "http://", "https",
+    "tcp", "node", "192.0.2.1", "[2001:db8::1]", "1s", "1h", "Args", "ScriptArgs", "Token", "9999-12-30T22:00:00Z",
+];
 
-/// `target` returns what it has to say of an input. One that makes it say something new is mutated further.
-fn fuzz(mut corpus: Vec<Vec<u8>>, target: impl Fn(&[u8]) -> String) {
-    let (seconds, began) = (setting("FUZZ_SECONDS", 0), Instant::now());
-    let mut rng = if seconds == 0 { fastrand::Rng::with_seed(0) } else { fastrand::Rng::new() };
-    let (seeds, mut outcomes, mut inputs) = (corpus.len(), BTreeSet::new(), 0);
-    while inputs < INPUTS_BY_DEFAULT || began.elapsed() < secs(seconds) {
-        let among = if rng.bool() { seeds } else { corpus.len() };
-        let (one, other) = (&corpus[rng.usize(..among)], &corpus[rng.usize(..corpus.len())]);
-        let input = mutate::mutate(one, other, &mut rng);
-        let said = catch_unwind(AssertUnwindSafe(|| target(&input)))
-            .unwrap_or_else(|_| panic!("it failed on b\"{}\"", input.escape_ascii()));
-        // Without what it quotes of the input, which is always new.
-        let words: String =
-            said.split('"').step_by(2).flat_map(str::chars).filter(char::is_ascii_alphabetic).collect();
-        if outcomes.insert(md5::compute(words).0) && corpus.len() < MAX_CORPUS {
-            corpus.push(input);
-        }
-        inputs += 1;
-    }
-    println!("{inputs} inputs, {} outcomes", outcomes.len());
-    assert!(outcomes.len() > 2, "the inputs never got past the first check");
+/// `target` returns what it has to say of an input, which is one of the seeds with a few of its words replaced.
+fn fuzz(seeds: Vec<Vec<u8>>, target: impl Fn(&[u8]) -> String) {
+    let word = prop_oneof![9 => select(WORDS).prop_map(Vec::from), 1 => vec(any::<u8>(), 0..8)];
+    let outcomes = RefCell::new(BTreeSet::new());
+    proptest!(|(seed in select(seeds), edits in vec((any::<Index>(), word), 1..4))| {
+        let is_word = |byte: &u8| byte.is_ascii_alphanumeric();
+        let mut parts = Vec::from_iter(seed.chunk_by(|a, b| is_word(a) == is_word(b)));
+        // Leaving the punctuation alone keeps most inputs well-formed, so that they get past the first check.
+        let words = Vec::from_iter((0..parts.len()).filter(|at| is_word(&parts[*at][0])));
+        edits.iter().for_each(|(at, word)| parts[*at.get(&words)] = word);
+        outcomes.borrow_mut().insert(target(&parts.concat()));
+    });
+    assert!(outcomes.borrow().len() > 2, "the inputs never got past the first check");
 }

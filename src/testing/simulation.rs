@@ -73,7 +73,6 @@ fn promises_hold_and_the_node_converges() {
             "remove-from-catalog",
             "join",
             "restart-agent",
-            "(a look at a part)",
         ];
         assert!(
             repairs.iter().all(|repair| writes.contains_key(repair)),

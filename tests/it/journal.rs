@@ -6,7 +6,6 @@ mod health;
 mod import;
 mod owners;
 mod refusals;
-mod releases;
 mod succession;
 
 use std::process::Command;
@@ -409,7 +408,7 @@ fn a_journal_that_cannot_be_read_is_left_alone() {
         throughout(secs(2), "the journal is as it was", || journal(&world) == content);
     }
 
-    let like_a = |id: &str, check: Value| json!({"id": id, "pod": edited[0]["pod"], "service": {"Name": id, "Address": world.ip(21)}, "checks": [check]});
+    let like_a = |id: &str, check: Value| json!({"id": id, "owner": edited[0]["owner"], "service": {"Name": id, "Address": world.ip(21)}, "checks": [check]});
     let script = like_a("script", json!({"CheckID": "s", "args": ["true"], "TTL": 1}));
     let sound = like_a("sound", json!({"CheckID": "t", "Name": "t", "TTL": 60e9}));
     let refused = like_a("refused", json!({"CheckID": "u", "TTL": "soon"}));
@@ -443,7 +442,7 @@ fn what_a_host_path_brings_back_for_a_dead_pod_is_a_ghost() {
     application(&world, &agent, "lives", 22);
     register(&agent, "unbound", &world.ip(40), json!({}));
     eventually("both pods to be known", || {
-        entries(&world).iter().filter(|e| e["pod"].is_object()).count() == 2
+        entries(&world).iter().filter(|e| e["owner"].is_object()).count() == 2
     });
     let client = agent.spec.clone();
     kill((agent, sidecar));

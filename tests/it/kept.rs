@@ -150,7 +150,7 @@ impl Node {
         eventually(&format!("the ledger to have the pod of {id}"), || {
             let ledger = fs::read(self.home().join("consul-tender.ledger")).unwrap_or_default();
             serde_json::from_slice::<Value>(&ledger)
-                .is_ok_and(|ledger| ledger["sightings"][id]["pod"].is_object())
+                .is_ok_and(|ledger| ledger["sightings"][id]["owner"].is_object())
         });
     }
 

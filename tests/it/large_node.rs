@@ -1,11 +1,11 @@
-//! On a node with many services, what a change costs follows that change.
+//! A node with many services that keep changing does not burden the Consul servers.
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// At this size a whole pass is due every five seconds under churn.
+/// At this size the catalog is read every five seconds under churn.
 const SERVICES: usize = 200;
 
 fn large_node(world: &World) -> (Proxy, Agent, Sidecar) {
@@ -19,7 +19,7 @@ fn large_node(world: &World) -> (Proxy, Agent, Sidecar) {
 }
 
 #[test]
-fn each_source_follows_its_pod_without_reading_the_other_services() {
+fn each_source_follows_its_pod_while_the_catalog_is_seldom_read() {
     let world = World::new(1);
     let (proxy, agent, sidecar) = large_node(&world);
     let pods = &world.pods;
@@ -32,7 +32,7 @@ fn each_source_follows_its_pod_without_reading_the_other_services() {
         })
     };
     let (began, whole_reads) = (std::time::Instant::now(), || {
-        proxy.requests("GET /v1/agent/services").iter().filter(|r| !r.contains("filter")).count()
+        proxy.requests("GET /v1/health/node/").iter().filter(|r| !r.contains("wait=")).count()
     });
     let before = whole_reads();
     for round in 0..6 {
@@ -66,9 +66,9 @@ fn each_source_follows_its_pod_without_reading_the_other_services() {
             reaches("own", 404);
         }
     }
-    // A whole pass that meets a change is followed by another, so the budget's rate alone is no bound.
-    // With no partial passes, each of the 90 changes takes two.
-    let allowed = 60 + began.elapsed().as_secs() as usize;
+    // A read that meets a change is followed by another, so the budget's rate alone is no bound.
+    // With no budget there would be five reads a second.
+    let allowed = 5 + began.elapsed().as_secs() as usize;
     assert!(
         whole_reads() - before <= allowed,
         "{} whole reads, and {allowed} allowed",

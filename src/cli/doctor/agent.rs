@@ -10,7 +10,7 @@ use crate::cli::layout::age;
 use crate::consul::{Consul, read_token};
 use crate::disk::{LOGIN_FILE, MAX_ROOTS, ROOTS_FILE};
 use crate::model::Reason;
-use crate::model::consul::{ConsulError, ErrorKind, Result, Tls};
+use crate::model::consul::{ConnectionFault, ConsulError, ErrorKind, Result, Tls};
 use crate::util::files;
 
 /// Auto-encrypt's certificates last 72 hours, and are renewed well before their last six.
@@ -28,7 +28,7 @@ pub async fn connect(
             return None;
         }
     };
-    let stored = |name| Some(args.state_dir.as_ref()?.join(name));
+    let stored = |name| Some(args.pod.state_dir.as_ref()?.join(name));
     if let Some(roots) = stored(ROOTS_FILE).and_then(|path| files::read(&path, MAX_ROOTS).ok()) {
         consul.trust_also(roots);
     }
@@ -56,7 +56,7 @@ pub async fn connect(
             return None;
         }
     }
-    if let Some(method) = &args.login_auth_method {
+    if let Some(method) = &args.pod.login_auth_method {
         let login = stored(LOGIN_FILE).and_then(|path| read_token(&path).ok()?);
         findings.push(match login {
             Some(_) => Finding::ok("login", format!("using the sidecar's token from {method}")),
@@ -82,7 +82,7 @@ async fn reach(consul: &Consul) -> Result<()> {
 }
 
 fn is_about_tls(error: &ConsulError) -> bool {
-    ["certificate", "corrupt message", "fatal alert"].iter().any(|words| error.detail.contains(words))
+    error.fault.is_some_and(|fault| fault != ConnectionFault::ClosedPort)
 }
 
 fn check_tls(consul: &Consul) -> Finding {

@@ -1,13 +1,11 @@
 //! The flags of `doctor`.
 
-use std::net::IpAddr;
-use std::path::PathBuf;
-
 use crate::cli::output::Output;
 use crate::consul::ServerApi;
 use crate::disk::gate_was_opened;
 use crate::model::{AllowFlag, Features};
 use crate::plan::ServiceSettings;
+use crate::sidecar::config::PodFlags;
 use crate::util::parse;
 
 #[derive(Debug, clap::Args)]
@@ -33,25 +31,11 @@ pub struct Args {
     #[arg(long, env = "TENDER_NODE_NAME", value_name = "NAME", value_parser = parse::name)]
     pub node_name: Option<String>,
 
-    /// The node's IP address, which the agent must advertise for --leave with-node
-    #[arg(long, env = "TENDER_HOST_IP", value_name = "IP", value_parser = parse::ip)]
-    pub host_ip: Option<IpAddr>,
+    #[command(flatten)]
+    pub pod: PodFlags,
 
     #[command(flatten)]
     pub allow: AllowFlag,
-
-    /// The agent's data directory
-    #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse::path)]
-    pub data_dir: Option<PathBuf>,
-
-    /// The sidecar's state directory, for the login and the roots that it keeps there
-    #[arg(long, env = "TENDER_STATE_DIR", value_name = "DIR", value_parser = parse::path)]
-    pub state_dir: Option<PathBuf>,
-
-    /// Use the token that the sidecar got through this auth method. None is minted
-    #[arg(long, env = "TENDER_LOGIN_AUTH_METHOD", value_name = "NAME", value_parser = parse::word)]
-    #[arg(requires = "state_dir")]
-    pub login_auth_method: Option<String>,
 
     #[command(flatten)]
     pub server_api: ServerApi,
@@ -70,7 +54,7 @@ pub struct Args {
 impl Args {
     /// If not, this is before the install, or on the operator's own machine.
     pub fn is_beside_a_sidecar(&self) -> bool {
-        self.state_dir.as_deref().is_some_and(gate_was_opened)
+        self.pod.state_dir.as_deref().is_some_and(gate_was_opened)
     }
 }
 

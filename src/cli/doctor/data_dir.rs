@@ -14,7 +14,7 @@ const CHECK: &str = "data-dir";
 const MOUNT_IT: &str = "Mount the agent's data volume there, and run the sidecar as the agent's user.";
 
 pub fn check(args: &Args, agent_id: Option<&str>) -> Finding {
-    let Some(directory) = &args.data_dir else { return Finding::skipped(CHECK, "needs --data-dir") };
+    let Some(directory) = &args.pod.data_dir else { return Finding::skipped(CHECK, "needs --data-dir") };
     if let Err(cause) = usable(directory, args.features.keeps_registrations()) {
         return Finding::failed(CHECK, cause, MOUNT_IT);
     }

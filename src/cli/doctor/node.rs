@@ -99,7 +99,7 @@ fn failure(check: &'static str, Condition { reason, message, hint, .. }: Conditi
             "Check that the Consul servers run, and the agent's retry_join addresses."
         }
         Reason::NoServers if parse::all(&args.server_api.consul_servers).next().is_some() => SERVERS_ARE_SET,
-        _ => hint,
+        _ => hint.unwrap_or(reason.hint()),
     };
     Finding::failed(check, message, hint).because(reason)
 }

@@ -33,6 +33,7 @@ pub async fn check(facts: &AgentFacts, args: &Args) -> Finding {
     if services.is_empty() {
         return Finding::ok(CHECK, "none, so a rollout loses nothing");
     } else if args
+        .pod
         .data_dir
         .as_ref()
         .is_some_and(|dir| Home::of(dir, args.features.registrations_dir.as_deref()).is_kept)
@@ -67,8 +68,11 @@ pub async fn check(facts: &AgentFacts, args: &Args) -> Finding {
 }
 
 async fn fates(args: &Args) -> Result<Fates, String> {
-    let (node, data_dir) =
-        args.node_name.as_ref().zip(args.data_dir.as_ref()).ok_or("that needs --node-name and --data-dir")?;
+    let (node, data_dir) = args
+        .node_name
+        .as_ref()
+        .zip(args.pod.data_dir.as_ref())
+        .ok_or("that needs --node-name and --data-dir")?;
     let pods = Kubernetes::for_operator(None, None).await?.pods_on(node).await;
     let pods = Pods::listing(pods.map_err(|error| error.condition().message)?);
     survey(data_dir, &pods, &args.allow.rules()).map_err(|error| format!("{}: {error}", data_dir.display()))

@@ -6,7 +6,7 @@ use super::node::AgentFacts;
 use crate::consul::{Consul, Session};
 use crate::model::LeaveMode;
 use crate::model::consul::SERF_HEALTH;
-use crate::plan::leave::misfit;
+use crate::plan::leave::cannot_stay;
 use crate::util::text::{count, excerpt, some_of};
 
 const CHECK: &str = "sessions";
@@ -17,11 +17,12 @@ pub async fn check(consul: &Consul, facts: &AgentFacts, args: &Args) -> Vec<Find
     };
     let with_node = args.features.leave == LeaveMode::WithNode;
     // Without --host-ip the address is taken on trust.
-    let misfit = args.host_ip.or(agent.address.parse().ok()).and_then(|ip| misfit(agent, ip));
-    let stays = misfit.is_none() && matches!(args.features.leave, LeaveMode::Auto | LeaveMode::WithNode);
-    let misfit = misfit.filter(|_| with_node);
-    let mut findings =
-        Vec::from_iter(misfit.map(|one| Finding::failed(CHECK, one.message, one.hint).because(one.reason)));
+    let obstacle = args.pod.host_ip.or(agent.address.parse().ok()).and_then(|ip| cannot_stay(agent, ip));
+    let stays = obstacle.is_none() && matches!(args.features.leave, LeaveMode::Auto | LeaveMode::WithNode);
+    let obstacle = obstacle.filter(|_| with_node);
+    let mut findings = Vec::from_iter(
+        obstacle.map(|one| Finding::failed(CHECK, &one.message, one.hint()).because(one.reason)),
+    );
     findings.push(match consul.sessions(&agent.name).await {
         Ok((sessions, is_whole)) => {
             judge(&sessions, is_whole, stays, args.features.registrations_dir.is_some())

@@ -33,7 +33,7 @@ pub struct Answer {
 #[derive(Serialize, Deserialize)]
 struct Finding {
     reason: String,
-    severity: Option<Severity>,
+    severity: Severity,
     message: Option<String>,
     hint: String,
     since: Option<Timestamp>,
@@ -55,10 +55,7 @@ pub struct Node {
 
 impl Node {
     pub fn answered(client: &Client, answer: Answer) -> Self {
-        let Answer { state, mut conditions, version, mut failed_clients, node, .. } = answer;
-        for finding in &mut conditions {
-            finding.severity.get_or_insert_with(|| Severity::usual_for(&finding.reason));
-        }
+        let Answer { state, conditions, version, mut failed_clients, node, .. } = answer;
         // Only where agents are named after their Nodes does a missing Node say anything.
         failed_clients.retain(|_| node.name.as_ref() == Some(&node.kubernetes_name));
         Self {
@@ -87,7 +84,7 @@ impl Node {
     }
 
     fn silent(client: &Client, state: &str, reason: &str, message: &str, hint: &str) -> Self {
-        let severity = (reason == NO_SIDECAR).then_some(Severity::Info);
+        let severity = if reason == NO_SIDECAR { Severity::Info } else { Severity::Warning };
         let finding = Finding {
             reason: reason.into(),
             severity,
@@ -137,7 +134,7 @@ impl FleetReport {
                     oldest: None,
                     shared: false,
                 });
-                group.severity = severity.map_or(group.severity, |severity| severity.min(group.severity));
+                group.severity = group.severity.min(*severity);
                 group.oldest = group.oldest.into_iter().chain(*since).min();
                 if group.nodes.last() != Some(&node.name) {
                     group.nodes.push(node.name.clone());
@@ -255,7 +252,7 @@ mod tests {
             let (state, reason) = error(n).map_or(("ready", None), |(state, reason)| (state, Some(reason)));
             let finding = |reason: &str| Finding {
                 reason: reason.into(),
-                severity: None,
+                severity: Reason::named(reason).map_or(Severity::Warning, Reason::severity),
                 message: Some("what\u{1b}[2J".into()),
                 hint: "Wait.".into(),
                 since: Timestamp::from_second(n as i64).ok(),

@@ -18,13 +18,13 @@ pub fn render(status: &Status, now: Timestamp, palette: Palette) -> String {
         _ if status.severity == Some(Severity::Critical) => BAD,
         _ => DOUBTFUL,
     };
-    let gravest = status.conditions.iter().min_by_key(|condition| condition.severity());
+    let gravest = status.conditions.iter().min_by_key(|condition| condition.severity);
     let cause = if status.state == State::Degraded { gravest } else { status.conditions.first() };
     let cause = cause.map(|first| format!(": {} for {}", first.reason, age(first.since, now)));
     let headline =
         format!("{} is {}{}", status.node.kubernetes_name, status.state.name(), cause.unwrap_or_default());
     page.line(style, &headline);
-    gravest.inspect(|gravest| page.line(PLAIN, meaning(gravest.severity())));
+    gravest.inspect(|gravest| page.line(PLAIN, meaning(gravest.severity)));
     page.gap();
     page.table(facts(status, now));
 
@@ -73,7 +73,7 @@ pub fn meaning(severity: Severity) -> &'static str {
     }
 }
 
-/// A fact, and how old it is. A sidecar before 0.2 does not say.
+/// A fact, and how old it is. There is no reading until the sidecar has made its first.
 pub fn dated(fact: &str, reading: Option<Reading>) -> String {
     match reading {
         Some(Reading { age_seconds, stale: false }) => format!("{fact} (as of {} ago)", span(age_seconds)),
@@ -168,7 +168,7 @@ pub fn show_conditions(page: &mut Page, conditions: &[&ConditionStatus], now: Ti
     for of_one_reason in conditions.chunk_by(|a, b| (&a.reason, &a.hint) == (&b.reason, &b.hint)) {
         page.gap();
         let messages = of_one_reason.iter().map(|c| {
-            row(style_of(c.severity()), [&c.reason, c.severity().name(), &age(c.since, now), &c.message])
+            row(style_of(c.severity), [&c.reason, c.severity.name(), &age(c.since, now), &c.message])
         });
         page.table(messages);
         of_one_reason.first().inspect(|first| page.line(PLAIN, &format!("Next: {}", first.hint)));

@@ -33,16 +33,22 @@ fn every_later_release_opens_version_1() {
     assert_eq!(node.carried("web-1")["Checks"][0]["Status"], "critical");
 }
 
-/// The first release wrote `written`. It opened `upgraded`, which is ours, and made `rolled-back` of it.
+/// Version 0.1 wrote the files in `written`, and version 0.2 those in `upgraded`.
 #[test]
-fn journals_and_ledgers_pass_whole_to_and_from_the_first_release() {
-    for folder in ["written", "upgraded", "rolled-back"] {
-        let read = |name| {
-            std::fs::read_to_string(format!("tests/fixtures/first-release/{folder}/{name}.json")).unwrap()
-        };
-        let journal = Document::decode(read("journal").as_bytes()).unwrap();
-        assert_eq!((journal.entries.len(), journal.encode()), (3, read("journal").into()));
-        let ledger: DataDirHistory = serde_json::from_str(&read("ledger")).unwrap();
-        assert_eq!(serde_json::to_string(&ledger).unwrap(), read("ledger").replace(r#""pod":null,"#, ""));
+fn every_owner_of_an_earlier_release_is_read_and_then_written_one_way() {
+    for (folder, owned) in [("written", &["by-ip"][..]), ("upgraded", &["by-ip", "by-name"])] {
+        let read =
+            |name| std::fs::read(format!("tests/fixtures/first-release/{folder}/{name}.json")).unwrap();
+        let journal = Document::decode(&read("journal")).unwrap();
+        let ledger = serde_json::from_slice::<DataDirHistory>(&read("ledger")).unwrap();
+        let ledger = ledger.migrated(serde_json::from_slice(&read("ledger")).unwrap());
+        assert_eq!(journal.entries.len(), 3);
+        for id in owned {
+            assert!(journal.entries[*id].owner.is_some(), "{folder}: {id}");
+            assert_eq!(journal.entries[*id].owner, ledger.services[*id].owner);
+        }
+        let written = String::from_utf8(journal.encode()).unwrap();
+        assert!(!written.contains(r#""pod":"#));
+        assert_eq!(Document::decode(written.as_bytes()).unwrap(), journal);
     }
 }

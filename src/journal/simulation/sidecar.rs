@@ -10,7 +10,7 @@ use super::node::{Instance, Node};
 use crate::journal::format::Entry;
 use crate::journal::merge::Facts;
 use crate::journal::notes::Notes;
-use crate::journal::owner::{Owner, StoredOwner};
+use crate::journal::owner::{Owner, pods_of};
 use crate::journal::preparing::last_status;
 use crate::journal::replay::Replay;
 use crate::journal::review::{Review, has_ended};
@@ -84,7 +84,8 @@ impl Sidecar {
 
     pub fn warns_of(&self, id: &str) -> bool {
         let mut conditions = self.process.iter().flat_map(|process| &process.conditions);
-        self.has(Guard::Warning) && conditions.any(|one| one.reason == Reason::Withheld && one.subject == id)
+        self.has(Guard::Warning)
+            && conditions.any(|one| one.reason == Reason::Withheld && one.subject == id.into())
     }
 
     /// A pod can register and die before anyone has seen its address.
@@ -117,7 +118,7 @@ impl Sidecar {
             }
         }
         let is_dead = |(id, one): (&String, &Instance)| {
-            let is_its_pod = node.ledger.services[id].owner.pods().any(|pod| pod.uid == one.pod);
+            let is_its_pod = pods_of(&node.ledger.services[id].owner).any(|pod| pod.uid == one.pod);
             is_its_pod && one.is_passing && !node.serves(&one.pod) && !node.hidden.contains(id)
         };
         if node.agent.iter().any(is_dead) {
@@ -220,10 +221,10 @@ impl Sidecar {
         let persisted = PersistedState { was_ready: self.was_ready, ..PersistedState::default() };
         let mut planner = Planner::new(self.policy.clone(), persisted, node.now, node.rng.fork());
         let (process, on_agent) = (self.process.as_mut().unwrap(), node.registrations());
-        planner.optional.journal =
+        planner.observed().journal =
             Some(JournalView { served: node.secret.served.clone(), ..process.review.view.clone() }.into());
         let steps = planner.plan_services(&process.pods, &on_agent, node.now);
-        process.notes.served = planner.served(&on_agent);
+        process.notes.served = planner.services.served(&on_agent, self.was_ready);
         process.conditions = planner.conditions(Vec::new(), &process.pods, node.now);
         self.was_ready |=
             steps.is_empty() && process.conditions.iter().all(|condition| !condition.clears_ready);
@@ -327,6 +328,6 @@ fn check_restore(
 fn bind_by_address(entry: &mut Entry, pods: &Pods) {
     let endpoints = entry.endpoints();
     if let Some(owner) = Owner::find(&endpoints, Timestamp::MAX, pods) {
-        entry.owner = StoredOwner::new(Some(owner), "");
+        entry.owner = Some(owner);
     }
 }

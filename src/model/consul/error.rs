@@ -7,13 +7,64 @@ use crate::util::text::excerpt;
 
 pub type Result<T, E = ConsulError> = std::result::Result<T, E>;
 
-const NO_LEADER: &[&str] = &[
-    "No cluster leader",
-    "leadership lost",
-    "is not the leader",
-    "Raft leader not found",
-    "Not ready to serve consistent reads",
-];
+/// What Consul says in an error's text, since it answers most errors with 500 and has no codes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phrase {
+    NoLeader,
+    NoServers,
+    UnknownToken,
+    /// To register a proxy, the agent asks a server for its central configuration.
+    NoServiceDefaults,
+    /// The agent has passed the call on, and no server has answered.
+    RpcFailed,
+    GossipShutDown,
+    JoinFailed,
+    StaleIndex,
+    /// Only an agent that decodes a path twice says this, of a lone `%`.
+    BadEscape,
+}
+
+impl Phrase {
+    /// In lower case, since Consul 1.16 writes "Failed to join" and 2.0 "failed to join". All were read in the
+    /// source of 1.16.4, but for `BadEscape`, which is from 1.12.0.
+    fn texts(self) -> &'static [&'static str] {
+        match self {
+            Self::NoLeader => &[
+                "no cluster leader",
+                "leadership lost",
+                "is not the leader",
+                "raft leader not found",
+                "not ready to serve consistent reads",
+            ],
+            Self::NoServers => &["no known consul servers"],
+            Self::UnknownToken => &["acl not found"],
+            Self::NoServiceDefaults => &["could not retrieve initial service_defaults"],
+            Self::RpcFailed => &["rpc error getting client"],
+            Self::GossipShutDown => &["after leave or shutdown"],
+            Self::JoinFailed => &["failed to join"],
+            Self::StaleIndex => &["index is stale"],
+            Self::BadEscape => &["unescaping"],
+        }
+    }
+
+    fn is_in(self, text: &str) -> bool {
+        let text = text.to_ascii_lowercase();
+        self.texts().iter().any(|phrase| text.contains(phrase))
+    }
+}
+
+/// Why a connection failed, where a decision depends on that.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ConnectionFault {
+    /// Nothing listens, so asking again soon burdens nobody.
+    ClosedPort,
+    /// The peer's certificate is from no CA that we trust.
+    UnknownIssuer,
+    /// One side refuses the other's certificate for another cause.
+    Certificate,
+    /// The handshake failed otherwise, as when the peer speaks plain HTTP.
+    Handshake,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ErrorKind {
@@ -40,16 +91,17 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// Consul gives most errors as 500, so the text decides.
     pub fn of_reply(status: u16, body: &str) -> Self {
-        let says = |text: &str| body.contains(text);
         match status {
             401 | 403 => Self::Forbidden,
-            409 | 500 if says("Permission denied") || says("ACL not found") => Self::Forbidden,
+            // The operating system's own "permission denied" is in lower case, and is no fault of our token.
+            409 | 500 if body.contains("Permission denied") || Phrase::UnknownToken.is_in(body) => {
+                Self::Forbidden
+            }
             404 => Self::NotFound,
             409 => Self::Conflict,
-            // To register a proxy, the agent asks a server for its central configuration.
-            _ if says("could not retrieve initial service_defaults") => Self::Deferred,
-            _ if NO_LEADER.iter().any(|text| says(text)) => Self::NoLeader,
-            _ if says("No known Consul servers") => Self::NoServers,
+            _ if Phrase::NoServiceDefaults.is_in(body) => Self::Deferred,
+            _ if Phrase::NoLeader.is_in(body) => Self::NoLeader,
+            _ if Phrase::NoServers.is_in(body) => Self::NoServers,
             429 | 503 => Self::Overloaded,
             400..=499 => Self::Refused,
             _ => Self::Failed,
@@ -81,25 +133,23 @@ pub struct Purpose {
 pub struct ConsulError {
     pub kind: ErrorKind,
     pub purpose: Purpose,
+    pub fault: Option<ConnectionFault>,
     pub detail: String,
 }
 
 impl ConsulError {
     pub fn new(kind: ErrorKind, purpose: Purpose, detail: &str) -> Self {
-        Self { kind, purpose, detail: excerpt(detail, 300) }
+        Self { kind, purpose, fault: None, detail: excerpt(detail, 300) }
     }
 
-    /// Nothing listens, so asking again soon burdens nobody.
-    pub fn is_closed_port(&self) -> bool {
-        self.kind == ErrorKind::Unreachable && self.detail.contains("Connection refused")
+    pub fn says(&self, phrase: Phrase) -> bool {
+        phrase.is_in(&self.detail)
     }
 
-    /// The agent is there, since it took part in a handshake.
+    /// Whether a certificate was refused. The agent is there, since it took part in the handshake.
     pub fn is_tls(&self) -> bool {
         self.kind == ErrorKind::Unreachable
-            && ["invalid peer certificate", "received fatal alert"]
-                .iter()
-                .any(|text| self.detail.contains(text))
+            && matches!(self.fault, Some(ConnectionFault::UnknownIssuer | ConnectionFault::Certificate))
     }
 
     /// Whether a join failed because this very ID is in use. Two other members' conflict fails it too.
@@ -108,13 +158,11 @@ impl ConsulError {
     }
 
     pub fn is_unknown_token(&self) -> bool {
-        self.kind == ErrorKind::Forbidden && self.detail.contains("ACL not found")
+        self.kind == ErrorKind::Forbidden && self.says(Phrase::UnknownToken)
     }
 
-    /// The agent has passed the call on, and no server has answered.
     fn is_about_rpc(&self) -> bool {
-        self.detail.contains("rpc error getting client")
-            || self.kind == ErrorKind::TimedOut && self.purpose == READ_CATALOG
+        self.says(Phrase::RpcFailed) || self.kind == ErrorKind::TimedOut && self.purpose == READ_CATALOG
     }
 
     pub fn condition(&self) -> Condition {
@@ -155,6 +203,7 @@ impl fmt::Display for ConsulError {
     }
 }
 
+pub const LOG_IN: Purpose = Purpose { what: "log in", needs: "a binding rule" };
 pub const READ_SERVICES: Purpose = Purpose { what: "read the agent's services", needs: "service:read" };
 pub const READ_MEMBERS: Purpose = Purpose { what: "read the gossip members", needs: "node:read" };
 

@@ -47,11 +47,6 @@ pub fn is_addressable(id: &str) -> bool {
         && !id.chars().any(|c| c.is_control() || c.is_whitespace() && c != ' ')
 }
 
-/// Whether an ID can stand between backquotes in one of Consul's filters.
-pub fn is_selectable(id: &str) -> bool {
-    id.len() <= 512 && !id.starts_with('/') && id.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'`')
-}
-
 /// In the node's meta while its entry is a bridge. The next agent's first sync replaces that.
 pub const BRIDGE_MARK: &str = "tender-bridge";
 

@@ -118,7 +118,7 @@ impl Case {
             (needs_members.then(|| Ok(self.members.clone())), needs_probe.then_some(Ok(self.gossip)));
         let read = ClusterRead { began: *now, entry: entry.clone(), members, gossip };
         let steps = planner.plan_repairs(agent, pods, on_agent, read, *now);
-        steps.iter().for_each(|step| planner.count_attempt(step, *now));
+        steps.iter().for_each(|step| planner.persisted.count_attempt(&step.action, *now));
         steps.into_iter().map(|step| step.action).collect()
     }
 
@@ -143,7 +143,7 @@ impl Case {
     }
 
     fn was_ready(&self) -> bool {
-        self.planner.persisted().was_ready
+        self.planner.persisted.was_ready
     }
 }
 
@@ -297,7 +297,7 @@ fn only_an_accepted_loss_ends_the_wait_for_the_services() {
         |case| case.refusal = Some(ErrorKind::Dropped),
         |case| case.refusal = Some(ErrorKind::Deferred),
         |case| case.pods.list.watching = false,
-        |case| case.planner.optional.journal = Some(JournalView::default().into()),
+        |case| case.planner.observed().journal = Some(JournalView::default().into()),
     ];
     for (fault, accept_loss) in faults.into_iter().flat_map(|fault| [(fault, false), (fault, true)]) {
         let mut case = Case::with(Policy { accept_loss, ready_timeout: secs(60), ..Policy::default() });
@@ -323,14 +323,15 @@ fn a_pod_turns_ready_for_the_controller_only_if_nothing_else_is_missing() {
         (None, false),
     ] {
         let mut case = Case::new();
-        case.planner.optional.mesh = Some(Mesh::new(MeshSettings::from_flags("")));
-        case.planner.optional.journal = journal.clone().map(Into::into);
+        case.planner.services.sources.mesh = Some(Mesh::new(MeshSettings::from_flags("")));
+        case.planner.observed().journal = journal.clone().map(Into::into);
         let forbidden =
             KubeError::answered(Access { verb: "list", resource: "pods" }, 403, "cannot list resource");
         case.pods = Pods::default();
         case.pods.apply(Change::Failed(forbidden), None);
         case.run_for(61);
-        case.says(Reason::Starting);
+        let conditions = case.planner.conditions(Vec::new(), &case.pods, case.now);
+        case.planner.yield_to_controller(&conditions, case.now);
         assert_eq!(case.was_ready(), turns_ready, "{journal:?}");
     }
 }
@@ -373,7 +374,7 @@ fn the_brake_holds_only_for_what_was_served_and_until_the_loss_is_accepted() {
         let mut case =
             Case::with(Policy { allow, accept_loss, ready_timeout: secs(60), ..Policy::default() });
         let served = [served.into()].into();
-        case.planner.optional.journal =
+        case.planner.observed().journal =
             Some(JournalView { complete: true, served, ..JournalView::default() }.into());
         case.run_for(600);
         assert_eq!(case.says(Reason::ServicesDropped).contains("--allow drops shop/web"), holds);
@@ -400,7 +401,7 @@ fn a_token_that_may_register_nothing_holds_a_pod_unless_nothing_is_lost_or_the_l
             served: [name.into()].into(),
             ..JournalView::default()
         };
-        (case.planner.optional.journal, case.refusal) =
+        (case.planner.observed().journal, case.refusal) =
             (served.map(view).map(Into::into), Some(ErrorKind::Forbidden));
         case.run_for(600);
         assert_eq!(case.was_ready(), !holds, "{served:?} {accept_loss}");
@@ -415,14 +416,21 @@ fn add_pod(case: &mut Case, name: &str, more: &[(String, String)]) {
 }
 
 #[test]
-fn what_a_partial_pass_has_registered_is_wanted_at_once() {
+fn a_large_node_that_keeps_changing_reads_its_entry_within_a_budget_unless_the_node_itself_changes() {
     let mut case = Case::new();
-    case.run_for(5);
-    case.planner.rest(&case.on_agent, case.now);
-    add_pod(&mut case, "q", &[]);
-    let part = case.planner.changed_part(&case.pods, case.now).unwrap();
-    case.planner.plan_part(&part, &case.on_agent, None, case.now);
-    assert_eq!(case.planner.wanted().iter().filter(|one| [WEB, "shop_q_web"].contains(&&*one.id)).count(), 2);
+    (0..200).for_each(|n| add_pod(&mut case, &format!("q{n}"), &[]));
+    case.run_for(20);
+    let mut reads_in_20_s = |change: fn(&mut Planner)| {
+        let is_read = |_: &u32| {
+            case.now += millis(250);
+            change(&mut case.planner);
+            let is_due = case.planner.read_is_due(case.now);
+            is_due.then(|| case.pass()).is_some()
+        };
+        (0..80).filter(is_read).count()
+    };
+    assert!((4..=8).contains(&reads_in_20_s(Planner::catalog_changed)));
+    assert_eq!(reads_in_20_s(Planner::node_changed), 80);
 }
 
 #[test]
@@ -430,8 +438,8 @@ fn registrations_that_wait_for_room_are_wanted_and_do_not_hold_the_gate() {
     let mut case = Case::new();
     let meta = Vec::from_iter((0..50).map(|n| (format!("consul-tender/meta-{n}"), "x".repeat(500))));
     (0..60).for_each(|n| add_pod(&mut case, &format!("large-{n}"), &meta));
-    case.planner.optional.journal = Some(JournalView { complete: true, ..JournalView::default() }.into());
+    case.planner.observed().journal = Some(JournalView { complete: true, ..JournalView::default() }.into());
     let (plan, derived) = case.planner.plan_for_empty_agent(&case.pods, case.now);
-    assert!(plan.complete && (1..50).contains(&derived.len()));
-    assert_eq!(plan.wanted.len(), 61);
+    assert!(plan.findings.views.first_unread().is_none() && (1..50).contains(&derived.len()));
+    assert_eq!(plan.findings.wanted.len(), 61);
 }

@@ -11,32 +11,28 @@ use std::sync::Arc;
 
 use self::request::{NAME, POD_META, Refusal, Request};
 use self::settings::ServiceSettings;
+use super::inputs::Inputs;
 use super::instance::{Draft, Obstacle};
 use super::options::Unusable;
-use super::owned::{Desired, Instance, Owner, Unread, endpoint_id, is_listed};
-use super::source::{Inputs, MAX_SERVICES_PER_POD, SourcePlan};
+use super::owned::{Instance, Owner, endpoint_id, is_listed};
+use super::table::{MAX_SERVICES_PER_POD, Table, Unread};
 use crate::model::consul::{ALWAYS_PASSING_MARK, Health, Meta, POD_MARK, SERVICE_MARK};
 use crate::model::kubernetes::{Pod, SERVICE_SYNC, Service};
-use crate::model::{Condition, LeftOut, Reason};
-use crate::plan::brake::{Dropped, served_name};
+use crate::model::{Condition, LeftOut, Reason, Source, Subject, View};
+use crate::plan::brake::{Dropped, Setting, served_name};
 
 /// For `/status`, which need not grow with the Services of a namespace.
 const MAX_LEFT_OUT: usize = 500;
 
-pub fn desire<'a>(
-    settings: &ServiceSettings,
-    inputs: &Inputs<'a>,
-    desired: &mut Desired<'a>,
-    plan: &mut SourcePlan,
-) {
+pub fn desire<'a>(inputs: &Inputs<'a>, table: &mut Table<'a>) {
+    let Some(settings) = &inputs.observed.endpoints else { return };
     let mut by_namespace: BTreeMap<&str, Vec<&Pod>> = BTreeMap::new();
     for pod in inputs.pods.values().filter(|pod| !pod.finished && settings.covers(&pod.name.namespace)) {
         by_namespace.entry(&pod.name.namespace).or_default().push(pod);
     }
     let owners = inputs.on_agent.services.iter().filter_map(|(id, entry)| Owner::of(id, entry));
     let held = owners.filter_map(|owner| Some((owner.uid, owner.service?))).collect();
-    let mut round =
-        Round { settings, note: settings.note(), taken: BTreeMap::new(), held, inputs, desired, plan };
+    let mut round = Round { settings, note: settings.note(), taken: BTreeMap::new(), held, inputs, table };
     for (namespace, pods) in by_namespace {
         for service in round.services_in(namespace) {
             let may_select = |pod: &&Pod| service.is_partial || service.selects(pod);
@@ -56,21 +52,19 @@ struct Round<'a, 'r> {
     /// The pods, by UID, that the agent has an entry for, each with its Service.
     held: BTreeSet<(&'a str, &'a str)>,
     inputs: &'r Inputs<'a>,
-    desired: &'r mut Desired<'a>,
-    plan: &'r mut SourcePlan,
+    table: &'r mut Table<'a>,
 }
 
 impl<'a> Round<'a, '_> {
-    /// As they last were. Only a current list proves that a Service has gone.
+    /// The namespace's Services as they last were. Only a current list proves that a Service has gone.
     fn services_in(&mut self, namespace: &'a str) -> impl Iterator<Item = &'a Service> + use<'a> {
-        let watched = self.inputs.services.get(namespace);
+        let watched = self.inputs.observed.services.get(namespace);
         if watched.is_none_or(|watched| watched.current().is_none()) {
             let error = watched.and_then(|watched| watched.error.as_ref());
-            self.plan.complete = false;
-            self.plan.lacks_permission |= error.is_some_and(|error| error.is_forbidden());
-            self.desired
-                .unread
-                .insert(namespace, if error.is_some() { Unread::Failed } else { Unread::Pending });
+            let view = View::of(false, error.is_some_and(|error| error.is_forbidden()));
+            self.table.findings.views.note(Source::KubernetesService, view);
+            let unread = if error.is_some() { Unread::Failed } else { Unread::Pending };
+            self.table.undecided.namespaces.insert(namespace, unread);
         }
         watched
             .and_then(|watched| watched.by_key.as_deref())
@@ -80,7 +74,7 @@ impl<'a> Round<'a, '_> {
     }
 
     fn take(&mut self, namespace: &str, service: &'a Service, pods: &[&'a Pod]) {
-        let request = request::read(self.settings, namespace, service, self.inputs.node)
+        let request = request::read(self.settings, namespace, service, self.inputs.observed.node.as_deref())
             .and_then(|request| self.allow(request, namespace, service, pods));
         for &pod in pods {
             let instance = match &request {
@@ -98,10 +92,13 @@ impl<'a> Round<'a, '_> {
                 Ok(instance) => {
                     if self.inputs.on_agent.services.contains_key(&instance.registration.id) {
                         let name = served_name(namespace, &instance.registration.name);
-                        self.plan.served_notes.insert(format!("{name} {} {}", service.name, self.note));
+                        self.table
+                            .findings
+                            .served_notes
+                            .insert(format!("{name} {} {}", service.name, self.note));
                     }
                     *self.taken.entry(&pod.uid).or_default() += 1;
-                    self.desired.add(instance, self.inputs, self.plan);
+                    instance.enter(self.inputs, self.table);
                 }
                 Err(refusal) => self.report(refusal, namespace, service, pod),
             }
@@ -115,12 +112,14 @@ impl<'a> Round<'a, '_> {
         service: &Service,
         pods: &[&Pod],
     ) -> Result<Request<'a>, Refusal> {
-        let Err(cause) = self.inputs.policy.allow.check(namespace, &request.name) else { return Ok(request) };
-        let dropped = Dropped { name: served_name(namespace, &request.name), setting: Dropped::ALLOW };
-        self.plan.dropped.extend(pods.iter().any(|pod| !pod.terminating).then_some(dropped));
+        let Err(denial) = self.inputs.policy.allow.check(namespace, &request.name) else {
+            return Ok(request);
+        };
+        let dropped = Dropped { name: served_name(namespace, &request.name), setting: Setting::Allow };
+        self.table.findings.dropped.extend(pods.iter().any(|pod| !pod.terminating).then_some(dropped));
         // With --services-default, --allow is how an operator chooses. Only a Service that asks is at fault.
         Err(match [NAME, SERVICE_SYNC].into_iter().find(|key| service.annotations.get(key).is_some()) {
-            Some(key) => Unusable::new(key, cause).into(),
+            Some(key) => Unusable::denied(key, &denial).into(),
             None => Refusal::LeftOut("has a name that --allow does not permit"),
         })
     }
@@ -130,29 +129,34 @@ impl<'a> Round<'a, '_> {
         match refusal {
             Refusal::LeftOut(why) => {
                 let left_out = || LeftOut { service: name(), pod: pod.name.to_string(), why: why.into() };
-                return self.plan.left_out.extend((self.plan.left_out.len() < MAX_LEFT_OUT).then(left_out));
+                return self
+                    .table
+                    .findings
+                    .left_out
+                    .extend((self.table.findings.left_out.len() < MAX_LEFT_OUT).then(left_out));
             }
-            Refusal::Obstacle(Obstacle::NodeUnknown) => self.plan.complete = false,
+            Refusal::Obstacle(Obstacle::NodeUnknown) => self.table.note_unread(Source::KubernetesService),
             Refusal::Obstacle(Obstacle::Unusable(unusable)) => {
                 let message = format!("Service {}: {unusable}", name());
-                let condition =
-                    Condition::new(Reason::InvalidService, message).about(name()).because_of_allow();
-                let last = self.plan.conditions.last();
+                let condition = Condition::new(Reason::InvalidService, message)
+                    .about(Subject::KubernetesService(name()))
+                    .next(unusable.hint);
+                let last = self.table.findings.conditions.last();
                 if last
                     .is_none_or(|last| (last.reason, &last.subject) != (condition.reason, &condition.subject))
                 {
-                    self.plan.conditions.push(condition);
+                    self.table.findings.conditions.push(condition);
                 }
             }
         }
         // Only what the agent holds can be left as it is, and there may be far more pairs than that.
         if self.held.contains(&(&*pod.uid, &*service.name)) {
-            self.desired.undecided.insert((&pod.uid, Some(&service.name)));
+            self.table.undecided.pods.insert((&pod.uid, Some(&service.name)));
         }
     }
 }
 
-/// For a pod that the Service selects.
+/// The instance of a pod that the Service selects.
 fn instance<'a>(
     settings: &ServiceSettings,
     request: &Request,
@@ -185,17 +189,19 @@ fn instance<'a>(
     // A running sync finds entries by this tag, on any node, and some time later removes those of unready pods.
     // By then the pod may serve.
     registration.tags.splice(..0, serves.then(|| settings.tag.clone()));
-    Ok(Instance { pod, service: Some(&service.name), registration, health })
+    Ok(Instance {
+        source: Source::KubernetesService,
+        pod,
+        service: Some(&service.name),
+        registration,
+        health,
+    })
 }
 
 /// For the brake: the names that the last sidecar served from Services, and that these settings no longer give.
-pub fn dropped(
-    settings: Option<&ServiceSettings>,
-    served: &BTreeSet<String>,
-    inputs: &Inputs,
-    plan: &mut SourcePlan,
-) {
-    for note in served {
+pub fn find_dropped(inputs: &Inputs, table: &mut Table) {
+    let (settings, findings) = (inputs.observed.endpoints.as_ref(), &mut table.findings);
+    for note in inputs.observed.journal.iter().flat_map(|view| &view.served) {
         let [served_as, service, noted_with] = note.split(' ').collect::<Vec<_>>()[..] else { continue };
         let Some((namespace, name)) = served_as.split_once('/') else { continue };
         let mut pods = (inputs.pods.values())
@@ -205,13 +211,17 @@ pub fn dropped(
             None => pods.next().is_some(),
             Some(settings) => {
                 let service =
-                    inputs.services.get(namespace).and_then(|all| all.by_key.as_ref()?.get(service));
-                let has_name =
-                    |settings, service| match request::read(settings, namespace, service, inputs.node) {
-                        Ok(request) => Some(request.name == name),
-                        Err(Refusal::LeftOut(_)) => Some(false),
-                        Err(Refusal::Obstacle(_)) => None,
-                    };
+                    inputs.observed.services.get(namespace).and_then(|all| all.by_key.as_ref()?.get(service));
+                let has_name = |settings, service| match request::read(
+                    settings,
+                    namespace,
+                    service,
+                    inputs.observed.node.as_deref(),
+                ) {
+                    Ok(request) => Some(request.name == name),
+                    Err(Refusal::LeftOut(_)) => Some(false),
+                    Err(Refusal::Obstacle(_)) => None,
+                };
                 // If the earlier settings would not give it either, its owner has changed it, which stops no rollout.
                 let (service, earlier) = (
                     service.filter(|service| pods.any(|pod| service.selects(pod))),
@@ -224,9 +234,12 @@ pub fn dropped(
         };
         let is_in = |pod: &String| pod.split('/').next() == Some(namespace);
         if is_lost
-            && !plan.wanted.iter().any(|other| other.name == name && other.pod.as_ref().is_some_and(is_in))
+            && !findings
+                .wanted
+                .iter()
+                .any(|other| other.name == name && other.pod.as_ref().is_some_and(is_in))
         {
-            plan.dropped.push(Dropped { name: served_as.into(), setting: Dropped::SERVICES });
+            findings.dropped.push(Dropped { name: served_as.into(), setting: Setting::Services });
         }
     }
 }

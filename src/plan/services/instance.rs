@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::inputs::{Inputs, Trust};
 use super::options::{self, ADDRESS, CHECK, MAX_META, MAX_META_VALUE, Options, Probe, Unusable};
-use super::source::Inputs;
 use crate::model::consul::{
     CheckDefinition, CheckKind, Health, Meta, Registration, Weights, host_and_port, probe_prefix,
     readiness_check,
@@ -30,7 +30,7 @@ impl From<Unusable> for Obstacle {
     }
 }
 
-/// What a source decides.
+/// The part of a registration that its source decides.
 pub struct Draft<'a> {
     pub id: String,
     pub name: &'a str,
@@ -39,7 +39,7 @@ pub struct Draft<'a> {
     pub port: u16,
     pub health: Health,
     pub options: &'a Options,
-    /// The meta by which we know the entry and its pod.
+    /// The meta by which we recognise the service, and its pod, on the agent.
     pub marks: Meta,
 }
 
@@ -49,7 +49,7 @@ impl Draft<'_> {
         let fill = |text: &String| text.replace("$POD_NAME", &pod.name.name);
         let mut meta = Meta::new();
         for label in &inputs.policy.node_labels {
-            meta.extend(label.as_meta(&inputs.node.ok_or(Obstacle::NodeUnknown)?.labels));
+            meta.extend(label.as_meta(&inputs.observed.node.as_ref().ok_or(Obstacle::NodeUnknown)?.labels));
         }
         meta.extend(inputs.policy.pod_labels.iter().filter_map(|label| label.as_meta(&pod.labels)));
         meta.extend(options.meta.iter().map(|(key, value)| (key.clone(), fill(value))));
@@ -112,12 +112,12 @@ impl Draft<'_> {
                 http: format!("{scheme}://{target}{path}"),
                 interval,
                 skip_verify: true,
-                no_redirects: inputs.agent_can_refuse_redirects,
+                no_redirects: inputs.observed.agent_can_refuse_redirects,
             },
         };
         let id = probe_prefix(&self.id) + format!("{hash:x}").get(..8).unwrap_or_default();
-        // Until its first run a current readiness speaks for it. Otherwise each restore would have a gap.
-        let status = if inputs.is_current { Health::Passing } else { Health::Critical };
+        // Until the probe has run, the pod's readiness speaks for it. Otherwise each registration would begin with a gap.
+        let status = if inputs.trust == Trust::Stale { Health::Critical } else { Health::Passing };
         Ok(CheckDefinition { id, name: "Pod answers", status, kind })
     }
 }

@@ -1,11 +1,14 @@
-//! Applications' own registrations: carries out what the journal has judged. Pure.
+//! The source of services that applications register by themselves. The `journal` room has judged them. Pure.
 
 use std::collections::BTreeSet;
 
-use super::source::{Ending, Inputs, SourcePlan};
-use crate::model::{Action, Condition, Farewell, Reason, Severity, Step, Wanted};
-use crate::plan::brake::{Dropped, served_name_of};
+use super::inputs::{Inputs, Trust};
+use super::table::{Body, Ending, Held, Intent, Proof, Table};
+use crate::model::{Condition, Denial, ExitNote, Reason, Severity, Wanted};
+use crate::plan::brake::{Dropped, Setting, served_name_of};
 use crate::util::text::{escape_control, excerpt};
+
+pub const FROM_THE_JOURNAL: &str = "the journal has it, and the agent is new";
 
 /// What a pass needs to know of the agent's files and the journal.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,20 +34,7 @@ pub struct JournalView {
     /// The names that the node was last serving.
     pub served: BTreeSet<String>,
     /// From the last client pod that turned Ready.
-    pub farewell: Option<Farewell>,
-}
-
-impl JournalView {
-    pub const SOURCE: &str = "journal";
-
-    /// The services on the agent that need something else done than they did.
-    pub fn news_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a String> {
-        let ended = |view: &'a Self| {
-            let gist = |e: &'a Ended| (&e.id, e.stage, e.may_return, e.is_certain, e.is_ghost, e.may_hide);
-            BTreeSet::from_iter(view.ended.iter().map(gist))
-        };
-        (&ended(self) ^ &ended(earlier)).into_iter().map(|(id, ..)| id)
-    }
+    pub farewell: Option<ExitNote>,
 }
 
 /// A service that does not come back, or that the agent holds and that would not.
@@ -52,8 +42,18 @@ impl JournalView {
 pub struct Withheld {
     pub id: String,
     pub why: String,
-    /// Its pod has ended, so nothing is lost.
-    pub is_dead: bool,
+    pub cause: WithheldCause,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WithheldCause {
+    /// The service's pod has ended, so nothing is lost.
+    PodEnded,
+    /// The node has as many self-registered services as the sidecar follows.
+    TooMany,
+    Denied(Denial),
+    /// The journal does not carry such a registration.
+    Definition,
 }
 
 /// A service that is on the agent, and whose pod is terminating or gone.
@@ -83,77 +83,80 @@ pub enum PodStage {
     Gone,
 }
 
-/// Runs after the other sources.
-pub fn plan(view: &JournalView, inputs: &Inputs, plan: &mut SourcePlan) {
+pub fn desire(inputs: &Inputs, table: &mut Table) {
+    let Some(view) = &inputs.observed.journal else { return };
     let has = |id: &str| inputs.on_agent.services.contains_key(id);
-    plan.conditions.extend(view.withheld.iter().map(|one| withheld(one, has(&one.id))));
-    plan.dropped.extend(view.dropped.iter().cloned());
+    table.findings.conditions.extend(view.withheld.iter().map(|one| withheld(one, has(&one.id))));
+    table.findings.dropped.extend(view.dropped.iter().cloned());
     for wanted in view.to_restore.iter().filter(|wanted| !has(&wanted.id)) {
-        plan.wanted.push(wanted.clone());
-        plan.steps
-            .push(Step::new(Action::Restore(wanted.id.clone()), "the journal has it, and the agent is new"));
+        table.findings.wanted.push(wanted.clone());
+        table.entry(&wanted.id).intent = Intent::Restore(FROM_THE_JOURNAL);
     }
     for (id, _) in view.checks_to_restore.iter().filter(|(_, service)| service.is_empty() || has(service)) {
-        plan.steps.push(Step::new(Action::Restore(id.clone()), "the journal has it, and the agent is new"));
+        table.entry(id).intent = Intent::Restore(FROM_THE_JOURNAL);
     }
-    for id in
-        view.damaged_checks.iter().filter(|id| inputs.may_delete && !inputs.on_agent.checks.contains_key(*id))
-    {
-        plan.steps.push(Step::new(Action::Restore(id.clone()), "its file is damaged"));
+    let is_lost =
+        |check: &&String| inputs.trust == Trust::Full && !inputs.on_agent.checks.contains_key(*check);
+    for check in view.damaged_checks.iter().filter(is_lost) {
+        table.entry(&format!("_check:{check}")).intent = Intent::Restore("its file is damaged");
     }
     for wanted in view.kept.iter().filter(|wanted| wanted.awaited || has(&wanted.id)) {
         // The last agent took this very registration, so no tenant's edit is behind the refusal.
-        if !has(&wanted.id) && inputs.may_delete && !view.needs_reload {
-            plan.dropped.push(Dropped { name: served_name_of(wanted), setting: Dropped::CONSUL });
+        if !has(&wanted.id) && inputs.trust == Trust::Full && !view.needs_reload {
+            table.findings.dropped.push(Dropped { name: served_name_of(wanted), setting: Setting::Consul });
         }
-        plan.wanted.push(wanted.clone());
+        if wanted.awaited && wanted.vouched_for && inputs.observed.renewal.is_due_for(&wanted.id) {
+            table.entry(&wanted.id).intent =
+                Intent::Present(Body::Carried(wanted.name.clone()), Held::OldToken);
+        }
+        table.findings.wanted.push(wanted.clone());
     }
-    follow(view, inputs, plan);
+    view.ended.iter().filter(|ended| has(&ended.id)).for_each(|ended| follow(ended, inputs, table));
 }
 
-/// Hiding needs no further read and can be undone, so a service that is to go is hidden too.
-fn follow(view: &JournalView, inputs: &Inputs, plan: &mut SourcePlan) {
-    let following = inputs.policy.following;
-    for ended in view.ended.iter().filter(|ended| inputs.on_agent.services.contains_key(&ended.id)) {
-        let Ended { id, why, stage, may_return, .. } = ended;
-        let removal = (ended.is_certain && !may_return).then(|| Action::Prune(id.clone()));
-        let is_hidden = following.follow_pods && ended.may_hide;
-        if is_hidden {
-            let removal = removal.clone().filter(|_| *stage != PodStage::Gone);
-            let serves = *stage == PodStage::Serving;
-            plan.endings.insert(id.clone(), Ending { why: why.clone(), serves, removal });
-        }
-        if ended.is_ghost && !(is_hidden && *may_return) {
-            let message = format!("{} is registered, but {why}", shown(id));
-            plan.conditions.push(Condition::new(Reason::Ghost, message).about(id));
-        }
-        let goes = match following.follow_pods {
-            _ if ended.has_lost_parent => true,
-            true => *stage == PodStage::Gone,
-            false => ended.is_ghost && following.prune_ghosts,
-        };
-        plan.steps
-            .extend(removal.filter(|_| goes && inputs.may_delete).map(|removal| Step::new(removal, why)));
+/// Hiding needs no further read and can be undone, so a service that is to be removed is hidden too.
+fn follow(ended: &Ended, inputs: &Inputs, table: &mut Table) {
+    let (Ended { id, why, stage, may_return, .. }, following) = (ended, inputs.policy.following);
+    let may_go = ended.is_certain && !may_return;
+    let is_hidden = following.follow_pods && ended.may_hide;
+    if is_hidden {
+        let removal = (may_go && *stage != PodStage::Gone).then_some(Proof::OwnerHasEnded);
+        table.entry(id).ending =
+            Some(Ending { why: why.clone(), serves: *stage == PodStage::Serving, removal });
+    }
+    if ended.is_ghost && !(is_hidden && *may_return) {
+        table.report(
+            Condition::new(Reason::Ghost, format!("{} is registered, but {why}", shown(id))).about(id),
+        );
+    }
+    let goes = match following.follow_pods {
+        _ if ended.has_lost_parent => true,
+        true => *stage == PodStage::Gone,
+        false => ended.is_ghost && following.prune_ghosts,
+    };
+    if goes && may_go {
+        table.entry(id).intent = Intent::Remove { why: why.clone(), proof: Proof::OwnerHasEnded };
     }
 }
 
-/// The end of [`Withheld::why`], if the application is not at fault.
-pub const TOO_MANY: &str = "self-registered services";
-
-fn withheld(Withheld { id, why, is_dead }: &Withheld, is_on_agent: bool) -> Condition {
-    let fate = if is_on_agent { "would not come back after a rollout" } else { "is not restored" };
-    let condition =
-        Condition::new(Reason::Withheld, format!("{} {fate}: {why}", shown(id))).about(id).because_of_allow();
-    match (is_on_agent, is_dead) {
-        (false, true) => condition
-            .rated(Severity::Info)
-            .next("None: it is dropped from the journal unless a pod comes to serve it."),
-        (false, false) if why.ends_with(TOO_MANY) => {
-            condition.rated(Severity::Critical).next("Register fewer services on this node.")
+fn withheld(Withheld { id, why, cause }: &Withheld, is_on_agent: bool) -> Condition {
+    let (fate, severity) = match (is_on_agent, cause) {
+        (true, _) => ("would not come back after a rollout", Severity::Warning),
+        (false, WithheldCause::PodEnded) => ("is not restored", Severity::Info),
+        (false, _) => ("is not restored", Severity::Critical),
+    };
+    let hint = match cause {
+        WithheldCause::PodEnded => {
+            Some("None: it is dropped from the journal unless a pod comes to serve it.")
         }
-        (false, false) => condition.rated(Severity::Critical),
-        (true, _) => condition,
-    }
+        WithheldCause::TooMany => Some("Register fewer services on this node."),
+        WithheldCause::Denied(denial) => denial.hint(),
+        WithheldCause::Definition => None,
+    };
+    Condition::new(Reason::Withheld, format!("{} {fate}: {why}", shown(id)))
+        .about(id)
+        .rated(severity)
+        .next(hint)
 }
 
 /// Escaped first, so that `web` and `web\n` do not look alike.

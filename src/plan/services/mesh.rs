@@ -15,26 +15,29 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use self::member::{Member, injected, kubernetes_check};
+use self::member::{Member, injected};
 use self::registration::Obstacle;
 use self::settings::MeshSettings;
 use self::view::{Instance, MeshView};
-use super::source::{ID_IS_TAKEN, Inputs, MAX_MANAGED, MAX_SERVICES_PER_POD, SourcePlan};
-use crate::model::consul::{CONTROLLER, Definition, Health, STAND_IN, Service as AgentService, TtlCheck};
+use super::converge::follow_pod;
+use super::inputs::{Inputs, Trust};
+use super::table::{
+    Body, Held, ID_IS_TAKEN, Intent, MAX_MANAGED, MAX_SERVICES_PER_POD, Proof, Readiness, Table,
+};
+use crate::model::consul::{CONTROLLER, Definition, Health, STAND_IN, Service as AgentService};
 use crate::model::kubernetes::{Pod, PodName, Service};
-use crate::model::{Action, Condition, Reason, Step, Wanted};
-use crate::plan::brake::{Dropped, served_name};
+use crate::model::{Condition, Reason, Source, Subject, Wanted};
+use crate::plan::brake::{Dropped, Setting, served_name};
 use crate::util::clock::{Moment, secs};
 use crate::util::parse;
 use crate::util::text::excerpt;
 
-pub const SOURCE: &str = "mesh";
 /// The controller deletes a pod's ACL token only if it removes the pod's entry itself.
 pub const HEAD_START: Duration = secs(30);
 /// When the controller changes an entry that was right, it may know something that has yet to reach us.
 pub const DEFER_FOR: Duration = secs(3);
 
-/// An entry that was as we would have it.
+/// A mesh service that the agent held just as we would have it, until `broken_at`.
 struct Agreement {
     uid: String,
     health: Health,
@@ -52,63 +55,46 @@ impl Mesh {
         Self { settings, view: MeshView::default(), agreements: BTreeMap::new() }
     }
 
-    /// What a new agent lacks, nobody has removed.
+    /// Forgets the agreements: what a new agent lacks, the controller has not removed.
     pub fn agent_restarted(&mut self) {
         self.agreements.clear();
     }
 
-    pub fn plan(&mut self, inputs: &Inputs, is_partial: bool, plan: &mut SourcePlan) {
+    pub fn desire<'a>(&mut self, inputs: &Inputs<'a>, table: &mut Table<'a>) {
         // From an old list we would undo what the controller rightly does.
-        if !inputs.is_current {
+        if inputs.trust == Trust::Stale {
             return;
         }
         let mut earlier = std::mem::take(&mut self.agreements);
         let Self { settings, view, agreements } = self;
         let checked = inputs.on_agent.checks.values().map(|check| check.service_id.as_str()).collect();
-        let (claimed, passed_over) = Default::default();
-        let mut round = Round { settings, view, inputs, plan, claimed, checked, passed_over };
+        let mut round = Round { settings, view, inputs, table, checked, passed_over: BTreeSet::new() };
         for member in round.members() {
-            let steps = round.converge(&member);
-            round.claim_what_is_there(&member);
+            let ids = round.enter(&member);
             let (uid, health) = (member.pod.uid.clone(), member.health());
             let agreed =
                 earlier.remove(&member.id).filter(|agreed| (&agreed.uid, agreed.health) == (&uid, health));
-            if steps.is_empty()
-                && inputs
-                    .on_agent
-                    .services
-                    .get(&member.id)
-                    .is_some_and(|on_agent| on_agent.address == member.ip)
-            {
+            if ids.contains(&member.id) && ids.iter().all(|id| round.is_settled(id)) {
                 agreements.insert(member.id, Agreement { uid, health, broken_at: None });
-                continue;
-            }
-            if let Some(mut agreed) = agreed {
+            } else if let Some(mut agreed) = agreed {
                 let due = *agreed.broken_at.get_or_insert(inputs.now) + DEFER_FOR;
                 agreements.insert(member.id, agreed);
                 if inputs.now < due {
-                    round.plan.look_again(due);
-                    continue;
+                    ids.iter().for_each(|id| *round.table.entry(id) = Default::default());
+                    round.table.look_again(due);
                 }
             }
-            round.plan.steps.extend(steps);
         }
         round.retire_the_rest();
-        if is_partial {
-            // The smaller goes into the larger.
-            earlier.extend(std::mem::take(agreements));
-            *agreements = earlier;
-        }
     }
 }
 
-struct Round<'a, 'p> {
-    settings: &'a MeshSettings,
-    view: &'a MeshView,
-    inputs: &'a Inputs<'a>,
-    plan: &'p mut SourcePlan,
-    /// The IDs that belong to a member.
-    claimed: BTreeSet<String>,
+/// One filling of the table.
+struct Round<'a, 'r> {
+    settings: &'r MeshSettings,
+    view: &'r MeshView,
+    inputs: &'r Inputs<'a>,
+    table: &'r mut Table<'a>,
     /// The services that have a check.
     checked: BTreeSet<&'a str>,
     /// The UIDs of the pods that are past a limit.
@@ -117,7 +103,7 @@ struct Round<'a, 'p> {
 
 impl<'a> Round<'a, '_> {
     fn services_in(&self, namespace: &str) -> Option<&'a BTreeMap<String, Arc<Service>>> {
-        self.inputs.services.get(namespace)?.current()
+        self.inputs.observed.services.get(namespace)?.current()
     }
 
     fn members(&mut self) -> Vec<Member<'a>> {
@@ -125,7 +111,9 @@ impl<'a> Round<'a, '_> {
         for pod in self.inputs.pods.values().filter(|pod| !pod.finished) {
             let Some(injected) = injected(pod, self.settings) else { continue };
             let services = self.services_in(&pod.name.namespace);
-            self.plan.complete &= services.is_some();
+            if services.is_none() {
+                self.table.note_unread(Source::Mesh);
+            }
             let services = services.into_iter().flat_map(BTreeMap::values);
             let mut own: Vec<_> = services.filter_map(|service| Member::of(pod, injected, service)).collect();
             // Two Services can lead to one ID. The one that the controller wrote last decides its health.
@@ -142,9 +130,7 @@ impl<'a> Round<'a, '_> {
                     pod.name,
                     MAX_MANAGED / 2
                 );
-                self.plan
-                    .conditions
-                    .push(Condition::new(Reason::LimitExceeded, message).about(pod.name.to_string()));
+                self.table.report(Condition::new(Reason::LimitExceeded, message).about(pod.name.to_string()));
                 self.passed_over.insert(&pod.uid);
             } else {
                 members.append(&mut own);
@@ -153,116 +139,114 @@ impl<'a> Round<'a, '_> {
         members
     }
 
-    fn converge(&mut self, member: &Member) -> Vec<Step> {
-        let ids = [member.id.clone(), member.proxy_id()];
-        let on_agent = ids.each_ref().map(|id| self.inputs.on_agent.services.get(id));
-        let mut present = on_agent.map(|on_agent| on_agent.filter(|on_agent| on_agent.address == member.ip));
-        let check = member.check();
-        let has_check = self.inputs.on_agent.checks.contains_key(&check.id);
-        let is_ours_to_keep = present[0].is_some() && !(member.health_is_unknown() && has_check);
-        let mut steps = Vec::from_iter(self.keep_true(check).filter(|_| is_ours_to_keep));
-        // A registration that the agent broke off leaves an entry with no checks, and so passing, and with no file.
-        // Only the controller adds a service's check afterwards.
-        present[0] = present[0].filter(|on_agent| has_check || on_agent.mark("managed-by") != STAND_IN);
-        present[1] = present[1].filter(|_| self.checked.contains(ids[1].as_str()));
-        if member.is_legacy() {
-            return steps;
-        }
-        for (id, on_agent) in ids.iter().zip(present).filter_map(|(id, on_agent)| Some((id, on_agent?))) {
-            self.want(member, id, &on_agent.name, on_agent.port);
-        }
-        if present.iter().all(Option::is_some) {
-            return steps;
-        }
-        // A StatefulSet's pod has the ID of the one that it replaces.
-        for (id, other) in ids.iter().zip(on_agent).filter_map(|(id, on_agent)| Some((id, on_agent?))) {
-            let instance = instance(id, other);
-            if other.address == member.ip || instance.as_ref().is_some_and(|i| self.view.dead.contains_key(i))
-            {
+    /// Enters a member's service and its proxy in the table. Returns the IDs that it has entered.
+    fn enter(&mut self, member: &Member) -> Vec<String> {
+        let (ids, on_agent) = ([member.id.clone(), member.proxy_id()], self.inputs.on_agent);
+        let services = ids.each_ref().map(|id| on_agent.services.get(id));
+        let has_check = on_agent.checks.contains_key(&member.check().id);
+        let (mut entered, mut lacking) = (Vec::new(), Vec::new());
+        for (id, service) in ids.iter().zip(services) {
+            let Some(service) = service.filter(|service| service.address == member.ip) else {
+                lacking.push((id, if service.is_some() { Held::DeadPods } else { Held::Absent }));
                 continue;
+            };
+            // A service at the member's address is not retired, even if it is broken and cannot be made again yet.
+            let entry = self.table.entry(id);
+            entered.push(id.clone());
+            if *id == member.id && !(member.health_is_unknown() && has_check) {
+                entry.readiness = Some(Readiness::Mesh(member.pod.name.clone(), member.health()));
             }
-            if instance.is_none_or(|instance| self.pod_of(&instance).is_some()) {
-                let message = format!("pod {}: the ID {} is another's", member.pod.name, excerpt(id, 200));
-                self.plan
-                    .conditions
-                    .push(Condition::new(Reason::ServiceRefused, message).about(id).next(ID_IS_TAKEN));
+            // A registration that the agent broke off leaves a service with no checks, which passes, and no file.
+            // Only the controller adds a service's check afterwards.
+            let is_whole = match *id == member.id {
+                true => has_check || service.mark("managed-by") != STAND_IN,
+                false => self.checked.contains(id.as_str()),
+            };
+            if !is_whole {
+                lacking.push((id, Held::Unfinished));
+            } else if !member.is_legacy() {
+                self.want(member, id, &service.name, service.port);
             }
-            return steps;
         }
-        let missing = self.registrations(member).into_iter().flatten().zip(&ids).zip(on_agent).zip(present);
-        for (((body, id), on_agent), _) in missing.filter(|(_, present)| present.is_none()) {
-            if self.claimed.contains(id) {
+        if lacking.is_empty() || member.is_legacy() || !lacking.iter().all(|(id, _)| self.is_free(id, member))
+        {
+            return entered;
+        }
+        for (body, id) in self.registrations(member).into_iter().flatten().zip(&ids) {
+            let Some((_, held)) = lacking.iter().find(|(lacking, _)| *lacking == id) else { continue };
+            if self.table.entries.contains_key(id) && !entered.contains(id) {
                 break;
             }
-            let text = |key| body.get(key).and_then(Value::as_str).unwrap_or_default();
-            self.want(member, id, text("Name"), body.get("Port").and_then(Value::as_i64).unwrap_or(0));
-            let action = Action::FillIn {
+            let name = body.get("Name").and_then(Value::as_str).unwrap_or_default();
+            self.want(member, id, name, body.get("Port").and_then(Value::as_i64).unwrap_or(0));
+            let body = Body::StandIn {
                 definition: Arc::new(Definition::new(id, &body)),
-                replaces: on_agent.map(|on_agent| on_agent.address.clone()),
+                replaces: on_agent.services.get(id).map(|service| service.address.clone()),
                 check: (*id == member.id).then(|| member.check()),
             };
-            let why = match on_agent {
-                None => "the agent lacks it",
-                Some(on_agent) if on_agent.address == member.ip => "its checks are missing",
-                Some(_) => "a dead pod has its ID",
-            };
-            if *id == member.id {
-                // The registration brings the check.
-                steps.clear();
-            } else {
-                self.plan.proxies.insert(id.clone());
-            }
-            steps.push(Step::new(action, why));
+            self.table.entry(id).intent = Intent::Present(body, *held);
+            entered.push(id.clone());
         }
-        steps
+        entered
     }
 
-    /// An entry at the member's address is not to be retired, even if it is broken and cannot be made again yet.
-    fn claim_what_is_there(&mut self, member: &Member) {
-        let services = &self.inputs.on_agent.services;
-        let is_there = |id: &String| services.get(id).is_some_and(|on_agent| on_agent.address == member.ip);
-        self.claimed.extend([member.id.clone(), member.proxy_id()].into_iter().filter(is_there));
+    /// Whether the member may register this ID. A StatefulSet's pod has the ID of the pod that it replaces, and
+    /// must wait until that one is known to be dead.
+    fn is_free(&mut self, id: &str, member: &Member) -> bool {
+        let Some(other) = self.inputs.on_agent.services.get(id).filter(|other| other.address != member.ip)
+        else {
+            return true;
+        };
+        let instance = instance(id, other);
+        let is_dead = instance.as_ref().is_some_and(|instance| self.view.dead.contains_key(instance));
+        if !is_dead && instance.is_none_or(|instance| self.pod_of(&instance).is_some()) {
+            let message = format!("pod {}: the ID {} is another's", member.pod.name, excerpt(id, 200));
+            self.table.report(Condition::new(Reason::ServiceRefused, message).about(id).next(ID_IS_TAKEN));
+        }
+        is_dead
     }
 
+    /// Whether the agent holds what this entry asks for.
+    fn is_settled(&self, id: &str) -> bool {
+        self.table.entries.get(id).is_some_and(|entry| {
+            let health =
+                entry.readiness.as_ref().and_then(|check| follow_pod(id, check, self.inputs.on_agent));
+            matches!(entry.intent, Intent::Keep) && health.is_none()
+        })
+    }
+
+    /// The bodies that register the member's service and its proxy. `None` if they cannot be made now.
     fn registrations(&mut self, member: &Member) -> Option<[Value; 2]> {
-        self.plan.has_room_for(member.injected.annotations.bytes()).then_some(())?;
-        let allowed = self
-            .inputs
-            .policy
-            .allow
-            .check(&member.pod.name.namespace, member.name)
-            .map_err(Obstacle::Invalid);
-        if allowed.is_err() && !member.pod.terminating {
-            let name = served_name(&member.pod.name.namespace, member.name);
-            self.plan.dropped.push(Dropped { name, setting: Dropped::ALLOW });
-        }
-        let built = allowed.and_then(|()| registration::build(member, self.settings, self.view));
+        self.table.has_room_for(member.injected.annotations.bytes()).then_some(())?;
+        let (pod, findings) = (&member.pod.name, &mut self.table.findings);
+        let invalid = |cause: String| {
+            let subject = Subject::Pod { name: pod.to_string(), aspect: "mesh".into() };
+            Condition::new(Reason::InvalidPod, format!("pod {pod}: {cause}")).about(subject)
+        };
         // Once asked, the question stays for as long as anything might depend on the answer.
-        self.plan.lookups.gateway_mode |= self.view.has_gateway_mode.is_some();
-        match built {
+        findings.lookups.gateway_mode |= self.view.has_gateway_mode.is_some();
+        if let Err(denial) = self.inputs.policy.allow.check(&pod.namespace, member.name) {
+            let dropped = Dropped { name: served_name(&pod.namespace, member.name), setting: Setting::Allow };
+            findings.dropped.extend((!member.pod.terminating).then_some(dropped));
+            self.table.report(invalid(denial.to_string()).next(denial.hint()));
+            return None;
+        }
+        match registration::build(member, self.settings, self.view) {
             Ok(bodies) => return Some(bodies),
-            Err(Obstacle::Invalid(cause)) => {
-                let (pod, message) = (&member.pod.name, format!("pod {}: {cause}", member.pod.name));
-                self.plan.conditions.push(
-                    Condition::new(Reason::InvalidPod, message)
-                        .about(format!("{pod} mesh"))
-                        .because_of_allow(),
-                );
-            }
+            Err(Obstacle::Invalid(cause)) => self.table.report(invalid(cause)),
             Err(unknown) => {
-                self.plan.complete = false;
-                self.plan.lookups.gateway_mode |= unknown == Obstacle::GatewayModeUnknown;
+                findings.lookups.gateway_mode |= unknown == Obstacle::GatewayModeUnknown;
+                self.table.note_unread(Source::Mesh);
             }
         }
         None
     }
 
     fn want(&mut self, member: &Member, id: &str, name: &str, port: i64) {
-        self.claimed.insert(id.into());
-        self.plan.wanted.push(Wanted {
+        self.table.findings.wanted.push(Wanted {
             id: id.into(),
             name: name.into(),
-            source: SOURCE,
+            source: Source::Mesh,
             pod: Some(member.pod.name.to_string()),
             service: None,
             address: member.ip.into(),
@@ -274,23 +258,13 @@ impl<'a> Round<'a, '_> {
         });
     }
 
-    fn keep_true(&self, check: TtlCheck) -> Option<Step> {
-        let Some(on_agent) = self.inputs.on_agent.checks.get(&check.id) else {
-            return Some(Step::new(Action::AddCheck(check), "its service lacks it"));
-        };
-        let TtlCheck { id, status, output, .. } = check;
-        let why =
-            if status == Health::Passing { "its pod is Ready" } else { "its pod is not Ready, or gone" };
-        (on_agent.status != status).then(|| Step::new(Action::SetHealth { id, status, output }, why))
-    }
-
     fn pod_of(&self, instance: &Instance) -> Option<&'a Pod> {
         let is =
             |pod: &&Pod| pod.name == instance.pod && pod.ip.as_ref() == Some(&instance.ip) && !pod.finished;
         self.inputs.pods.values().map(Arc::as_ref).find(is)
     }
 
-    /// The entries that no member has. Of the controller's, only those of dead pods are removed.
+    /// Enters the mesh services that no member has. Of the controller's, only those of dead pods are removed.
     fn retire_the_rest(&mut self) {
         let live: BTreeMap<_, _> = (self.inputs.pods.values().filter(|pod| !pod.finished))
             .filter_map(|pod| Some(((pod.name.name.as_str(), pod.ip.as_deref()?), pod)))
@@ -300,7 +274,8 @@ impl<'a> Round<'a, '_> {
             let pod = live.get(&(on_agent.mark("pod-name"), on_agent.address.as_str()));
             let is_ours = on_agent.mark("managed-by") == STAND_IN;
             let is_left_alone = |pod: &Pod| pod.serves() && !is_ours || self.passed_over.contains(&*pod.uid);
-            if pod.is_some_and(|pod| is_left_alone(pod) || self.claimed.contains(id)) {
+            let is_members = self.table.entries.contains_key(id);
+            if pod.is_some_and(|pod| is_left_alone(pod) || is_members) {
                 continue;
             }
             let Some(instance) =
@@ -318,30 +293,31 @@ impl<'a> Round<'a, '_> {
             });
             // A proxy follows its service, through the alias check.
             if is_down && on_agent.kind.is_empty() {
-                self.plan.steps.extend(self.keep_true(kubernetes_check(&instance.pod, id, Health::Critical)));
+                self.table.entry(id).readiness =
+                    Some(Readiness::Mesh(instance.pod.clone(), Health::Critical));
             }
+            let remove = |why: &str| Intent::Remove { why: why.into(), proof: Proof::None };
             if let Some(pod) = pod {
                 // The controller does not see ours, so nobody else would remove it.
-                if is_ours && is_down && !pod.terminating && self.inputs.may_delete {
-                    let action = Action::Deregister { id: id.clone(), of: None };
-                    self.plan.steps.push(Step::new(action, "its pod has left its Service"));
+                if is_ours && is_down && !pod.terminating {
+                    self.table.entry(id).intent = remove("its pod has left its Service");
                 }
                 continue;
             }
-            match dead_since.filter(|_| !self.claimed.contains(id)).map(|since| since + HEAD_START) {
-                Some(due) if self.inputs.now < due => self.plan.look_again(due),
-                Some(_) if self.inputs.may_delete => {
-                    let why = "its pod is gone, and the controller has not removed it";
-                    self.plan.steps.push(Step::new(Action::Deregister { id: id.clone(), of: None }, why));
+            match dead_since.filter(|_| !is_members).map(|since| since + HEAD_START) {
+                Some(due) if self.inputs.now < due => self.table.look_again(due),
+                Some(_) => {
+                    self.table.entry(id).intent =
+                        remove("its pod is gone, and the controller has not removed it")
                 }
-                _ => {}
+                None => {}
             }
-            self.plan.lookups.pods_to_check.insert(instance);
+            self.table.findings.lookups.pods_to_check.insert(instance);
         }
     }
 }
 
-/// `None` unless the entry is plainly a mesh pod's.
+/// The pod that a service on the agent names. `None` unless the service is plainly a mesh pod's.
 fn instance(id: &str, on_agent: &AgentService) -> Option<Instance> {
     let name = |key| parse::name(on_agent.mark(key)).ok();
     let pod = PodName { namespace: name("k8s-namespace")?, name: name("pod-name")? };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::model::Denial;
 use crate::model::consul::{Meta, meta_key};
 use crate::model::kubernetes::Pod;
 use crate::util::clock::secs;
@@ -24,11 +25,17 @@ pub const MAX_META_VALUE: usize = 512;
 pub struct Unusable {
     key: String,
     cause: String,
+    /// The operator's next step, if that is not to correct the annotation.
+    pub hint: Option<&'static str>,
 }
 
 impl Unusable {
     pub fn new(key: &str, cause: impl Into<String>) -> Self {
-        Self { key: excerpt(key, 100), cause: cause.into() }
+        Self { key: excerpt(key, 100), cause: cause.into(), hint: None }
+    }
+
+    pub fn denied(key: &str, denial: &Denial) -> Self {
+        Self { hint: denial.hint(), ..Self::new(key, denial.to_string()) }
     }
 }
 

@@ -1,80 +1,106 @@
-//! The one path from a wanted instance to the agent, for the entries that are entirely ours. Pure.
+//! The table's entries for services that are entirely ours: those of annotated pods and Kubernetes Services. Pure.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use super::source::{Ending, ID_IS_TAKEN, Inputs, MAX_MANAGED, SourcePlan};
+use super::inputs::Inputs;
+use super::table::{
+    Body, Ending, Entry, Held, ID_IS_TAKEN, Intent, MAX_MANAGED, Proof, Readiness, Table, Unread,
+};
 use crate::model::consul::{
     ALWAYS_PASSING_MARK, Health, MANAGER, POD_MARK, Registration, SERVICE_MARK, Service, probe_prefix,
     readiness_check,
 };
 use crate::model::kubernetes::Pod;
-use crate::model::{Action, Condition, GonePod, Reason, Step, Wanted};
+use crate::model::{Condition, GonePod, Reason, Source, Wanted};
 use crate::plan::policy::Hide;
 
+const UNLISTED: &str = "its pod is not Ready, and --hide is deregister";
+
+/// One pod as an instance of one service.
 pub struct Instance<'a> {
+    pub source: Source,
     pub pod: &'a Pod,
-    /// The Kubernetes Service that asks for it. `None` if the pod's own annotation does.
+    /// The Kubernetes Service that asks for the instance, if one does.
     pub service: Option<&'a str>,
     pub registration: Registration,
     pub health: Health,
 }
 
-impl Instance<'_> {
-    fn wanted(&self) -> Wanted {
-        let source = if self.service.is_some() { Wanted::SERVICE } else { Wanted::ANNOTATION };
-        let service = self.service.map(|name| format!("{}/{name}", self.pod.name.namespace));
-        Wanted { service, ..Wanted::new(&self.registration, source, Some(&self.pod.name), self.health) }
-    }
-
-    fn is_unlisted(&self, inputs: &Inputs) -> bool {
-        inputs.policy.following.hide == Hide::Deregister && self.health != Health::Passing
-    }
-}
-
-/// What the sources make of the pods.
-#[derive(Default)]
-pub struct Desired<'a> {
-    /// Each with whether the agent has it just so. Then its tags and meta have been dropped.
-    instances: Vec<(Instance<'a>, bool)>,
-    /// How many of them the agent lacks.
-    new: usize,
-    /// Pods by UID, each with a Service or none, whose entries stay because we cannot tell what they should be.
-    pub undecided: BTreeSet<(&'a str, Option<&'a str>)>,
-    /// The same, for all the Services of a namespace.
-    pub unread: BTreeMap<&'a str, Unread>,
-}
-
-impl<'a> Desired<'a> {
-    pub fn add(&mut self, mut instance: Instance<'a>, inputs: &Inputs, plan: &mut SourcePlan) {
-        let is_unlisted = instance.is_unlisted(inputs);
-        let (Instance { pod, service, registration, .. }, on_agent) = (&mut instance, inputs.on_agent);
-        let entry = on_agent.services.get(&registration.id);
-        let is_settled = entry.is_some_and(|entry| registration.matches(entry))
-            && registration.checks.iter().all(|check| on_agent.checks.contains_key(&check.id))
-            && inputs.renewed.is_none_or(|renewed| renewed.contains(&registration.id));
-        if is_settled || is_unlisted {
-            (registration.tags, registration.meta) = Default::default();
-        } else if entry.is_none() && inputs.managed + self.new >= MAX_MANAGED {
+impl<'a> Instance<'a> {
+    /// Enters the instance in the table, unless a limit, another writer or a fitter pod is in the way.
+    pub fn enter(self, inputs: &Inputs, table: &mut Table<'a>) {
+        let (Self { pod, health, .. }, id) = (&self, &self.registration.id);
+        let (on_agent, rival) = (inputs.on_agent.services.get(id), table.entries.get(id));
+        if inputs.policy.following.hide == Hide::Deregister && *health != Health::Passing {
+            table.undecided.unlisted.insert(id.clone());
+            return;
+        }
+        // Pods that share an address share an endpoint's ID. The pod that serves gets it.
+        if let Some(Entry { readiness: Some(Readiness::Own(other, its_health)), .. }) = rival
+            && (*its_health, other.terminating) <= (*health, pod.terminating)
+        {
+            return;
+        }
+        if on_agent.is_some_and(|service| Owner::of(id, service).is_none()) {
+            let message = format!("pod {}: another writer has registered the ID {id}", pod.name);
+            return table.report(Condition::new(Reason::ServiceRefused, message).about(id).next(ID_IS_TAKEN));
+        }
+        let is_new = on_agent.is_none() && rival.is_none();
+        if is_new && table.managed >= MAX_MANAGED {
             let message =
                 format!("this node has its {MAX_MANAGED} services, so further pods are not registered");
-            return plan.conditions.push(Condition::new(Reason::LimitExceeded, message).about("instances"));
-        } else if !plan.has_room_for(registration.bytes()) {
-            self.undecided.insert((&*pod.uid, *service));
-            return plan.wanted.push(instance.wanted());
+            return table.report(Condition::new(Reason::LimitExceeded, message).about("instances"));
         }
-        self.new += usize::from(entry.is_none() && !is_unlisted);
-        self.instances.push((instance, is_settled));
+        if rival.is_some() {
+            table.findings.wanted.retain(|wanted| wanted.id != *id);
+        }
+        table.findings.wanted.push(self.wanted());
+        let held = self.held(inputs);
+        if held.is_some() && !table.has_room_for(self.registration.bytes()) {
+            table.undecided.pods.insert((&pod.uid, self.service));
+            return;
+        }
+        table.managed += usize::from(is_new);
+        let (id, surplus_checks) = (id.clone(), self.surplus_checks(inputs));
+        let entry = Entry {
+            ending: on_agent.and_then(|service| ending(pod, service, *health)),
+            readiness: Some(Readiness::Own(self.pod, *health)),
+            intent: held
+                .map_or(Intent::Keep, |held| Intent::Present(Body::Own(self.registration.into()), held)),
+            surplus_checks,
+        };
+        table.entries.insert(id, entry);
+    }
+
+    fn wanted(&self) -> Wanted {
+        let service = self.service.map(|name| format!("{}/{name}", self.pod.name.namespace));
+        Wanted { service, ..Wanted::new(&self.registration, self.source, Some(&self.pod.name), self.health) }
+    }
+
+    /// `None` if the agent holds the registration just as it should be.
+    fn held(&self, Inputs { on_agent, observed, .. }: &Inputs) -> Option<Held> {
+        let registration = &self.registration;
+        let Some(service) = on_agent.services.get(&registration.id) else { return Some(Held::Absent) };
+        if !on_agent.checks.contains_key(&readiness_check(&registration.id)) {
+            Some(Held::Unfinished)
+        } else if !registration.matches(service) {
+            let later_tags = registration.tags.get(1..).unwrap_or_default();
+            let is_untagged = self.service.is_some() && registration.matches_with_tags(service, later_tags);
+            Some(if is_untagged { Held::Untagged } else { Held::Outdated })
+        } else if registration.checks.iter().any(|check| !on_agent.checks.contains_key(&check.id)) {
+            Some(Held::Outdated)
+        } else {
+            observed.renewal.is_due_for(&registration.id).then_some(Held::OldToken)
+        }
+    }
+
+    fn surplus_checks(&self, inputs: &Inputs) -> Vec<String> {
+        let prefix = probe_prefix(&self.registration.id);
+        let probes = inputs.on_agent.checks.range(prefix.clone()..).map(|(id, _)| id);
+        let is_surplus = |id: &&String| self.registration.checks.iter().all(|own| own.id != **id);
+        probes.take_while(|id| id.starts_with(&prefix)).filter(is_surplus).cloned().collect()
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Unread {
-    /// Its Services are a moment away.
-    Pending,
-    Failed,
-}
-
-/// Whose one of our entries is.
+/// The pod that one of our own services on the agent belongs to.
 pub struct Owner<'a> {
     namespace: &'a str,
     pub pod: &'a str,
@@ -83,7 +109,7 @@ pub struct Owner<'a> {
 }
 
 impl<'a> Owner<'a> {
-    /// The meta alone would not do: an annotation can give a mesh pod's entry any.
+    /// `None` unless both meta and ID are ours. An annotation can give a mesh pod's service any meta.
     pub fn of(id: &str, entry: &'a Service) -> Option<Self> {
         let [namespace, pod, uid] = ["pod-namespace", "pod-name", "pod-uid"].map(|key| entry.mark(key));
         if entry.mark("managed-by") == MANAGER && id == annotated_id(namespace, pod, &entry.name) {
@@ -104,7 +130,7 @@ pub fn annotated_id(namespace: &str, pod: &str, service: &str) -> String {
     format!("{namespace}_{pod}_{service}")
 }
 
-/// Catalog sync's, which leaves alone an entry whose ID it knows.
+/// The ID that catalog sync would use. Sync leaves alone a service whose ID it knows.
 pub fn endpoint_id(name: &str, ip: &str) -> String {
     let hash = sha1_smol::Sha1::from(format!("{name}-{ip}")).digest().to_string();
     format!("{name}-{}", hash.get(..12).unwrap_or_default())
@@ -123,146 +149,61 @@ pub fn is_listed(pod: &Pod, id: &str, inputs: &Inputs) -> bool {
     pod.serves() || pod.ready && pod.terminating && passes()
 }
 
-/// For an instance that is passing.
-fn note_if_ending(pod: &Pod, id: &str, entry: &Service, plan: &mut SourcePlan) {
-    if pod.terminating && !entry.has_mark(ALWAYS_PASSING_MARK) {
-        let (why, removal) =
-            (format!("its pod {} is terminating", pod.name), Action::Deregister { id: id.into(), of: None });
-        plan.endings.insert(id.into(), Ending { why, serves: true, removal: Some(removal) });
-    }
+/// A passing instance of a terminating pod is hidden once it has a sibling.
+fn ending(pod: &Pod, service: &Service, health: Health) -> Option<Ending> {
+    let is_ending = health == Health::Passing && pod.terminating && !service.has_mark(ALWAYS_PASSING_MARK);
+    let why = || format!("its pod {} is terminating", pod.name);
+    is_ending.then(|| Ending { why: why(), serves: true, removal: Some(Proof::None) })
 }
 
-pub fn plan(mut desired: Desired, inputs: &Inputs, plan: &mut SourcePlan) {
-    let mut instances = std::mem::take(&mut desired.instances);
-    // Pods that share an address share an endpoint's ID. The one that serves gets it.
-    instances.sort_by_key(|(instance, _)| (instance.health, instance.pod.terminating));
-    let (mut wanted, mut unlisted) = (BTreeSet::new(), BTreeSet::new());
-    for (instance, is_settled) in instances {
-        if instance.is_unlisted(inputs) {
-            unlisted.insert(instance.registration.id);
-        } else if wanted.insert(instance.registration.id.clone()) {
-            converge(instance, is_settled, inputs, plan);
-        }
-    }
-    for (id, entry) in inputs.on_agent.services.iter().filter(|(id, _)| !wanted.contains(*id)) {
-        if let Some(owner) = Owner::of(id, entry) {
-            retire(id, entry, &owner, unlisted.contains(id), &desired, inputs, plan);
+/// Makes an entry for each of our services on the agent that no source has entered.
+pub fn retire<'a>(inputs: &Inputs<'a>, table: &mut Table<'a>) {
+    for (id, service) in &inputs.on_agent.services {
+        if let Some(owner) = Owner::of(id, service).filter(|_| !table.entries.contains_key(id)) {
+            *table.entry(id) = retired(id, service, &owner, inputs, table);
         }
     }
 }
 
-/// One write at a time, ordered so that no address is green before its pod is Ready.
-fn converge(instance: Instance, is_settled: bool, inputs: &Inputs, plan: &mut SourcePlan) {
-    let wanted = instance.wanted();
-    let Instance { pod, service, registration, health } = instance;
-    let (id, checks) = (registration.id.clone(), &inputs.on_agent.checks);
-    let status = checks.get(&readiness_check(&id)).map(|check| check.status);
-    let why = match inputs.on_agent.services.get(&id) {
-        Some(entry) if Owner::of(&id, entry).is_none() => {
-            let message = format!("pod {}: another writer has registered the ID {id}", pod.name);
-            return plan
-                .conditions
-                .push(Condition::new(Reason::ServiceRefused, message).about(id).next(ID_IS_TAKEN));
-        }
-        None => Some("the agent lacks it"),
-        Some(_) if is_settled => None,
-        Some(_) if status.is_none() => Some("its check is missing"),
-        // Registering again would keep the passing status, so that goes first.
-        Some(_) if health != Health::Passing && status != Some(Health::Critical) => None,
-        // The tag of catalog sync can follow the health, so that callers wait for one write and not two.
-        Some(entry)
-            if service.is_some() && status != Some(health) && lacks_only_first_tag(entry, &registration) =>
-        {
-            None
-        }
-        Some(entry) if !registration.matches(entry) => Some("its pod has changed"),
-        Some(_) if registration.checks.iter().any(|check| !checks.contains_key(&check.id)) => {
-            Some("its check is missing")
-        }
-        Some(_) => None,
+fn retired<'a>(id: &str, service: &Service, owner: &Owner, inputs: &Inputs<'a>, table: &Table) -> Entry<'a> {
+    let remove = |why: &str, proof| Entry {
+        intent: Intent::Remove { why: why.into(), proof },
+        readiness: Some(Readiness::Retired),
+        ..Entry::default()
     };
-    plan.wanted.push(wanted);
-    if let Some(entry) = inputs.on_agent.services.get(&id).filter(|_| health == Health::Passing) {
-        note_if_ending(pod, &id, entry, plan);
-    }
-    if let Some(why) = why {
-        return plan.steps.push(Step::new(Action::Register(registration.into()), why));
-    }
-    mirror_health(pod, &id, health, inputs, plan);
-    let prefix = probe_prefix(&id);
-    let probes = checks.range(prefix.clone()..).take_while(|(check, _)| check.starts_with(&prefix));
-    for (check, _) in probes.filter(|(check, _)| registration.checks.iter().all(|own| own.id != **check)) {
-        plan.steps.push(Step::new(Action::DropCheck(check.clone()), "no annotation asks for it"));
-    }
-    if let Some(unchanged) = plan.unchanged.as_mut().filter(|_| status == Some(health) && !is_settled) {
-        unchanged.push(registration);
-    }
-}
-
-fn lacks_only_first_tag(entry: &Service, registration: &Registration) -> bool {
-    registration.matches_with_tags(entry, registration.tags.get(1..).unwrap_or_default())
-}
-
-/// For an entry of ours that no source wants.
-fn retire(
-    id: &str,
-    entry: &Service,
-    owner: &Owner,
-    unlisted: bool,
-    desired: &Desired,
-    inputs: &Inputs,
-    plan: &mut SourcePlan,
-) {
-    const UNLISTED: &str = "its pod is not Ready, and --hide is deregister";
-    let pod = inputs.pods.get(owner.uid);
-    let unread = owner.service.and_then(|_| desired.unread.get(owner.namespace));
-    let why = match pod {
-        None => "its pod is gone",
-        Some(pod) if pod.finished => "its pod has finished",
-        Some(pod) if inputs.policy.allow.check(&pod.name.namespace, &entry.name).is_err() => {
-            "--allow forbids it"
-        }
-        Some(_) if unlisted => UNLISTED,
-        Some(_) if unread == Some(&Unread::Pending) => return,
-        Some(pod)
-            if pod.is_stripped
-                || unread.is_some()
-                || desired.undecided.contains(&(owner.uid, owner.service)) =>
-        {
-            let serves =
-                is_listed(pod, id, inputs) || owner.service.is_some() && entry.has_mark(ALWAYS_PASSING_MARK);
-            if !serves && inputs.policy.following.hide == Hide::Deregister {
-                UNLISTED
-            } else {
-                let serves = serves && is_reached_by(pod, id, entry);
-                if serves {
-                    note_if_ending(pod, id, entry, plan);
-                }
-                return mirror_health(
-                    pod,
-                    id,
-                    if serves { Health::Passing } else { Health::Critical },
-                    inputs,
-                    plan,
-                );
-            }
-        }
-        Some(_) if owner.service.is_some() => "no Service asks for it",
-        Some(_) => "its pod no longer asks for it",
+    let Some(pod) = inputs.pods.get(owner.uid) else {
+        return remove(
+            "its pod is gone",
+            Proof::PodIsGone(GonePod::new(owner.namespace, owner.pod, owner.uid)),
+        );
     };
-    let check = readiness_check(id);
-    if inputs.may_delete {
-        let of = pod.is_none().then(|| GonePod::new(owner.namespace, owner.pod, owner.uid));
-        plan.steps.push(Step::new(Action::Deregister { id: id.into(), of }, why));
-    } else if inputs.is_current
-        && inputs.on_agent.checks.get(&check).is_some_and(|check| check.status != Health::Critical)
-    {
-        // A token that sees too little removes nothing, but a dead address must not stay green.
-        plan.steps.push(Step::new(
-            Action::SetHealth { id: check, status: Health::Critical, output: why.into() },
-            why,
-        ));
-    }
+    let unread = owner.service.and_then(|_| table.undecided.namespaces.get(owner.namespace));
+    let is_undecided =
+        pod.is_stripped || unread.is_some() || table.undecided.pods.contains(&(owner.uid, owner.service));
+    let serves =
+        is_listed(pod, id, inputs) || owner.service.is_some() && service.has_mark(ALWAYS_PASSING_MARK);
+    let why = if pod.finished {
+        "its pod has finished"
+    } else if inputs.policy.allow.check(&pod.name.namespace, &service.name).is_err() {
+        "--allow forbids it"
+    } else if table.undecided.unlisted.contains(id) {
+        UNLISTED
+    } else if unread == Some(&Unread::Pending) {
+        return Entry::default();
+    } else if is_undecided && !serves && inputs.policy.following.hide == Hide::Deregister {
+        UNLISTED
+    } else if is_undecided {
+        // The definition stays, and its health still follows the pod.
+        let health =
+            if serves && is_reached_by(pod, id, service) { Health::Passing } else { Health::Critical };
+        let (readiness, ending) = (Some(Readiness::Own(pod, health)), ending(pod, service, health));
+        return Entry { readiness, ending, ..Entry::default() };
+    } else if owner.service.is_some() {
+        "no Service asks for it"
+    } else {
+        "its pod no longer asks for it"
+    };
+    remove(why, Proof::None)
 }
 
 /// Whether the entry still leads to the pod, whose address changes when its sandbox is made again.
@@ -270,22 +211,4 @@ pub fn is_reached_by(pod: &Pod, id: &str, entry: &Service) -> bool {
     let mut ips = [&pod.ip, &pod.second_ip].into_iter().flatten();
     ips.any(|ip| *ip == entry.address || id == endpoint_id(&entry.name, ip))
         || entry.port.try_into().is_ok_and(|port| pod.answers_on_node(&entry.address, port))
-}
-
-fn mirror_health(pod: &Pod, service_id: &str, status: Health, inputs: &Inputs, plan: &mut SourcePlan) {
-    let id = readiness_check(service_id);
-    match inputs.on_agent.checks.get(&id) {
-        Some(check) if check.status != status => {
-            let state = match status {
-                Health::Passing => "Ready",
-                _ if pod.terminating => "terminating",
-                _ => "not Ready",
-            };
-            let output = format!("Pod {} is {state}", pod.name);
-            plan.steps
-                .push(Step::new(Action::SetHealth { id, status, output }, format!("its pod is {state}")));
-        }
-        Some(_) => plan.keep_alive.push(id),
-        None => {}
-    }
 }

@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::{OptionalSources, owned, plan};
+use super::{Sources, owned};
 use crate::model::Action;
 use crate::model::consul::{Check, Health, Registrations, Service};
 use crate::model::kubernetes::{OwnPod, Pod, PodName, Pods};
@@ -50,8 +50,7 @@ fn settle(
     mut check: impl FnMut(&Registrations, &Action),
 ) -> usize {
     for round in 0..5 {
-        let steps =
-            plan(pods, on_agent, &Policy::default(), &mut OptionalSources::default(), Moment::ZERO).steps;
+        let steps = Sources::default().plan(pods, on_agent, &Policy::default(), Moment::ZERO).steps;
         if steps.is_empty() {
             return round;
         }
@@ -83,7 +82,7 @@ proptest! {
     fn any_agent_converges_on_the_pods(earlier in pods(), pods in pods()) {
         let mut on_agent = agent_after(&earlier);
         prop_assert!(settle(&pods, &mut on_agent, |_, _| ()) <= 2);
-        for wanted in plan(&pods, &on_agent, &Policy::default(), &mut OptionalSources::default(), Moment::ZERO).wanted {
+        for wanted in Sources::default().plan(&pods, &on_agent, &Policy::default(), Moment::ZERO).findings.wanted {
             prop_assert_eq!(&on_agent.services[&wanted.id].address, &wanted.address);
             prop_assert_eq!(on_agent.checks[&format!("service:{}", wanted.id)].status, wanted.health);
         }
@@ -113,8 +112,8 @@ proptest! {
             2 => pods.own = OwnPod::Missing(PodName::default()),
             _ => on_agent.filtered = true,
         }
-        let plan = plan(&pods, &on_agent, &Policy::default(), &mut OptionalSources::default(), Moment::ZERO);
-        prop_assert!(!plan.complete);
+        let plan = Sources::default().plan(&pods, &on_agent, &Policy::default(), Moment::ZERO);
+        prop_assert!(!plan.is_complete);
         prop_assert!(plan.steps.iter().all(|step| step.action.name() != "deregister"));
     }
 }

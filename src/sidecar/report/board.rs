@@ -13,7 +13,7 @@ use super::outbox::Outbox;
 use crate::model::consul::{Agent, ConsulError, ErrorKind};
 use crate::model::{
     Action, ActionStatus, Condition, ConditionStatus, NodeStatus, Readings, Reason, Restart, Restarted,
-    ServiceCounts, ServiceStatus, Severity, State, Status, Step,
+    ServiceCounts, ServiceStatus, Severity, State, Status, Step, Subject,
 };
 use crate::sidecar::config::{Config, ReadinessMode};
 use crate::util::clock::{self, Moment, secs};
@@ -48,7 +48,7 @@ pub struct Board {
     /// The agent has said that it has no ACLs, so it tells anyone the names of its services.
     pub names_are_public: bool,
     advisory: bool,
-    lasting: BTreeMap<(Reason, String), Lasting>,
+    lasting: BTreeMap<(Reason, Subject), Lasting>,
     updated_at: Moment,
 }
 
@@ -122,8 +122,8 @@ impl Board {
                 let key = (reason, condition.subject.clone());
                 let lasting = announce(condition, ended.remove(&key), now);
                 let (message, since) = (lasting.message.clone(), lasting.since);
-                let (reason, hint) = (reason.name().into(), condition.hint.into());
-                let severity = Some(condition.severity);
+                let (reason, hint) = (reason.name().into(), condition.hint().into());
+                let severity = condition.severity;
                 self.status.conditions.push(ConditionStatus { reason, severity, message, hint, since });
                 self.lasting.insert(key, lasting);
             }
@@ -247,7 +247,7 @@ fn announce(condition: &Condition, earlier: Option<Lasting>, now: Moment) -> Las
             if routine {
                 info!(reason, "{message}");
             } else {
-                warn!(reason, severity = condition.severity.name(), hint = condition.hint, "{message}");
+                warn!(reason, severity = condition.severity.name(), hint = condition.hint(), "{message}");
             }
             let since = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
             Lasting { since, logged_at: now, message }

@@ -109,7 +109,7 @@ fn status(board: &Board, with_names: bool) -> String {
 fn reasons(board: &Board, with_names: bool) -> String {
     let mut text = format!("{}\n", board.status.state.name());
     for condition in &board.status.conditions {
-        let detail = if with_names { &condition.message } else { condition.severity().name() };
+        let detail = if with_names { &condition.message } else { condition.severity.name() };
         let _ = writeln!(text, "{}: {detail}", condition.reason);
     }
     text

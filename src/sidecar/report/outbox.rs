@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use crate::model::{Condition, Reason, Step};
+use crate::model::{Condition, Reason, Step, Subject};
 use crate::util::clock::{Budget, Moment, secs};
 use crate::util::text::excerpt;
 
@@ -90,12 +90,11 @@ impl Outbox {
     pub fn note_conditions(&mut self, conditions: &[Condition], now: Moment) {
         let mut current: BTreeMap<_, (&Condition, usize)> = BTreeMap::new();
         for condition in conditions {
-            let name = condition.subject.split(' ').next().filter(|name| !name.is_empty());
-            let object = name.and_then(|name| match condition.reason {
-                Reason::InvalidPod | Reason::InvalidRegistration => Some(About::Pod(name.into())),
-                Reason::InvalidService => Some(About::Service(name.into())),
-                _ => None,
-            });
+            let object = match &condition.subject {
+                Subject::Pod { name, .. } => Some(About::Pod(name.clone())),
+                Subject::KubernetesService(name) => Some(About::Service(name.clone())),
+                Subject::Node | Subject::Other(_) => None,
+            };
             for about in object.into_iter().chain([About::OwnPod]) {
                 let key = Key { about, reason: condition.reason, repair: None };
                 current.entry(key).and_modify(|(_, more)| *more += 1).or_insert((condition, 0));
@@ -113,7 +112,7 @@ impl Outbox {
         });
         for (key, (first, more)) in current.into_iter().take(Reason::ALL.len() + MAX_PODS) {
             let more = if more > 0 { format!(" (and {more} more)") } else { String::new() };
-            let message = format!("{}{more}. Next: {}", excerpt(&first.message, MAX_MESSAGE), first.hint);
+            let message = format!("{}{more}. Next: {}", excerpt(&first.message, MAX_MESSAGE), first.hint());
             let series = self.series.entry(key).or_default();
             if !series.lasts || series.news == 0 && series.message != message {
                 series.news = series.news.saturating_add(1);
@@ -239,7 +238,10 @@ mod tests {
     #[test]
     fn many_bad_pods_are_rationed_and_do_not_hold_back_a_fault_of_the_node() {
         let written = written(100, |outbox, second| {
-            let bad = |n| Condition::new(Reason::InvalidPod, "bad").about(format!("shop/web-{n} web"));
+            let bad = |n| {
+                Condition::new(Reason::InvalidPod, "bad")
+                    .about(Subject::Pod { name: format!("shop/web-{n}"), aspect: "web".into() })
+            };
             let error = (second >= 10).then(|| Condition::new(Reason::NameReserved, "taken"));
             outbox.note_conditions(&(0..100).map(bad).chain(error).collect::<Vec<_>>(), secs(second));
         });

@@ -114,7 +114,7 @@ impl Bridge {
                 }
             }
         };
-        tokio::join!(follow, self.withdraw_revoked(consul, config.data_dir.as_deref()));
+        tokio::join!(follow, self.withdraw_revoked(consul, config.pod.data_dir.as_deref()));
         std::future::pending().await
     }
 

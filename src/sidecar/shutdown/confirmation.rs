@@ -10,7 +10,7 @@ use tracing::info;
 use super::bridge::{Bridge, REVIEW_EVERY};
 use crate::consul::Consul;
 use crate::model::consul::{Agent, BRIDGE_MARK, ConsulError, ErrorKind, Node, Result};
-use crate::model::{Ending, Farewell};
+use crate::model::{Ending, ExitNote};
 use crate::plan::leave;
 use crate::util::clock::{millis, secs};
 
@@ -63,12 +63,12 @@ impl<'a> LeaveConfirmation<'a> {
         }
     }
 
-    pub fn farewell(&self) -> Farewell {
-        let left = Farewell { at: self.gone_at.or(Some(Timestamp::now())), ..Farewell::of(Ending::Left) };
+    pub fn farewell(&self) -> ExitNote {
+        let left = ExitNote { at: self.gone_at.or(Some(Timestamp::now())), ..ExitNote::of(Ending::Left) };
         let gap_ms = self.gap.and_then(|gap| gap.as_millis().try_into().ok());
         match self.verdict {
-            Verdict::Bridged => Farewell { ended: Ending::Bridged, index: self.bridge_index, gap_ms, ..left },
-            Verdict::Unconfirmed(_) if self.gone_at.is_none() => Farewell { ended: Ending::Unknown, ..left },
+            Verdict::Bridged => ExitNote { ended: Ending::Bridged, index: self.bridge_index, gap_ms, ..left },
+            Verdict::Unconfirmed(_) if self.gone_at.is_none() => ExitNote { ended: Ending::Unknown, ..left },
             _ => left,
         }
     }

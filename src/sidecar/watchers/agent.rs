@@ -8,6 +8,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
 use crate::consul::Consul;
+use crate::model::consul::ConnectionFault;
 use crate::model::consul::{ConsulError, ErrorKind};
 use crate::model::{Condition, Reason};
 use crate::util::clock::{jitter, millis, secs};
@@ -51,7 +52,11 @@ pub async fn ping_agent(
                 // One slow ping is no reason to abandon a pass.
                 liveness.answers &= !closed && liveness.down.is_none();
                 // Every millisecond between the port opening and our noticing is an outage.
-                let longest = if error.is_closed_port() { silence / 500 } else { silence / 4 };
+                let longest = if error.fault == Some(ConnectionFault::ClosedPort) {
+                    silence / 500
+                } else {
+                    silence / 4
+                };
                 longest.clamp(millis(40), secs(1))
             }
         };

@@ -66,7 +66,7 @@ impl CatalogWatch {
                     match last.replace(now) {
                         Some(before) if before.node != now.node => self.node_changed.notify_one(),
                         Some(_) if is_brief => {}
-                        Some(before) if before.gist == now.gist => self.freshness.catalog.confirm(),
+                        Some(before) if before.digest == now.digest => self.freshness.catalog.confirm(),
                         _ => self.changed.notify_one(),
                     }
                     if is_brief || is_new {

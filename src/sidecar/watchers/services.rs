@@ -9,14 +9,14 @@ use std::sync::Arc;
 use tokio::sync::{Notify, watch};
 use tokio::task::{JoinHandle, spawn_local};
 
-use crate::kubernetes::{Kubernetes, Room, Selection};
+use crate::kubernetes::{Kubernetes, MemoryBudget, Selection};
 use crate::model::kubernetes::{Change, Pod, Pods, Service, Services, Watched};
 use crate::model::{Condition, Reason};
 
 pub struct ServiceWatch {
     api: Kubernetes,
     view: RefCell<Services>,
-    room: Room,
+    room: MemoryBudget,
     changed: Rc<Notify>,
 }
 
@@ -25,7 +25,7 @@ impl ServiceWatch {
         api: Kubernetes,
         pods: watch::Receiver<Pods>,
         needs_services: impl Fn(&Pod) -> bool + 'static,
-        room: Room,
+        room: MemoryBudget,
         changed: Rc<Notify>,
     ) -> Rc<Self> {
         let watch = Rc::new(Self { api, view: RefCell::default(), room, changed });

@@ -12,7 +12,8 @@ use crate::journal::{import, survey};
 use crate::model::consul::{CONTROLLER, CheckKind, Registrations, is_addressable, meta_key};
 use crate::model::kubernetes::{Change, Pod, Pods, Watched};
 use crate::model::{Action, Allow, Features};
-use crate::plan::services::{self, OptionalSources};
+use crate::plan::services::Sources;
+use crate::plan::services::inputs::Observed;
 use crate::plan::{Mesh, MeshSettings, Policy, ServiceSettings};
 use crate::util::clock::Moment;
 use crate::util::json::{Item, Splitter};
@@ -162,14 +163,14 @@ fn plan_for(of_pod: Value, of_service: Value) -> String {
     mesh.view.namespaces.apply(Change::Listed(Vec::new()));
     mesh.view.has_gateway_mode = Some(true);
     let endpoints = ServiceSettings::from_arg_matches(&matches).unwrap().with(&Features::default());
-    let optional = &mut OptionalSources {
-        mesh: Some(mesh),
+    let observed = Observed {
         endpoints: Some(endpoints),
         services: [("shop".into(), services)].into(),
-        ..OptionalSources::default()
+        ..Observed::default()
     };
+    let mut sources = Sources { mesh: Some(mesh), observed };
     let (pods, mut on_agent) = (Pods::listing([pod]), Registrations::default());
-    let plan = services::plan(&pods, &on_agent, &Policy::default(), optional, Moment::ZERO);
+    let plan = sources.plan(&pods, &on_agent, &Policy::default(), Moment::ZERO);
     for step in &plan.steps {
         let Action::Register(service) = &step.action else { continue };
         assert!(is_addressable(&service.id) && !service.name.eq_ignore_ascii_case("consul"));
@@ -191,12 +192,12 @@ fn plan_for(of_pod: Value, of_service: Value) -> String {
         }
         on_agent.simulate(&step.action);
     }
-    let again = services::plan(&pods, &on_agent, &Policy::default(), optional, Moment::ZERO).steps;
+    let again = sources.plan(&pods, &on_agent, &Policy::default(), Moment::ZERO).steps;
     assert!(
         !again.iter().any(|step| matches!(step.action, Action::Register(_))),
         "it would be registered for ever"
     );
-    let causes = plan.conditions.iter().map(|one| one.message.rsplit(": ").next().unwrap());
+    let causes = plan.findings.conditions.iter().map(|one| one.message.rsplit(": ").next().unwrap());
     plan.steps.iter().map(|step| step.action.name()).chain(causes).collect()
 }
 

@@ -1,8 +1,7 @@
 //! The real planner in the modelled world. Time passes, and faults happen, between any two calls.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use futures_util::FutureExt;
 
@@ -14,7 +13,7 @@ use crate::model::consul::{
 };
 use crate::model::kubernetes::Pods;
 use crate::model::{Action, Condition, PersistedState, Step};
-use crate::plan::{JournalView, Part, Planner, Policy};
+use crate::plan::{Planner, Policy};
 use crate::sidecar::pass::{Io, Phase, pass};
 use crate::util::clock::{Moment, millis, secs};
 
@@ -75,7 +74,7 @@ impl Sidecar {
         }
         if std::mem::replace(&mut self.run, world.sidecar_runs) != world.sidecar_runs {
             (self.planner, self.pods) =
-                (Self::planner(world, self.planner.persisted().clone()), Pods::default());
+                (Self::planner(world, self.planner.persisted.clone()), Pods::default());
         }
         if std::mem::replace(&mut self.agent_run, world.agent_runs) != world.agent_runs {
             self.planner.agent_restarted();
@@ -86,7 +85,7 @@ impl Sidecar {
             self.planner.catalog_changed();
         }
         let mut io =
-            ModelIo { was_ready: self.planner.persisted().was_ready, sidecar: self, world, broken: None };
+            ModelIo { was_ready: self.planner.persisted.was_ready, sidecar: self, world, broken: None };
         pass(&mut io).now_or_never();
         io.broken.map_or(Ok(()), Err)
     }
@@ -144,29 +143,6 @@ impl Io for ModelIo<'_> {
         Ok(as_seen(on_agent, self.world.visibility).into())
     }
 
-    fn changed_part(&mut self) -> Option<Part> {
-        let mut listed = Pods::listing(self.world.pods.values().cloned()).list.by_key.unwrap();
-        Arc::make_mut(&mut listed)
-            .values_mut()
-            .for_each(|pod| *pod = self.sidecar.pods.list.equal_to(pod).unwrap_or(pod.clone()));
-        self.sidecar.pods.list.watching &= self.world.api_is_up;
-        if self.sidecar.pods.list.watching {
-            self.sidecar.pods.list.by_key = Some(listed);
-        }
-        self.sidecar.planner.changed_part(&self.sidecar.pods, self.world.now)
-    }
-
-    async fn read_part(
-        &mut self,
-        ids: &BTreeSet<String>,
-    ) -> Result<(Registrations, Option<Arc<JournalView>>), ConsulError> {
-        let mut on_agent = self.reach().await.on_agent.clone();
-        on_agent.services.retain(|id, _| ids.contains(id));
-        on_agent.checks.retain(|_, check| ids.contains(&check.service_id));
-        *self.sidecar.writes.entry("(a look at a part)").or_default() += 1;
-        Ok((as_seen(on_agent, self.world.visibility), None))
-    }
-
     async fn read_catalog(&mut self, _: &Agent) -> Result<CatalogNode, ConsulError> {
         self.reach().await;
         let (visibility, entry) = (self.world.visibility, self.world.cluster.catalog.clone());
@@ -201,7 +177,7 @@ impl Io for ModelIo<'_> {
     async fn apply(&mut self, _: Phase, steps: Vec<Step>, agent: &Agent) -> bool {
         let mut wrote = false;
         for step in steps {
-            self.sidecar.planner.count_attempt(&step, self.world.now);
+            self.sidecar.planner.persisted.count_attempt(&step.action, self.world.now);
             self.reach().await;
             let before = promises::Before::take(self.world);
             let is_cut = self.world.one_in(30);
@@ -224,7 +200,7 @@ impl Io for ModelIo<'_> {
     }
 
     fn report(&mut self) {
-        if !self.was_ready && self.sidecar.planner.persisted().was_ready && !self.sidecar.trusts_gossip {
+        if !self.was_ready && self.sidecar.planner.persisted.was_ready && !self.sidecar.trusts_gossip {
             self.check(promises::on_first_ready(self.world));
         }
     }

@@ -4,7 +4,7 @@ use super::*;
 use crate::model::consul::Health;
 use crate::model::consul::{Registrations, readiness_check};
 use crate::model::kubernetes::{Pod, PodName, Pods};
-use crate::plan::services::{self, OptionalSources};
+use crate::plan::services::Sources;
 use crate::plan::{Following, Policy};
 use crate::util::clock::secs;
 
@@ -13,7 +13,7 @@ const ID: &str = "shop_p_web";
 struct Case {
     pod: Pod,
     on_agent: Registrations,
-    optional: OptionalSources,
+    sources: Sources,
     policy: Policy,
 }
 
@@ -29,16 +29,17 @@ impl Case {
             ..Pod::default()
         };
         let policy = Policy { following: Following { hide, ..Following::default() }, ..Policy::default() };
-        let mut case = Self { pod, policy, on_agent: Default::default(), optional: Default::default() };
+        let mut case = Self { pod, policy, on_agent: Default::default(), sources: Default::default() };
         assert_eq!(case.pass(None), ["register"]);
         case.pod.terminating = true;
         case
     }
 
     fn pass(&mut self, has_sibling: Option<bool>) -> Vec<&'static str> {
-        self.optional.siblings = has_sibling.map(|has_one| (ID.into(), has_one)).into_iter().collect();
+        self.sources.observed.siblings =
+            has_sibling.map(|has_one| (ID.into(), has_one)).into_iter().collect();
         let pods = Pods::listing([self.pod.clone()]);
-        let plan = services::plan(&pods, &self.on_agent, &self.policy, &mut self.optional, secs(0));
+        let plan = self.sources.plan(&pods, &self.on_agent, &self.policy, secs(0));
         plan.steps.iter().for_each(|step| self.on_agent.simulate(&step.action));
         plan.steps.iter().map(|step| step.action.name()).collect()
     }
@@ -81,7 +82,9 @@ fn hide_deregister_waits_for_a_sibling_too() {
 #[test]
 fn a_service_waits_for_a_sibling_of_its_proxy() {
     let ending = || Ending { why: String::new(), serves: true, removal: None };
-    let endings = ["a", "a-sidecar-proxy"].map(|id| (id.to_owned(), ending())).into();
+    let endings = ["a", "a-sidecar-proxy"]
+        .map(|id| (id.to_owned(), Entry { ending: Some(ending()), ..Entry::default() }))
+        .into();
     let with =
         |proxy| has_sibling("a", &endings, &[("a".into(), true), ("a-sidecar-proxy".into(), proxy)].into());
     assert_eq!([with(false), with(true)], [Some(false), Some(true)]);

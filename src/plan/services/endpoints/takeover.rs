@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use super::request::{self, NAME, Refusal};
 use super::settings::ServiceSettings;
 use crate::model::consul::{Registrations, Service as Entry};
-use crate::model::kubernetes::{Node, Pod, Service, Services};
+use crate::model::kubernetes::{Node, Pod, Service};
 use crate::plan::Policy;
+use crate::plan::services::inputs::{Inputs, Observed, Trust};
 use crate::plan::services::instance::Obstacle;
 use crate::plan::services::owned::endpoint_id;
-use crate::plan::services::source::Inputs;
 use crate::util::clock::Moment;
 
 /// Whether sync, with these settings, would give the Service this name.
@@ -33,17 +33,11 @@ pub fn difference(
     let address = Some(entry.address.clone());
     let node = Node { external_ip: address.clone(), internal_ip: address, ..Node::default() };
     let inputs = Inputs {
-        siblings: &Default::default(),
         pods: &BTreeMap::new(),
-        services: &Services::new(),
-        node: Some(&node),
         on_agent: &Registrations::default(),
-        managed: 0,
-        renewed: None,
+        observed: &Observed { node: Some(node.clone().into()), ..Observed::default() },
         policy,
-        agent_can_refuse_redirects: true,
-        may_delete: false,
-        is_current: true,
+        trust: Trust::Full,
         now: Moment::ZERO,
     };
     let ours = request::read(settings, namespace, service, Some(&node)).and_then(|request| {
@@ -57,14 +51,20 @@ pub fn difference(
         Err(Refusal::LeftOut(why)) => Some(format!("{subject} {why}")),
         Err(Refusal::Obstacle(Obstacle::Unusable(unusable))) => Some(format!("{subject} has {unusable}")),
         Err(Refusal::Obstacle(Obstacle::NodeUnknown)) => None,
-        Ok(ours) => policy.allow.check(namespace, &ours.name).err().or_else(|| {
-            // A newer sync registers a list of ports in place of one.
-            if entry.port != 0 && entry.port != ours.port {
-                let cure = "choose with consul.hashicorp.com/service-port";
-                Some(format!("{subject} would have the port {}, and not {}; {cure}", ours.port, entry.port))
-            } else {
-                (!entry.has_first_tag(&settings.tag)).then(|| "its first tag is not --services-tag".into())
-            }
-        }),
+        Ok(ours) => {
+            policy.allow.check(namespace, &ours.name).err().map(|denial| denial.to_string()).or_else(|| {
+                // A newer sync registers a list of ports in place of one.
+                if entry.port != 0 && entry.port != ours.port {
+                    let cure = "choose with consul.hashicorp.com/service-port";
+                    Some(format!(
+                        "{subject} would have the port {}, and not {}; {cure}",
+                        ours.port, entry.port
+                    ))
+                } else {
+                    (!entry.has_first_tag(&settings.tag))
+                        .then(|| "its first tag is not --services-tag".into())
+                }
+            })
+        }
     }
 }

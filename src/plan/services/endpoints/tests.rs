@@ -9,9 +9,10 @@ use super::settings::ServiceSettings;
 use crate::model::consul::{Health, Registration, Registrations};
 use crate::model::kubernetes::{Access, Change, KubeError, Pods, Watched};
 use crate::model::{Action, Allow, Features, Label, Rules, Step};
+use crate::plan::services::Sources;
+use crate::plan::services::converge::Plan;
+use crate::plan::services::inputs::Observed;
 use crate::plan::services::journaled::JournalView;
-use crate::plan::services::source::SourcePlan;
-use crate::plan::services::{self, OptionalSources};
 use crate::plan::{Hide, Policy};
 use crate::util::clock::Moment;
 
@@ -25,7 +26,7 @@ struct Case {
     failure: Option<u16>,
     on_agent: Registrations,
     policy: Policy,
-    optional: OptionalSources,
+    sources: Sources,
 }
 
 fn pod(name: &str, ip: &str) -> Value {
@@ -65,10 +66,13 @@ impl Case {
             failure: None,
             on_agent: Registrations::default(),
             policy: Policy { node_name: "node-1".into(), ..Policy::default() },
-            optional: OptionalSources {
-                endpoints: Some(settings(flags)),
-                node: Some(Arc::new(node.unwrap())),
-                ..OptionalSources::default()
+            sources: Sources {
+                observed: Observed {
+                    endpoints: Some(settings(flags)),
+                    node: Some(Arc::new(node.unwrap())),
+                    ..Observed::default()
+                },
+                mesh: None,
             },
         }
     }
@@ -86,20 +90,20 @@ impl Case {
         self.pods[0]["status"]["conditions"][0]["status"] = if ready { "True" } else { "False" }.into();
     }
 
-    fn plan(&mut self) -> SourcePlan {
+    fn plan(&mut self) -> Plan {
         let mut watched = Watched::default();
         watched.apply(Change::Listed(serde_json::from_value(json!(self.services)).unwrap()));
         let failed = |code| {
             Change::Failed(KubeError::answered(Access { verb: "watch", resource: "services" }, code, ""))
         };
         watched.apply(self.failure.map_or(Change::Watching, failed));
-        self.optional.services = [("shop".into(), watched)].into();
+        self.sources.observed.services = [("shop".into(), watched)].into();
         self.plan_as_seen()
     }
 
-    fn plan_as_seen(&mut self) -> SourcePlan {
+    fn plan_as_seen(&mut self) -> Plan {
         let pods = Pods::listing(self.pods.iter().map(|pod| serde_json::from_value(pod.clone()).unwrap()));
-        services::plan(&pods, &self.on_agent, &self.policy, &mut self.optional, Moment::ZERO)
+        self.sources.plan(&pods, &self.on_agent, &self.policy, Moment::ZERO)
     }
 
     /// Applies plans until one is empty, and returns their actions.
@@ -179,8 +183,8 @@ fn a_service_that_is_not_ours_is_left_out_with_the_reason() {
         (not_allowed, "--allow"),
     ] {
         let plan = case.plan();
-        assert!(plan.steps.is_empty() && plan.conditions.is_empty() && plan.complete, "{plan:?}");
-        assert!(plan.left_out[0].why.contains(why), "{plan:?}");
+        assert!(plan.steps.is_empty() && plan.findings.conditions.is_empty() && plan.is_complete, "{plan:?}");
+        assert!(plan.findings.left_out[0].why.contains(why), "{plan:?}");
     }
 }
 
@@ -204,7 +208,7 @@ fn an_unusable_annotation_is_named_and_changes_nothing_but_health() {
         let mut case = case.annotate(key, value);
         case.services.push(service("other"));
         assert_eq!(case.settle(), ["register"], "{key}");
-        let message = case.plan().conditions.remove(0).message;
+        let message = case.plan().findings.conditions.remove(0).message;
         assert!(
             message.starts_with("Service shop/web: ") && message.contains(key) && message.contains(cause),
             "{message}"
@@ -224,9 +228,13 @@ fn only_a_current_list_of_services_deletes() {
     for code in [500, 403] {
         case.failure = Some(code);
         let plan = case.plan();
-        assert!(plan.steps.is_empty() && !plan.complete && plan.lacks_permission == (code == 403));
+        assert!(
+            plan.steps.is_empty()
+                && !plan.is_complete
+                && plan.findings.views.lacks_permission() == (code == 403)
+        );
     }
-    case.optional.services.clear();
+    case.sources.observed.services.clear();
     assert_eq!(case.plan_as_seen().steps, []);
     case.set_ready(false);
     assert_eq!(case.settle(), ["set-health"]);
@@ -276,10 +284,10 @@ fn past_a_limit_one_service_is_refused() {
     ] {
         case.pods[0]["metadata"]["name"] = "a-long-name".into();
         assert_eq!(case.settle().len(), registered);
-        assert!(case.plan().conditions[0].message.contains(cause), "{cause}");
-        assert!(format!("{:?}", case.optional.services).len() < 100_000);
+        assert!(case.plan().findings.conditions[0].message.contains(cause), "{cause}");
+        assert!(format!("{:?}", case.sources.observed.services).len() < 100_000);
     }
-    assert_eq!(huge().annotate("sync", "false").plan().conditions, []);
+    assert_eq!(huge().annotate("sync", "false").plan().findings.conditions, []);
 }
 
 #[test]
@@ -308,11 +316,11 @@ fn facts_about_the_pod_reach_both_kinds_of_entry() {
     assert_eq!(Vec::from_iter(case.plan().steps.iter().map(facts)), [expected.clone(), expected]);
     case.settle();
 
-    case.optional.node = None;
+    case.sources.observed.node = None;
     let plan = case.plan();
-    assert!(plan.steps.is_empty() && !plan.complete, "an unread Node is not one without labels");
+    assert!(plan.steps.is_empty() && !plan.is_complete, "an unread Node is not one without labels");
     let mut case = Case::new("").annotate("consul-tender/address", "node").annotate("port", "ops");
-    assert!(case.plan().conditions[0].message.contains("port 9090 has no hostPort"));
+    assert!(case.plan().findings.conditions[0].message.contains("port 9090 has no hostPort"));
 }
 
 #[test]
@@ -332,12 +340,13 @@ fn a_check_is_of_the_pods_own_address_and_follows_its_annotation() {
 fn the_brake_sees_what_our_settings_drop_and_not_what_a_tenant_does() {
     let mut before = Case::new("--services-default").annotate("sync", Value::Null);
     before.settle();
-    let served = before.plan().served_notes;
+    let served = before.plan().findings.served_notes;
     let drops = |flags: Option<&str>, change: fn(Case) -> Case| {
         let mut case = change(Case::new("").annotate("sync", Value::Null));
-        case.optional.endpoints = flags.map(settings);
-        case.optional.journal = Some(JournalView { served: served.clone(), ..JournalView::default() }.into());
-        case.plan().dropped.iter().any(|dropped| dropped.name == "shop/web-shop")
+        case.sources.observed.endpoints = flags.map(settings);
+        case.sources.observed.journal =
+            Some(JournalView { served: served.clone(), ..JournalView::default() }.into());
+        case.plan().findings.dropped.iter().any(|dropped| dropped.name == "shop/web-shop")
     };
     let renamed = Some("--services-default --services-prefix=a");
     for flags in [None, Some(""), renamed, Some("--services-default --services-deny-namespaces=shop")] {

@@ -12,8 +12,8 @@ use crate::model::consul::{CONTROLLER, Check, Health, Registrations, STAND_IN, S
 use crate::model::kubernetes::{Change, Keyed, MESH_PREFIX, Pod, Pods, Watched};
 use crate::model::{Action, Allow, Rules, Step};
 use crate::plan::Policy;
-use crate::plan::services::source::SourcePlan;
-use crate::plan::services::{self, OptionalSources};
+use crate::plan::services::Sources;
+use crate::plan::services::converge::Plan;
 use crate::util::clock::{Moment, secs};
 
 const IP: &str = "192.0.2.1";
@@ -25,7 +25,7 @@ struct Case {
     namespace_label: Option<&'static str>,
     on_agent: Registrations,
     policy: Policy,
-    optional: OptionalSources,
+    sources: Sources,
     now: Moment,
 }
 
@@ -79,22 +79,22 @@ impl Case {
             namespace_label: None,
             on_agent: Registrations::default(),
             policy: Policy::default(),
-            optional: OptionalSources { mesh: Some(Mesh::new(settings)), ..OptionalSources::default() },
+            sources: Sources { mesh: Some(Mesh::new(settings)), ..Sources::default() },
             now: secs(100),
         }
     }
 
     fn view(&mut self) -> &mut MeshView {
-        &mut self.optional.mesh.as_mut().unwrap().view
+        &mut self.sources.mesh.as_mut().unwrap().view
     }
 
-    fn plan(&mut self) -> SourcePlan {
+    fn plan(&mut self) -> Plan {
         let pod: Pod = serde_json::from_value(self.pod.clone()).unwrap();
         assert!(!format!("{pod:?}").contains("hunter2"));
         let labelled = |value| json!({"metadata": {"name": "shop", "labels": {format!("{MESH_PREFIX}transparent-proxy"): value}}});
         self.view().namespaces = watched(self.namespace_label.iter().map(labelled).collect());
-        self.optional.services = [(pod.name.namespace.clone(), watched(json!(self.services)))].into();
-        services::plan(&Pods::listing([pod]), &self.on_agent, &self.policy, &mut self.optional, self.now)
+        self.sources.observed.services = [(pod.name.namespace.clone(), watched(json!(self.services)))].into();
+        self.sources.plan(&Pods::listing([pod]), &self.on_agent, &self.policy, self.now)
     }
 
     fn bodies(&mut self) -> Vec<Value> {
@@ -119,8 +119,8 @@ impl Case {
 
     fn complaint(&mut self) -> String {
         let plan = self.plan();
-        assert!(plan.steps.is_empty() && plan.complete);
-        plan.conditions.into_iter().map(|condition| condition.message).collect()
+        assert!(plan.steps.is_empty() && plan.is_complete);
+        plan.findings.conditions.into_iter().map(|condition| condition.message).collect()
     }
 
     /// As the controller would have registered the pod at `address`.
@@ -245,7 +245,7 @@ fn upstreams_have_two_syntaxes() {
     let list = "a.b:1, c : admin : dc2,prepared_query: q :3,d.svc:4:ignored, e.svc.far.peer:5,f.svc.dc3.dc:6";
     let mut case = Case::new("", &[("connect-service-upstreams", list)]);
     let plan = case.plan();
-    assert!(plan.steps.is_empty() && plan.lookups.gateway_mode && !plan.complete);
+    assert!(plan.steps.is_empty() && plan.findings.lookups.gateway_mode && !plan.is_complete);
     case.view().has_gateway_mode = Some(false);
     assert!(case.complaint().contains("mesh gateway mode"));
     case.view().has_gateway_mode = Some(true);
@@ -359,7 +359,7 @@ fn our_own_news_is_written_at_once_and_the_controllers_is_given_time() {
     assert!(case.actions().is_empty());
 
     case.on_agent = Registrations::default();
-    assert_eq!((case.actions().len(), case.plan().next_look), (0, Some(case.now + DEFER_FOR)));
+    assert_eq!((case.actions().len(), case.plan().findings.next_look), (0, Some(case.now + DEFER_FOR)));
     case.now += DEFER_FOR;
     assert_eq!(case.actions().len(), 2);
 }
@@ -370,7 +370,7 @@ fn an_entry_is_dead_only_once_the_api_server_says_so() {
     case.pod["metadata"]["name"] = json!("unrelated");
     case.services.clear();
     assert!(case.actions().is_empty());
-    let (pod_to_check, now) = (case.plan().lookups.pods_to_check.pop_first().unwrap(), case.now);
+    let (pod_to_check, now) = (case.plan().findings.lookups.pods_to_check.pop_first().unwrap(), case.now);
     case.view().dead.insert(pod_to_check, now);
     assert_eq!(case.actions(), [format!("set-health {CHECK}")]);
     case.now += HEAD_START;
@@ -383,7 +383,7 @@ fn a_live_pod_that_has_left_its_service_is_the_controllers_to_remove() {
     case.services.clear();
     case.set_ready();
     let plan = case.plan();
-    assert!(plan.steps.is_empty() && plan.lookups.pods_to_check.is_empty());
+    assert!(plan.steps.is_empty() && plan.findings.lookups.pods_to_check.is_empty());
 }
 
 #[test]
@@ -469,7 +469,7 @@ proptest! {
         let mut case = Case::new("--mesh-metrics", &[(&key, &value)]);
         case.view().has_gateway_mode = Some(true);
         let plan = case.plan();
-        prop_assert_eq!(plan.steps.len() + 2 * plan.conditions.len(), 2);
-        prop_assert!(plan.conditions.iter().all(|condition| !condition.message.contains(char::is_control)));
+        prop_assert_eq!(plan.steps.len() + 2 * plan.findings.conditions.len(), 2);
+        prop_assert!(plan.findings.conditions.iter().all(|condition| !condition.message.contains(char::is_control)));
     }
 }
