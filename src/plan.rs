@@ -28,9 +28,8 @@ pub use self::repair::gossip::gossip_down;
 pub use self::services::ending::SiblingLookups;
 pub use self::services::endpoints::settings::ServiceSettings;
 pub use self::services::inputs::Siblings;
-pub use self::services::journaled::{
-    Ended, FROM_THE_JOURNAL, JournalView, PodStage, Withheld, WithheldCause,
-};
+pub use self::services::journaled::FROM_THE_JOURNAL;
+pub use self::services::journaled::view::{Ended, JournalView, PodStage, Withheld, WithheldCause};
 pub use self::services::mesh::Mesh;
 pub use self::services::mesh::member::injected;
 pub use self::services::mesh::settings::MeshSettings;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::brake::{served_name_of, served_names};
 use super::policy::Policy;
 use super::repair::NodeProof;
-use super::services::journaled::JournalView;
+use super::services::journaled::view::JournalView;
 use crate::model::{Condition, Reason, Severity, Source, Views, Wanted};
 
 /// How far the wanted services have come.

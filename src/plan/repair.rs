@@ -205,7 +205,8 @@ impl Repair {
         let at_rest = (cx.persisted.was_ready || cx.policy.observe)
             && found.is_empty()
             && !self.is_in_doubt(agent, &read.entry);
-        if at_rest {
+        // A read that did not wait for the budget must not make later ones wait longer.
+        if at_rest && cx.now >= self.budget.allowed_at() {
             self.budget.spend(times(REST_PER_SERVICE, on_agent.services.len()), READS_AT_ONCE, cx.now);
         }
         self.entry = read.entry.ok();

@@ -19,7 +19,7 @@ pub use self::context::Shutdown;
 use crate::kubernetes;
 use crate::model::consul::{ConsulError, ErrorKind};
 use crate::model::kubernetes::OwnPod;
-use crate::model::{Ending, ExitNote, LeaveMode};
+use crate::model::{Ending, ExitNote};
 use crate::plan::leave::Next;
 use crate::plan::restart;
 use crate::plan::successor::Successor;

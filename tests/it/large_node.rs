@@ -32,7 +32,11 @@ fn each_source_follows_its_pod_while_the_catalog_is_seldom_read() {
         })
     };
     let (began, whole_reads) = (std::time::Instant::now(), || {
-        proxy.requests("GET /v1/health/node/").iter().filter(|r| !r.contains("wait=")).count()
+        proxy
+            .requests("GET /v1/health/node/")
+            .iter()
+            .filter(|r| r.contains("consistent") && !r.contains("wait="))
+            .count()
     });
     let before = whole_reads();
     for round in 0..6 {

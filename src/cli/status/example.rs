@@ -18,6 +18,7 @@ pub fn status() -> Status {
     };
     serde_json::from_value(json!({
         "ready": false, "state": "unready", "observe": false, "tls": "off", "version": "1.2.3",
+        "left_out": [], "failed_clients": [],
         "node": {"kubernetes_name": "node-17", "name": "node-17", "id": "new-id", "address": "192.0.2.17",
             "catalog_id": "old-id", "catalog_address": "192.0.2.9", "serf_health": "passing"},
         "read": {"agent": {"age_seconds": 3, "stale": false}, "catalog": {"age_seconds": 240, "stale": true},
@@ -25,9 +26,9 @@ pub fn status() -> Status {
         "restart": {"of": "pod", "ended": "left", "ended_at": "2026-01-01T11:58:00Z", "at": "2026-01-01T11:59:00Z",
             "is_upper_bound": false},
         "conditions": [
-            {"reason": "NameReserved", "message": "the catalog has another ID", "hint": "Wait.",
+            {"reason": "NameReserved", "severity": "critical", "message": "the catalog has another ID", "hint": "Wait.",
                 "since": "2026-01-01T12:00:00Z"},
-            {"reason": "InvalidPod", "message": "pod shop/cart-0: no port is named \"htp\"",
+            {"reason": "InvalidPod", "severity": "warning", "message": "pod shop/cart-0: no port is named \"htp\"",
                 "hint": "Correct it.", "since": "2026-01-01T12:13:30Z"}],
         "services": [
             service("old\u{1b}[2J", "old", None, "192.0.2.3", [false, false, true]),

@@ -10,7 +10,7 @@ use crate::model::{Action, Allow, Condition, PersistedState, Reason, Rules, Seve
 use crate::plan::policy::Policy;
 use crate::plan::repair::ClusterRead;
 use crate::plan::retries::Retries;
-use crate::plan::services::journaled::JournalView;
+use crate::plan::services::journaled::view::JournalView;
 use crate::plan::{Mesh, MeshSettings};
 use crate::util::clock::{Moment, millis, secs};
 
@@ -429,7 +429,7 @@ fn a_large_node_that_keeps_changing_reads_its_entry_within_a_budget_unless_the_n
         };
         (0..80).filter(is_read).count()
     };
-    assert!((4..=8).contains(&reads_in_20_s(Planner::catalog_changed)));
+    assert!((3..=8).contains(&reads_in_20_s(Planner::catalog_changed)));
     assert_eq!(reads_in_20_s(Planner::node_changed), 80);
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::endpoints::settings::ServiceSettings;
-use super::journaled::JournalView;
+use super::journaled::view::JournalView;
 use super::renewal::Renewal;
 use crate::model::consul::Registrations;
 use crate::model::kubernetes::{Node, Pod, Services};

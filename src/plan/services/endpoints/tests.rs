@@ -12,7 +12,7 @@ use crate::model::{Action, Allow, Features, Label, Rules, Step};
 use crate::plan::services::Sources;
 use crate::plan::services::converge::Plan;
 use crate::plan::services::inputs::Observed;
-use crate::plan::services::journaled::JournalView;
+use crate::plan::services::journaled::view::JournalView;
 use crate::plan::{Hide, Policy};
 use crate::util::clock::Moment;
 
