@@ -89,24 +89,11 @@ impl BusyNode {
         });
     }
 
-    /// Makes one change each second for two minutes, with probes and scrapes as on a cluster.
+    /// Makes one change each second for a minute, with probes and scrapes as on a cluster.
     fn measure(&mut self, what: &str, mut change: impl FnMut(&mut Self, usize)) {
-        let saves = |node: &Self| {
-            let metrics = node.world.pods.plane.metrics();
-            let is_save = |line: &&str| {
-                ["apiserver_request_total", "resource=\"secrets\"", "verb=\"PUT\""]
-                    .iter()
-                    .all(|p| line.contains(p))
-            };
-            metrics
-                .lines()
-                .filter(is_save)
-                .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
-                .sum::<f64>()
-        };
         let cpu = |node: &Self| [&*node.sidecar, &*node.agent].map(|process| usage::cpu(process).unwrap());
-        let (saved, before, began) = (saves(self), cpu(self), Instant::now());
-        for second in 0..120 {
+        let (before, began) = (cpu(self), Instant::now());
+        for second in 0..60 {
             change(self, second);
             let routes = [("/livez", 5), ("/readyz", 5), ("/metrics", 15)];
             routes
@@ -119,12 +106,12 @@ impl BusyNode {
             [0, 1].map(|n| (cpu(self)[n] - before[n]).div_duration_f64(began.elapsed()) * 1000.0);
         let [resident, peak] =
             ["VmRSS", "VmHWM"].map(|field| usage::mebibytes(&self.sidecar, field).unwrap());
-        let ledger = fs::metadata(self.agent.spec.data_dir.join("consul-tender.ledger")).unwrap().len() >> 10;
+        let ledger = self.agent.spec.data_dir.join("services/../consul-tender.ledger");
+        let ledger = fs::metadata(ledger).unwrap().len() >> 10;
         println!(
             "{} pods, {what}: {own:.1} millicores (the agent {agent:.0}), {resident:.1} MiB ({peak:.1} at peak), \
-             {:.1} saves of the journal a minute, a ledger of {ledger} KiB",
+             a ledger of {ledger} KiB",
             self.generations.len(),
-            (saves(self) - saved) * 60.0 / began.elapsed().as_secs_f64()
         );
     }
 }

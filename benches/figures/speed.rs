@@ -8,13 +8,13 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::*;
-use crate::{add_pods, report, time_until};
+use crate::{add_pods, report, sizes, time_until};
 
 fn ready_pod(world: &World) -> (Agent, Sidecar) {
     world.allow_every_feature();
     let client = world.client(10);
     let (agent, sidecar) = world.start_pod(&client, &world.sidecar_with_every_feature(&client));
-    sidecar.await_state("ready");
+    within(secs(300), "Ready", || sidecar.status()["state"] == "ready");
     (agent, sidecar)
 }
 
@@ -83,15 +83,17 @@ fn put_each(agent: &Agent, bodies: &[String]) {
 
 /// From the API server's acceptance of a change in readiness to the agent's check showing it, among 110 pods.
 pub fn latency() {
-    let world = World::new(3);
-    let ids = add_pods(&world, 110);
-    let (agent, _sidecar) = ready_pod(&world);
-    let change = |run: usize| {
-        let (n, ready) = (run % 110, run / 110 % 2 == 1);
-        std::thread::sleep(std::time::Duration::from_millis(fastrand::u64(50..250)));
-        world.pods.set_status(&format!("pod-{n:04}"), &format!("2001:db8::{:x}", n + 1), ready);
-        let path = format!("agent/health/service/id/{}?format=text", ids[n]);
-        time_until(2, || (agent.call(Method::GET, &path, &Value::Null).0 == 200) == ready)
-    };
-    report("pod change to the agent", (0..440).map(change).collect());
+    for pods in sizes() {
+        let world = World::new(3);
+        let ids = add_pods(&world, pods);
+        let (agent, _sidecar) = ready_pod(&world);
+        let change = |run: usize| {
+            let (n, ready) = (run % pods, run / pods % 2 == 1);
+            std::thread::sleep(std::time::Duration::from_millis(fastrand::u64(50..250)));
+            world.pods.set_status(&format!("pod-{n:04}"), &format!("2001:db8::{:x}", n + 1), ready);
+            let path = format!("agent/health/service/id/{}?format=text", ids[n]);
+            time_until(2, || (agent.call(Method::GET, &path, &Value::Null).0 == 200) == ready)
+        };
+        report(&format!("{pods} pods: a pod's change to the agent"), (0..440).map(change).collect());
+    }
 }

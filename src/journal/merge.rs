@@ -7,14 +7,16 @@ use uuid::Uuid;
 
 use super::format::{Document, Entry, MAX_ENTRIES, MAX_ENTRY, MAX_JOURNAL};
 use super::history::DataDirHistory;
+use super::migration::GROWTH_PER_ENTRY;
 use super::notes::Notes;
 use crate::disk::{Contents, Found};
 use crate::model::Allow;
 use crate::model::consul::{Health, Json, NODE_MAINTENANCE, text};
 use crate::model::kubernetes::Pods;
 
-/// MemoryBudget for what surrounds the entries.
+/// Room for what surrounds the entries.
 const ENVELOPE: usize = 256;
+const MAX_SECRET: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
@@ -57,10 +59,14 @@ pub fn merge(facts: &Facts) -> Merged {
         }
         // A definition that is out of date must not be restored, so it goes even if the new one cannot stay.
         let size = size.get_or_insert_with(|| document.encode().len() + ENVELOPE);
-        *size -= document.entries.remove(id).map_or(0, |earlier| earlier.size());
+        let freed = document.entries.remove(id).map_or(0, |earlier| earlier.size());
+        *size -= freed;
         let has_room = !found.is_abridged && document.entries.len() + document.unreadable.len() < MAX_ENTRIES;
+        // A migration may have left the journal over its limit, which must cost no entry that it has.
+        let limit =
+            |needed| if freed > 0 && needed <= freed + GROWTH_PER_ENTRY { MAX_SECRET } else { MAX_JOURNAL };
         match entry.size() {
-            needed if has_room && needed <= MAX_ENTRY && *size + needed < MAX_JOURNAL => {
+            needed if has_room && needed <= MAX_ENTRY && *size + needed < limit(needed) => {
                 *size += needed + 1;
                 document.entries.insert(id.clone(), Arc::new(entry));
             }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::client::Kubernetes;
 use super::list::Selection;
-use super::room::MemoryBudget;
+use super::memory_budget::MemoryBudget;
 use crate::model::kubernetes::{
     Access, DaemonSet, Node, OwnPod, Pod, PodName, PodTemplate, Pods, Result, is_or_replaces_a_deleted,
 };

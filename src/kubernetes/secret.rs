@@ -125,7 +125,7 @@ impl Kubernetes {
         json: Vec<u8>,
     ) -> Result<SecretHead> {
         let access = if head.resource_version.is_empty() { CREATE } else { UPDATE };
-        // MemoryBudget for its base64, so that the buffer is not doubled.
+        // Room for its base64, so that the buffer is not doubled.
         let mut body = Vec::with_capacity(json.len() * 4 / 3 + 2048);
         let _ = serde_json::to_writer(
             &mut body,

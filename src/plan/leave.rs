@@ -10,8 +10,8 @@ use crate::util::text::excerpt;
 /// The leader removes a node within 0.6 s of its leave.
 const LEADERS_TURN: Duration = Duration::from_secs(1);
 
-/// How long `--leave with-node` waits for a sign that the whole pod is ending.
-const POD_ENDS_WITHIN: Duration = Duration::from_secs(2);
+/// How long a sign is waited for: that the whole pod is ending, or of what the agent does.
+const SIGNS_WITHIN: Duration = Duration::from_secs(2);
 /// With `--leave-after 0` the agent must still be asked once.
 const SHORTEST_TURN: Duration = Duration::from_millis(300);
 
@@ -69,10 +69,10 @@ pub fn next(signs: Signs) -> Next {
             (None, _) => Next::AskAboutSuccessor,
             (Some(Ok(())), _) => Next::Stay,
             (_, Some(AgentState::Staying)) => Next::CallLeave,
-            (_, None) if !turn_is_over => Next::Wait,
+            (_, None) if !turn_is_over || waited < SIGNS_WITHIN => Next::Wait,
             _ => UNCONFIRMED,
         },
-        (LeaveMode::WithNode, _) if !pod_ends && waited < POD_ENDS_WITHIN => Next::Wait,
+        (LeaveMode::WithNode, _) if !pod_ends && waited < SIGNS_WITHIN => Next::Wait,
         (LeaveMode::WithNode, _) if !pod_ends => {
             Next::Exit("only the sidecar is known to be stopping, so the agent stays")
         }
@@ -175,7 +175,7 @@ mod tests {
         assert_eq!(next(Signs { mode: Always, ..held }), Next::Wait);
         let only_the_sidecar = Signs { pod_is_deleted: Some(false), ..with_node };
         assert_eq!(next(only_the_sidecar), Next::Wait);
-        assert!(matches!(next(Signs { waited: POD_ENDS_WITHIN, ..only_the_sidecar }), Next::Exit(_)));
+        assert!(matches!(next(Signs { waited: SIGNS_WITHIN, ..only_the_sidecar }), Next::Exit(_)));
     }
 
     #[test]

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::missing::Missing;
 use super::policy::Policy;
 use super::readiness::{self, Awaited, Evidence, Progress};
-use super::repair::catalog::Sources;
+use super::repair::catalog::WantedServices;
 use super::repair::context::Context;
 use super::repair::{ClusterRead, REST_PER_SERVICE, Repair};
 use super::service_planner::ServicePlanner;
@@ -173,7 +173,7 @@ impl Planner {
         now: Moment,
     ) -> Vec<Step> {
         let (agent_needs_sync, wanted) = (self.services.retries.has_dropped_write(), self.services.wanted());
-        let sources = Sources {
+        let sources = WantedServices {
             complete: self.services.plan.is_complete,
             wanted: wanted.iter().map(|wanted| (wanted.id.as_str(), wanted)).collect(),
             serving: &pods.serving().filter(|_| agent_needs_sync).collect(),

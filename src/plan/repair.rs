@@ -9,7 +9,7 @@ pub mod gossip;
 
 use std::time::Duration;
 
-use self::catalog::{CatalogRepair, Observation, Sources};
+use self::catalog::{CatalogRepair, Observation, WantedServices};
 use self::context::{Context, Findings};
 use self::drift::Drift;
 use self::duplicates::{DuplicateAgent, Evidence};
@@ -156,7 +156,7 @@ impl Repair {
         cx: &mut Context,
         agent: &Agent,
         on_agent: &Registrations,
-        sources: &Sources,
+        sources: &WantedServices,
         read: ClusterRead,
     ) -> Vec<Step> {
         let mut found = Findings::default();

@@ -47,13 +47,14 @@ pub struct Sources {
 
 impl Sources {
     pub fn plan(&mut self, pods: &Pods, on_agent: &Registrations, policy: &Policy, now: Moment) -> Plan {
-        let trust = match (pods.is_complete(), on_agent.filtered) {
-            (false, _) => Trust::Stale,
-            (true, true) => Trust::Filtered,
-            (true, false) => Trust::Full,
-        };
         let (listed, no_pods) =
             (pods.list.by_key.as_deref().filter(|_| pods.is_this_nodes()), BTreeMap::new());
+        let trust = match listed {
+            None => Trust::NoPods,
+            Some(_) if !pods.is_complete() => Trust::Stale,
+            Some(_) if on_agent.filtered => Trust::Filtered,
+            Some(_) => Trust::Full,
+        };
         let (observed, mut table) = (&self.observed, Table::default());
         let inputs = &Inputs { pods: listed.unwrap_or(&no_pods), on_agent, observed, policy, trust, now };
         self.note_views(pods, &mut table);
@@ -61,7 +62,7 @@ impl Sources {
         table.managed = on_agent.services.values().filter(|service| service.is_managed()).count();
 
         // Each source is one line. The three steps after them look at what the sources have left.
-        if listed.is_some() {
+        if trust != Trust::NoPods {
             annotated::desire(inputs, &mut table);
             endpoints::desire(inputs, &mut table);
             self.mesh.iter_mut().for_each(|mesh| mesh.desire(inputs, &mut table));
@@ -72,6 +73,7 @@ impl Sources {
             renew_inherited(inputs, &mut table);
         }
         if observed.journal.as_ref().is_some_and(|view| view.needs_reload) {
+            // The empty ID stands for the whole agent.
             table.entry("").intent = Intent::Restore("the agent has yet to load some files");
             table.findings.is_partial = true;
         }

@@ -29,7 +29,7 @@ pub trait Io {
     /// Brings the planner's sources up to date afterwards, so that they are no older than what it returns.
     async fn read_registrations(&mut self) -> Result<Rc<Registrations>>;
     async fn read_catalog(&mut self, agent: &Agent) -> Result<CatalogNode>;
-    /// At least those that [`Member::concerns`](crate::model::consul::Member::concerns) names.
+    /// Returns gossip members, with all that [`Member::concerns`](crate::model::consul::Member::concerns) selects.
     async fn read_members(&mut self, agent: &Agent, entry_id: Option<&str>) -> Result<Members>;
     /// `None` if the answer says nothing about the agent's gossip.
     async fn probe_gossip(&mut self, agent: &Agent) -> Option<Result<Gossip>>;

@@ -42,7 +42,7 @@ pub struct Reconciler<'a> {
     placeholders: Placeholders,
     /// The directory that holds the agent's files, once that is settled.
     home: Option<PathBuf>,
-    /// The fingerprint that is saved there.
+    /// The token's fingerprint that is saved in `home`.
     recorded_token: Option<Uuid>,
     /// When this pass last found the agent there, and not leaving.
     agent_read_at: Instant,

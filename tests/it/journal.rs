@@ -22,6 +22,7 @@ fn grant(world: &World, on_secrets: &[&str]) {
     world.pods.grant(json!([
         {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]},
         {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]},
+        {"apiGroups": ["apps"], "resources": ["daemonsets"], "verbs": ["get"]},
         {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]},
         {"apiGroups": [""], "resources": ["secrets"], "verbs": on_secrets}]));
 }
@@ -400,7 +401,7 @@ fn a_journal_that_cannot_be_read_is_left_alone() {
     for (content, cause) in [
         ("{\"version\": 2}".into(), "format version 2"),
         ("{\"version\": 1, \"entr".into(), "unreadable"),
-        (" ".repeat(950 << 10), "larger than"),
+        (json!({"version": 1, "entries": vec![0; 5001]}).to_string(), "more than 5000"),
     ] {
         overwrite(&world, &content);
         sidecar.await_condition("JournalError", cause);

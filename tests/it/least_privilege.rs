@@ -110,6 +110,10 @@ fn each_kubernetes_verb_is_missed_by_name_and_nothing_is_lost() {
     objects.iter().for_each(|object| drop(plane.must(Method::POST, &collection(object), object.clone())));
     plane.must(Method::POST, "/api/v1/nodes", json!({"metadata": {"name": world.node}}));
 
+    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "client", "uid": "1"});
+    let own_pod = world.pods.path(&format!("pods/{OWN_POD}"));
+    plane.must(Method::PATCH, &own_pod, json!({"metadata": {"ownerReferences": [owner]}}));
+
     let web = world.pods.serve("a", "web", "192.0.2.1");
     world.pods.expose("mesh", json!({}));
     world.pods.inject("m", "mesh", json!({}));

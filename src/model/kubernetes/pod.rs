@@ -62,7 +62,7 @@ pub struct Pod {
     pub finished: bool,
     /// What its labels, annotations and ports take in memory. 0 for a small pod, which always has room.
     pub bytes: usize,
-    /// There was no room for those, so what it asks for is unknown.
+    /// Its labels, annotations and ports have been dropped, because it has finished or memory was short.
     pub is_stripped: bool,
 }
 

@@ -16,7 +16,7 @@ use crate::util::text::some_of;
 const CONFIRM_DRIFT_AFTER: Duration = millis(300);
 
 /// What the sources say about this node's services.
-pub struct Sources<'a> {
+pub struct WantedServices<'a> {
     /// Every source has been read in full, so what is not wanted is dead.
     pub complete: bool,
     pub wanted: BTreeMap<&'a str, &'a Wanted>,
@@ -31,7 +31,7 @@ pub struct Observation<'a> {
     pub agent: &'a Agent,
     pub on_agent: &'a Registrations,
     pub entry: &'a CatalogNode,
-    pub sources: &'a Sources<'a>,
+    pub sources: &'a WantedServices<'a>,
     /// The token is known to see this node and every member.
     pub sees_members: bool,
     /// A self-join has just succeeded.
@@ -146,7 +146,7 @@ fn take_over(
     found: &mut Findings,
 ) -> Option<Moment> {
     // Once the agent can sync, it deletes whatever it does not hold, and that may still be serving.
-    let Sources { complete, wanted, agent_needs_sync, .. } = seen.sources;
+    let WantedServices { complete, wanted, agent_needs_sync, .. } = seen.sources;
     let unregistered = some_of(drift.stale.iter().filter(|id| wanted.contains_key(id.as_str())));
     // One service that the agent will never take must not keep all others from being mended.
     let gives_up_at = since + cx.policy.ready_timeout;
@@ -204,7 +204,7 @@ fn restore(cx: &mut Context, seen: &Observation, finding: String, drift: &Drift,
 
 /// The node's own checks sort first, so a node in maintenance is never back without it.
 fn repair(seen: &Observation, drift: &Drift, reason: Reason, found: &mut Findings) {
-    let Sources { complete, wanted, agent_needs_sync, .. } = seen.sources;
+    let WantedServices { complete, wanted, agent_needs_sync, .. } = seen.sources;
     if *agent_needs_sync && *complete {
         // The agent's own sync removes and copies all that we would.
         let action = Action::SyncAgent(seen.still_serving(drift));

@@ -28,12 +28,18 @@ pub fn converge(Table { entries, findings, .. }: Table, inputs: &Inputs) -> Plan
     let is_complete =
         inputs.trust == Trust::Full && findings.views.first_unread().is_none() && !findings.is_partial;
     let mut plan = Plan { is_complete, findings, ..Plan::default() };
+    // Callers gain nothing by these, so they go last.
+    let mut renewals = Vec::new();
     for (id, entry) in &entries {
         let steps = steps_for(id, entry, inputs.on_agent, inputs.trust);
         let has_own_check = matches!(entry.readiness, Some(Readiness::Own(..)));
         plan.keep_alive.extend((has_own_check && steps.is_empty()).then(|| readiness_check(id)));
-        plan.has_old_token |= matches!(entry.intent, Intent::Present(_, Held::OldToken));
-        plan.steps.extend(steps);
+        let has_old_token = matches!(entry.intent, Intent::Present(_, Held::OldToken));
+        plan.has_old_token |= has_old_token;
+        for step in steps {
+            let is_renewal = has_old_token && !matches!(step.action, Action::SetHealth { .. });
+            if is_renewal { &mut renewals } else { &mut plan.steps }.push(step);
+        }
         let Some((ending, service)) = entry.ending.as_ref().zip(inputs.on_agent.services.get(id)) else {
             continue;
         };
@@ -48,6 +54,7 @@ pub fn converge(Table { entries, findings, .. }: Table, inputs: &Inputs) -> Plan
     plan.steps.extend(ending::unhide(&entries, inputs));
     plan.keep_alive.retain(|check| inputs.on_agent.checks.contains_key(check));
     plan.steps.sort_by_key(|step| urgency(&step.action));
+    plan.steps.append(&mut renewals);
     plan
 }
 
@@ -59,7 +66,7 @@ fn steps_for(id: &str, entry: &Entry, on_agent: &Registrations, trust: Trust) ->
     let steps = match &entry.intent {
         Intent::Keep => [health, None],
         Intent::Present(body, held) => match held {
-            Held::DeadPods => [health, Some(register(id, body, held))],
+            Held::OfDeadPod => [health, Some(register(id, body, held))],
             // Registering again keeps the check's status, so the new address would pass.
             Held::Outdated if fails => [health, None],
             // Callers then wait for one write, and not for two.
@@ -85,7 +92,7 @@ fn register(id: &str, body: &Body, held: &Held) -> Step {
     let why = match held {
         Held::Absent => "the agent lacks it",
         Held::Unfinished => "its check is missing",
-        Held::DeadPods => "a dead pod has its ID",
+        Held::OfDeadPod => "a dead pod has its ID",
         Held::Outdated | Held::Untagged => "its pod has changed",
         Held::OldToken => "our token has changed",
     };
@@ -157,7 +164,6 @@ fn urgency(action: &Action) -> u8 {
         Action::Deregister { .. } | Action::Prune(_) => 1,
         // A stand-in with no check is a proxy. Registering it needs a server, and must hold up nothing else.
         Action::FillIn { check: None, .. } => 3,
-        Action::Renew(_) | Action::Vet { .. } => 4,
         _ => 2,
     }
 }

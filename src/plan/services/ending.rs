@@ -50,7 +50,7 @@ pub fn unhide(entries: &Entries, inputs: &Inputs) -> Vec<Step> {
     let is_judged = inputs.observed.journal.as_ref().is_none_or(|view| view.judged);
     let lives = |id: &str| {
         let is_ours = inputs.on_agent.services.get(id).is_some_and(|service| service.is_managed());
-        (is_judged || is_ours) && !is_ending(id, entries)
+        inputs.trust != Trust::NoPods && (is_judged || is_ours) && !is_ending(id, entries)
     };
     let marks = inputs.on_agent.checks.values().filter(|check| check.id.starts_with(HIDE_CHECK));
     let needless = marks.filter(|check| lives(&check.service_id));

@@ -34,6 +34,8 @@ pub struct Observed {
 /// How much the absence of a pod or a service proves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trust {
+    /// There is no list of this node's pods, so no source runs, and no service is touched.
+    NoPods,
     /// Changes of the pods have stopped arriving, so nothing is removed or failed.
     Stale,
     /// The pods are current, but ACLs hide some of the agent's services, so nothing is removed.
@@ -42,7 +44,7 @@ pub enum Trust {
 }
 
 pub struct Inputs<'a> {
-    /// This node's pods, by UID. The list is whole, and `trust` says whether it is current.
+    /// This node's pods, by UID. `trust` says how good the list is.
     pub pods: &'a BTreeMap<String, Arc<Pod>>,
     pub on_agent: &'a Registrations,
     pub observed: &'a Observed,

@@ -147,7 +147,7 @@ impl<'a> Round<'a, '_> {
         let (mut entered, mut lacking) = (Vec::new(), Vec::new());
         for (id, service) in ids.iter().zip(services) {
             let Some(service) = service.filter(|service| service.address == member.ip) else {
-                lacking.push((id, if service.is_some() { Held::DeadPods } else { Held::Absent }));
+                lacking.push((id, if service.is_some() { Held::OfDeadPod } else { Held::Absent }));
                 continue;
             };
             // A service at the member's address is not retired, even if it is broken and cannot be made again yet.
@@ -217,7 +217,7 @@ impl<'a> Round<'a, '_> {
 
     /// The bodies that register the member's service and its proxy. `None` if they cannot be made now.
     fn registrations(&mut self, member: &Member) -> Option<[Value; 2]> {
-        self.table.has_room_for(member.injected.annotations.bytes()).then_some(())?;
+        self.table.reserve(member.injected.annotations.bytes()).then_some(())?;
         let (pod, findings) = (&member.pod.name, &mut self.table.findings);
         let invalid = |cause: String| {
             let subject = Subject::Pod { name: pod.to_string(), aspect: "mesh".into() };

@@ -33,7 +33,7 @@ impl<'a> Instance<'a> {
             table.undecided.unlisted.insert(id.clone());
             return;
         }
-        // Pods that share an address share an endpoint's ID. The pod that serves gets it.
+        // Pods that share an address share an endpoint's ID. The pod that serves gets it, or else the first.
         if let Some(Entry { readiness: Some(Readiness::Own(other, its_health)), .. }) = rival
             && (*its_health, other.terminating) <= (*health, pod.terminating)
         {
@@ -54,7 +54,7 @@ impl<'a> Instance<'a> {
         }
         table.findings.wanted.push(self.wanted());
         let held = self.held(inputs);
-        if held.is_some() && !table.has_room_for(self.registration.bytes()) {
+        if held.is_some() && !table.reserve(self.registration.bytes()) {
             table.undecided.pods.insert((&pod.uid, self.service));
             return;
         }

@@ -76,7 +76,7 @@ pub enum Held {
     /// The registration was broken off, so the service lacks the check that follows its pod.
     Unfinished,
     /// The service of a dead pod that had the same name.
-    DeadPods,
+    OfDeadPod,
     Outdated,
     /// Only catalog sync's tag is missing, which follows the pod's health.
     Untagged,
@@ -156,8 +156,8 @@ impl<'a> Table<'a> {
         self.entries.entry(id.into()).or_default()
     }
 
-    /// Whether the table may hold another registration of this size. If not, a later pass plans it.
-    pub fn has_room_for(&mut self, bytes: usize) -> bool {
+    /// Takes the memory for another registration of this size. If there is none, a later pass plans it.
+    pub fn reserve(&mut self, bytes: usize) -> bool {
         let fits = bytes <= USUAL_BODY || self.body_bytes < MAX_BODIES;
         self.body_bytes += if fits && bytes > USUAL_BODY { bytes } else { 0 };
         self.findings.is_partial |= !fits;

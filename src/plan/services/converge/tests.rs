@@ -29,7 +29,7 @@ fn a_service_is_registered_only_when_that_lets_no_unready_address_pass() {
         (Some(Held::Outdated), ["set-health", "register", "register"]),
         (Some(Held::Untagged), ["set-health", "set-health", "register"]),
         (Some(Held::OldToken), ["set-health", "set-health", "register"]),
-        (Some(Held::DeadPods), ["set-health register", "set-health register", "register"]),
+        (Some(Held::OfDeadPod), ["set-health register", "set-health register", "register"]),
     ] {
         let changes = [(Health::Critical, PASSING), (Health::Passing, CRITICAL), (Health::Passing, PASSING)];
         let found = changes.map(|(wanted, on_agent)| {

@@ -73,6 +73,13 @@ fn the_last_instance_fails_with_its_pods_readiness_and_for_good() {
 }
 
 #[test]
+fn an_instance_stays_hidden_while_there_is_no_list_of_pods() {
+    let mut case = Case::new(Hide::Critical);
+    assert_eq!([case.pass(None), case.pass(Some(true))], [["mark-ending"], ["hide"]]);
+    assert_eq!(Sources::default().plan(&Pods::default(), &case.on_agent, &case.policy, secs(0)).steps, []);
+}
+
+#[test]
 fn hide_deregister_waits_for_a_sibling_too() {
     let mut case = Case::new(Hide::Deregister);
     assert_eq!([case.pass(None), case.pass(Some(false))], [vec!["mark-ending"], vec![]]);
