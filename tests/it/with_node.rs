@@ -58,7 +58,7 @@ fn a_replacement_ends_no_session_and_no_service_leaves_the_catalog() {
     // The sidecar's own token may not read sessions.
     let operator = sidecar.spec.clone().env("CONSUL_HTTP_TOKEN_FILE", world.file("root-token", ROOT_TOKEN));
     operator.exec(&["doctor"]).shows(0, &["1 session, and a rollout ends none"]);
-    let stock = operator.without("TENDER_LEAVE");
+    let stock = operator.env("TENDER_LEAVE", "always");
     stock.exec(&["doctor"]).shows(0, &["ends 1 session, and frees their locks", &session, "vault-lock"]);
     let created = || world.entry()["Services"][world.pods.id("p", "web")]["CreateIndex"].as_u64().unwrap();
     let before = created();
