@@ -20,7 +20,7 @@ struct BusyNode {
     agent: Agent,
     namespaces: Vec<Namespace>,
     generations: Vec<usize>,
-    world: World,
+    _world: World,
 }
 
 impl BusyNode {
@@ -38,7 +38,7 @@ impl BusyNode {
         let spec = world.sidecar_with_every_feature(&client).args(&["--services"]);
         let spec = spec.env("TENDER_REGISTRATIONS_DIR", world.path("disk").display());
         let (agent, sidecar) = world.start_gated_pod(&client, &spec);
-        let node = Self { sidecar, agent, namespaces, generations: vec![0; pods], world };
+        let node = Self { sidecar, agent, namespaces, generations: vec![0; pods], _world: world };
         (0..pods).for_each(|n| node.add(n));
         node.await_rest();
         node
@@ -148,10 +148,14 @@ pub fn churn() {
 }
 
 /// A control group with a CPU limit, as the kubelet sets one. Needs root.
-struct CpuLimit(PathBuf);
+pub struct CpuLimit(PathBuf);
 
 impl CpuLimit {
-    fn new(millicores: u32) -> Self {
+    pub fn apply_to(&self, sidecar: &Sidecar) {
+        fs::write(self.0.join("cgroup.procs"), sidecar.id().to_string()).unwrap();
+    }
+
+    pub fn new(millicores: u32) -> Self {
         let is_v1 = Path::new("/sys/fs/cgroup/cpu").exists();
         let root = Path::new(if is_v1 { "/sys/fs/cgroup/cpu" } else { "/sys/fs/cgroup" });
         let group = root.join(format!("consul-tender-{:08x}", fastrand::u32(..)));

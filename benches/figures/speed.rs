@@ -7,6 +7,7 @@ use std::time::Instant;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::cost::CpuLimit;
 use crate::support::*;
 use crate::{add_pods, report, sizes, time_until};
 
@@ -86,7 +87,9 @@ pub fn latency() {
     for pods in sizes() {
         let world = World::new(3);
         let ids = add_pods(&world, pods);
-        let (agent, _sidecar) = ready_pod(&world);
+        let (agent, sidecar) = ready_pod(&world);
+        let limit = std::env::var("MILLICORES").ok().map(|limit| CpuLimit::new(limit.parse().unwrap()));
+        limit.iter().for_each(|limit| limit.apply_to(&sidecar));
         let change = |run: usize| {
             let (n, ready) = (run % pods, run / pods % 2 == 1);
             std::thread::sleep(std::time::Duration::from_millis(fastrand::u64(50..250)));
@@ -95,5 +98,7 @@ pub fn latency() {
             time_until(2, || (agent.call(Method::GET, &path, &Value::Null).0 == 200) == ready)
         };
         report(&format!("{pods} pods: a pod's change to the agent"), (0..440).map(change).collect());
+        // A control group can be removed only once it is empty.
+        drop(sidecar);
     }
 }

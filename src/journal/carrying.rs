@@ -29,7 +29,7 @@ impl Reviewing<'_> {
         let Facts { disk, pods, time, .. } = *self.facts;
         let Merged { document, left_out } = merge(self.facts);
         self.next.conditions.extend(faults(&document, self.facts, &left_out));
-        self.next.to_save = document.clone();
+        let mut expired = Vec::new();
         for entry in document
             .entries
             .values()
@@ -44,7 +44,7 @@ impl Reviewing<'_> {
                 Some(kept_for) => {
                     let since = self.looks_dead(&entry.id, None).0;
                     if self.has_come(since + kept_for) {
-                        self.next.to_save.entries.remove(&entry.id);
+                        expired.push(entry.id.clone());
                     } else if kept_for > WITHHELD_FOR {
                         self.next.awaited.insert(entry.id.clone());
                     }
@@ -52,6 +52,8 @@ impl Reviewing<'_> {
                 None => drop(self.next.awaited.insert(entry.id.clone())),
             }
         }
+        self.next.to_save = document;
+        expired.iter().for_each(|id| drop(self.next.to_save.entries.remove(id)));
     }
 
     pub fn withhold(&mut self, entry: &Entry, why: String, cause: WithheldCause) {
@@ -138,7 +140,7 @@ impl Reviewing<'_> {
     }
 }
 
-fn faults(document: &Document, facts: &Facts, left_out: &[Entry]) -> Vec<Condition> {
+fn faults(document: &Document, facts: &Facts, left_out: &[String]) -> Vec<Condition> {
     let unreadable = document.unreadable.iter().map(|(id, _)| id.as_deref().unwrap_or("(no ID)"));
     let too_large = format!("not saved, being over {}", limits());
     let again = "Have the application register it again, without what the message names. Until then a rollout may lose it.";
@@ -150,7 +152,7 @@ fn faults(document: &Document, facts: &Facts, left_out: &[Entry]) -> Vec<Conditi
             some_of(unreadable),
             Reason::JournalError.hint(),
         ),
-        (&*too_large, some_of(left_out.iter().map(|entry| &entry.id)), smaller),
+        (&*too_large, some_of(left_out), smaller),
     ];
     let faults = faults.into_iter().chain(on_disk.map(|(what, items)| (what, some_of(items), again)));
     let condition = |(what, items, hint): (&str, String, _)| {

@@ -35,8 +35,8 @@ pub struct Facts<'a> {
 
 pub struct Merged {
     pub document: Document,
-    /// What is not saved as it is now, for lack of room.
-    pub left_out: Vec<Entry>,
+    /// The IDs that are not saved as they are now, for lack of room.
+    pub left_out: Vec<String>,
 }
 
 pub fn merge(facts: &Facts) -> Merged {
@@ -70,7 +70,7 @@ pub fn merge(facts: &Facts) -> Merged {
                 *size += needed + 1;
                 document.entries.insert(id.clone(), Arc::new(entry));
             }
-            _ => left_out.push(entry),
+            _ => left_out.push(entry.id),
         }
     }
     if let Some(served) = facts.notes.served.as_ref().filter(|served| **served != document.served) {

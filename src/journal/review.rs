@@ -52,6 +52,11 @@ pub struct Reviewing<'a> {
 }
 
 impl Review {
+    /// Drops all that the next review does not need, so that there are never two in memory.
+    pub fn into_clocks(self) -> Self {
+        Self { dead_since: self.dead_since, ..Self::default() }
+    }
+
     pub fn next(&self, facts: &Facts, now: Moment) -> Self {
         let view = JournalView { complete: facts.pods.is_complete(), judged: true, ..JournalView::default() };
         let mut review = Reviewing { next: Self { view, ..Self::default() }, earlier: self, facts, now };

@@ -184,7 +184,7 @@ impl State {
     pub fn review_with(&mut self, pods: &Pods, amend: impl FnOnce(&mut DataDirHistory, &Contents)) {
         pods.own_deleted_at.inspect(|at| self.depart(Some(*at)));
         self.is_reviewed = true;
-        let (earlier, empty) = (self.review.take().unwrap_or_default(), Document::default());
+        let (earlier, empty) = (self.review.take().unwrap_or_default().into_clocks(), Document::default());
         if let Ok(disk) = &self.disk {
             let (stored, now) =
                 (self.stored.as_ref().map_or(Some(&empty), Stored::document), Timestamp::now());

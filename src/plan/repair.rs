@@ -126,9 +126,9 @@ impl Repair {
         self.read_by(self.last_read + BURST);
     }
 
-    /// Whether a read has been asked for, and must wait for the budget.
+    /// Whether the budget is spent, and a read will follow by the time that it allows one.
     pub fn is_behind(&self, now: Moment) -> bool {
-        self.next_read.is_some_and(|due| due == self.budget.allowed_at() && now < due)
+        self.next_read.is_some_and(|due| due.max(now) <= self.budget.allowed_at())
     }
 
     pub fn read_by(&mut self, moment: Moment) {
@@ -202,11 +202,12 @@ impl Repair {
         }
         self.judge_duplicate(cx, agent, &mut found);
 
-        let at_rest = (cx.persisted.was_ready || cx.policy.observe)
-            && found.is_empty()
-            && !self.is_in_doubt(agent, &read.entry);
+        let is_sound = (cx.persisted.was_ready || cx.policy.observe) && !self.is_in_doubt(agent, &read.entry);
+        let at_rest = is_sound && found.is_empty();
         // A read that did not wait for the budget must not make later ones wait longer.
-        if at_rest && cx.now >= self.budget.allowed_at() {
+        if !is_sound {
+            self.budget = Budget::default();
+        } else if cx.now >= self.budget.allowed_at() {
             self.budget.spend(times(REST_PER_SERVICE, on_agent.services.len()), READS_AT_ONCE, cx.now);
         }
         self.entry = read.entry.ok();

@@ -48,6 +48,8 @@ pub struct Reconciler<'a> {
     agent_read_at: Instant,
     /// What the agent held at the last pass, if that could read it.
     on_agent: Option<Rc<Registrations>>,
+    /// The catalog has been read since the last report.
+    has_read_catalog: bool,
     /// Errors of our own I/O, which the planner does not see.
     pass_error: Option<Condition>,
     gate_error: Option<String>,
@@ -85,6 +87,7 @@ impl<'a> Reconciler<'a> {
             recorded_token: None,
             agent_read_at,
             on_agent,
+            has_read_catalog: false,
             pass_error,
             gate_error,
             observed,
@@ -323,6 +326,7 @@ impl Io for Reconciler<'_> {
         };
         let (asked_at, entry) = (Timestamp::now(), read.await);
         self.board.borrow().freshness.catalog.note(entry.is_ok());
+        self.has_read_catalog = true;
         let entry = entry?;
         if let Some(journal) = self.watchers.journal.as_ref().filter(|_| entry.shows(agent)) {
             journal.saw_catalog(&entry.registrations, asked_at);
@@ -412,7 +416,7 @@ impl Io for Reconciler<'_> {
         self.watchers.is_behind.set(self.planner.is_behind(clock::now()));
         self.tell_the_next_pod();
         // Against an old read of the catalog, every new service would look missing.
-        if !self.watchers.is_behind.get() {
+        if std::mem::take(&mut self.has_read_catalog) || !self.watchers.is_behind.get() {
             self.show_node();
         }
 

@@ -202,7 +202,7 @@ fn a_journal_full_of_junk_is_named_and_left_as_it_is() {
             "definition is unreadable",
         ),
         (
-            repeat(5000, &|n| format!(r#"{{"id":"{n:0140}","service":{{"Name":"a"}}}}"#)),
+            repeat(5000, &|n| format!(r#"{{"id":"{n:0124}","imported":true,"service":{{"Name":"a"}}}}"#)),
             "Withheld",
             "no check of its own",
         ),
@@ -210,6 +210,19 @@ fn a_journal_full_of_junk_is_named_and_left_as_it_is() {
         node.write_journal(&entries);
         node.sidecar.await_condition(reason, saying);
     }
+    node.carries_on();
+}
+
+#[test]
+fn the_most_services_that_a_journal_restores_fit() {
+    let mut node = Node::new(json!({}));
+    node.sidecar.await_state("ready");
+    let entry = |n| {
+        json!({"id": format!("{n:060}"), "service": {"Name": "a", "Tags": ["x".repeat(200)]}}).to_string()
+    };
+    node.write_journal(&Vec::from_iter((0..2100).map(entry)).join(","));
+    node.await_services("agent", 2000);
+    node.sidecar.await_condition("Withheld", "2000 self-registered services");
     node.carries_on();
 }
 
