@@ -174,7 +174,8 @@ impl Planner {
     ) -> Vec<Step> {
         let (agent_needs_sync, wanted) = (self.services.retries.has_dropped_write(), self.services.wanted());
         let sources = WantedServices {
-            complete: self.services.plan.is_complete,
+            // An agent that hangs up can load no more until it has synced, so waiting for that would never end.
+            complete: self.services.plan.is_complete || agent_needs_sync && self.services.plan.is_fully_read,
             wanted: wanted.iter().map(|wanted| (wanted.id.as_str(), wanted)).collect(),
             serving: &pods.serving().filter(|_| agent_needs_sync).collect(),
             agent_needs_sync,

@@ -210,6 +210,11 @@ fn an_agent_that_hangs_up_is_made_to_sync_and_only_what_serves_is_kept() {
         }
     };
     assert_eq!(kept(|_| ()), [WEB]);
+    let hangs_up_on_its_reload = |case: &mut Case| {
+        let view = JournalView { complete: true, needs_reload: true, ..JournalView::default() };
+        case.planner.observed().journal = Some(view.into());
+    };
+    assert_eq!(kept(hangs_up_on_its_reload), [WEB]);
     assert!(
         kept(|case| case.entry().registrations.services.get_mut(WEB).unwrap().address = "elsewhere".into())
             .is_empty()

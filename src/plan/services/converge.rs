@@ -19,15 +19,17 @@ pub struct Plan {
     pub sibling_lookups: SiblingLookups,
     /// Some service still carries a token that we no longer use.
     pub has_old_token: bool,
-    /// Every source and the agent have been read in full, so whatever is not wanted is dead.
+    /// Every source and the agent have been read in full.
+    pub is_fully_read: bool,
+    /// The table lacks nothing either, so whatever is not wanted is dead.
     pub is_complete: bool,
     pub findings: Findings,
 }
 
 pub fn converge(Table { entries, findings, .. }: Table, inputs: &Inputs) -> Plan {
-    let is_complete =
-        inputs.trust == Trust::Full && findings.views.first_unread().is_none() && !findings.is_partial;
-    let mut plan = Plan { is_complete, findings, ..Plan::default() };
+    let is_fully_read = inputs.trust == Trust::Full && findings.views.first_unread().is_none();
+    let is_complete = is_fully_read && !findings.is_partial;
+    let mut plan = Plan { is_fully_read, is_complete, findings, ..Plan::default() };
     // Callers gain nothing by these, so they go last.
     let mut renewals = Vec::new();
     for (id, entry) in &entries {
