@@ -109,7 +109,7 @@ pub fn entry(id: &str, found: &Found, earlier: Option<&Entry>, facts: &Facts) ->
         id: id.into(),
         registered: registered.filter(|_| found.service.is_some()),
         // A service without a pod starts critical anyway.
-        health: (checks.keys().filter(|_| !owner.is_none() || found.service.is_none()))
+        health: (checks.keys().filter(|_| owner.is_some() || found.service.is_none()))
             .filter_map(|check| Some((check.clone(), status(check).filter(|s| *s != Health::Critical)?)))
             .collect(),
         tags: match catalogs_tags.get(id).filter(|_| *read_at > found.modified) {

@@ -143,7 +143,7 @@ impl Reviewing<'_> {
             may_return: may_return && !(is_gone && self.has_come(since + NEXT_POD_WITHIN)),
             is_certain,
             is_ghost: is_gone && is_certain && self.has_come(since + GHOST_AFTER),
-            may_hide: !is_gone || modified == Some(found.modified) && !entry.owner.is_none(),
+            may_hide: !is_gone || modified == Some(found.modified) && entry.owner.is_some(),
             has_lost_parent: seen.has_lost_parent,
         };
         self.next.view.ended.push(ended);

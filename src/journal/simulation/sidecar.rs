@@ -90,7 +90,7 @@ impl Sidecar {
 
     /// A pod can register and die before anyone has seen its address.
     pub fn knows_the_owner_of(&self, id: &str, node: &Node) -> bool {
-        node.ledger.services.get(id).is_some_and(|seen| !seen.owner.is_none())
+        node.ledger.services.get(id).is_some_and(|seen| seen.owner.is_some())
     }
 
     /// The next client pod.
