@@ -36,6 +36,15 @@ impl Home {
         }
     }
 
+    /// Makes the links again if someone has emptied the data directory. The agent would otherwise save into its pod.
+    pub fn restore_links(&self, data_dir: &Path) -> io::Result<()> {
+        let is_linked = || FOLDERS.iter().all(|folder| data_dir.join(folder).is_symlink());
+        if !self.is_kept || self.path == data_dir || is_linked() {
+            return Ok(());
+        }
+        KeptDir { path: self.path.clone() }.link_into(data_dir)
+    }
+
     /// An agent does not start with a file that it cannot read, and ours are private, since they hold tokens.
     pub fn require_agents_user(data_dir: &Path) -> io::Result<()> {
         let of_agent = ["tender-gate", "serf"].iter().find_map(|name| data_dir.join(name).metadata().ok());

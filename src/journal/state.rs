@@ -129,6 +129,13 @@ impl State {
     }
 
     pub fn read_disk(&mut self) {
+        let linked = self.home.restore_links(&self.data_dir);
+        self.note_storage(
+            "links",
+            linked.map_err(|error| {
+                format!("cannot link the data directory to {}: {error}", self.home.path.display())
+            }),
+        );
         let Some(disk) = self.reader.read(clock::now()).transpose() else { return };
         let changed = disk != self.disk;
         self.disk = disk;

@@ -58,6 +58,19 @@ fn after_a_reboot_nothing_passes_at_an_old_address_while_the_pods_are_unknown() 
 }
 
 #[test]
+fn a_data_directory_that_is_emptied_is_linked_again() {
+    let node = Node::new();
+    let pod = node.start_ready(10);
+    node.application(&pod.0, "before", 21, ttl_check());
+    let links = ["services", "checks"].map(|folder| pod.0.spec.data_dir.join(folder));
+    links.iter().for_each(|link| fs::remove_file(link).unwrap());
+    eventually("the links", || links.iter().all(|link| link.is_symlink()));
+    node.application(&pod.0, "after", 22, ttl_check());
+    let (agent, _sidecar) = node.crash(pod, || ());
+    assert_eq!(agent.services(), ["after", "before"]);
+}
+
+#[test]
 fn a_torn_file_costs_only_itself_and_its_service_does_not_pass_unchecked() {
     let node = Node::new();
     let pod = node.start_ready(10);
