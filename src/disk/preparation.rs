@@ -119,10 +119,8 @@ impl Preparation<'_> {
                 self.put_state(file, CheckState { status, ..state })?;
             }
             (true, None) if is_trusted => self.put_state(file, as_it_was(id, known))?,
-            // The alias of a local service needs no placeholder, since the agent works it out at once.
-            (false, _)
-                if is_trusted && known != Health::Critical && (has("Interval") || has("AliasNode")) =>
-            {
+            // The agent can lose an alias's first result, and then leaves that check critical for up to a minute.
+            (false, _) if is_trusted && known != Health::Critical && (has("Interval") || is_alias) => {
                 self.put_guard(&saved)?;
                 self.put_state(file, as_it_was(id, known))?;
                 make_placeholder(&mut saved);
