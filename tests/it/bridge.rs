@@ -414,7 +414,9 @@ fn a_service_that_our_token_may_not_write_spoils_no_other() {
     world.pods.run("db", &world.ip(22), json!({}));
     world.pods.patch_status("db", json!({"startTime": "2020-01-01T00:00:00Z"}));
     agent.put("agent/service/register", json!({"Name": "db", "Address": world.ip(22)}));
-    eventually("the journal to have it", || sidecar.metric("services", "wanted") == 2.0);
+    eventually("the sidecar to know it", || {
+        ["wanted", "catalog"].iter().all(|view| sidecar.metric("services{", view) == 2.0)
+    });
     assert!(end(&world, (agent, sidecar)).contains("Consul refused 1 more"));
     assert_eq!(passing(&world), [world.pods.id("p", "web")]);
 }

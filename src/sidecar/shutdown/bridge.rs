@@ -13,24 +13,27 @@ use std::path::Path;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::context::Shutdown;
 use crate::consul::{BridgedService, CheckReports, Consul, NodeServices};
 use crate::disk::service_tokens;
 use crate::kubernetes;
+use crate::model::Wanted;
 use crate::model::consul::{
     Agent, BRIDGE_MARK, CheckReport, ConsulError, ErrorKind, Json, Node, READ_SERVICES, Result,
 };
 use crate::model::kubernetes::Pods;
 use crate::plan::successor::Successor;
 use crate::plan::{Checks, bridge};
-use crate::util::clock::secs;
+use crate::util::clock::{millis, secs};
 use crate::util::text::{count, quoted};
 
 /// From the end of `--leave-after` to the last write. The leader then removes the bridge within a minute.
 const LIFETIME: Duration = secs(7);
+/// A leave removes the node this soon at the earliest.
+const LEAVE_TAKES: Duration = millis(300);
 /// How often agent and catalog are compared with the bridge, while they can be.
 pub const REVIEW_EVERY: Duration = secs(1);
 
@@ -57,10 +60,21 @@ impl Bridge {
         // Only the sources' services, since nothing would bring any other to the next agent.
         let wanted = planner.wanted().iter().filter(|wanted| !wanted.has_role);
         let ids = wanted.clone().map(|wanted| wanted.id.as_str()).collect();
-        let (pod_deleted, successor, on_agent) = tokio::join!(
+        // Our token must not bring in what the service's own could not.
+        let was_listed = |one: &Wanted| {
+            one.vouched_for
+                || planner.entry().is_none_or(|entry| entry.registrations.services.contains_key(&one.id))
+        };
+        // On a node that keeps changing, the last read of the catalog may be seconds old.
+        let read_again = async {
+            wanted.clone().find(|one| !was_listed(one))?;
+            timeout(LEAVE_TAKES, consul.catalog_services(&agent.name)).await.ok()?.ok()
+        };
+        let (pod_deleted, successor, on_agent, in_catalog) = tokio::join!(
             kubernetes::is_being_deleted(api, &own, &known),
             shutdown.successor(),
             read_agent(consul, &ids),
+            read_again,
         );
         if pod_deleted != Some(true) {
             return Err("this pod is not known to be deleted".into());
@@ -77,17 +91,13 @@ impl Bridge {
         }
         let (mut services, mut checks) = on_agent.map_err(|error| error.condition().message)?;
         agent.meta.insert(BRIDGE_MARK.into(), "true".into());
-        // Our token must not bring in what the service's own could not.
-        let is_listed =
-            |id: &String| planner.entry().is_none_or(|entry| entry.registrations.services.contains_key(id));
-        let bridged =
-            wanted.filter(|wanted| wanted.vouched_for || is_listed(&wanted.id)).filter_map(|wanted| {
-                let (id, service) = services.remove_entry(&wanted.id)?;
-                Some((
-                    wanted.pod.clone(),
-                    BridgedService::new(id, service, checks.take_if_passing(&wanted.id)?),
-                ))
-            });
+        let is_listed = |one: &&Wanted| {
+            was_listed(one) || in_catalog.as_ref().is_some_and(|now| now.services.kept.contains_key(&one.id))
+        };
+        let bridged = wanted.filter(is_listed).filter_map(|wanted| {
+            let (id, service) = services.remove_entry(&wanted.id)?;
+            Some((wanted.pod.clone(), BridgedService::new(id, service, checks.take_if_passing(&wanted.id)?)))
+        });
         let (bridged, node_checks) = (Vec::from_iter(bridged), checks.take_failing_of_node());
         if bridged.is_empty() && node_checks.is_empty() {
             return Err("no service is passing".into());
