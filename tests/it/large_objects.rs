@@ -64,7 +64,8 @@ fn a_pod_whose_fields_in_use_cannot_be_read_is_unknown_and_not_gone() {
     let (_agent, mut sidecar) = world.start_gated_pod(&client, &capped(&world, &client, CAP_MIB));
     await_catalog(&world, ids.clone());
 
-    let labels = json!({"metadata": {"labels": many_keys(60_000)}});
+    // With no managed fields the API server tracks no key's owner, which for so many would take it many seconds.
+    let labels = json!({"metadata": {"managedFields": [{}], "labels": many_keys(60_000)}});
     world.pods.plane.must(Method::PATCH, &world.pods.path("pods/grows"), labels);
     world.pods.patch_status("late", json!({"startTime": "9999-12-31T23:59:59Z"}));
     let ports = Value::from_iter((1..20_000).map(|port| json!({"containerPort": port})));
@@ -148,7 +149,10 @@ fn a_large_service_or_node_is_read_and_a_service_that_cannot_be_keeps_what_it_ha
     sidecar.await_state("ready");
     let before = agent.services();
 
-    patch("services/grows", json!({"spec": {"selector": many_keys(60_000)}}));
+    patch(
+        "services/grows",
+        json!({"metadata": {"managedFields": [{}]}, "spec": {"selector": many_keys(60_000)}}),
+    );
     sidecar.await_condition("InvalidService", "/grows: its definition: is too large to read");
     expose("later", "192.0.2.3");
     eventually("a later Service", || agent.services().len() > before.len());
