@@ -49,7 +49,10 @@ impl Node {
                 || self.agent.call(Method::GET, &format!("agent/health/service/id/{id}"), &Value::Null).0;
             let reaches = |code| {
                 within(3 * PATIENCE, &format!("{code} for {pod}"), || {
-                    self.sidecar.get("/status").0 == 200 && status() == code
+                    // A debug build on a busy machine may take longer over these files than a request waits.
+                    let reply = self.sidecar.request("/status").send();
+                    assert!(reply.as_ref().err().is_none_or(reqwest::Error::is_timeout), "{reply:?}");
+                    reply.is_ok_and(|reply| reply.status() == 200) && status() == code
                 })
             };
             reaches(200);

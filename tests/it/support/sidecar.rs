@@ -95,7 +95,7 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
-    fn request(&self, path: &str) -> RequestBuilder {
+    pub fn request(&self, path: &str) -> RequestBuilder {
         self.client.get(format!("http://{}{path}", self.spec.listen))
     }
 
