@@ -79,7 +79,7 @@ reports() { # NODE REASON [TEXT]: the sidecar has this condition
 journal_secret() { api "namespaces/${3:-$NAMESPACE-tender}/secrets/$1" | jq -er "$2"; } # NODE FILTER [NAMESPACE]
 
 journaled() { # NODE [NAMESPACE]
-  journal_secret "$1" '[.data["journal.json"] | @base64d | fromjson | .entries[] | select(.pod).id] | join(" ")' "${@:2}"
+  journal_secret "$1" '[.data["journal.json"] | @base64d | fromjson | .entries[] | select(.owner or .pod).id] | join(" ")' "${@:2}"
 }
 
 has_no_journal() { is "" kubectl get secret "$1" --namespace "$NAMESPACE-tender" --ignore-not-found --output name; } # NODE
