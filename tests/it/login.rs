@@ -307,7 +307,7 @@ fn on_a_host_path_what_an_earlier_pod_restored_gets_the_new_pods_login() {
         "agent/service/register",
         json!({"Name": "app", "Address": world.ip(21), "Check": {"TTL": "1h"}}),
     );
-    eventually("the service to be saved", || first.1.metric("services", "wanted") == 1.0);
+    eventually("the service to be saved", || crate::journal::journal(&world).contains(r#""id":"app""#));
     drop(first);
 
     let host_path = world.client(10);
