@@ -1,5 +1,8 @@
 //! The command line: which command runs, and with what exit code.
 
+mod attach;
+mod client_pod;
+mod clients;
 mod completions;
 mod doctor;
 mod fleet;
@@ -8,7 +11,11 @@ mod kubeconfig;
 mod layout;
 mod output;
 mod policy;
+mod progress;
 mod status;
+mod survey;
+mod verdict;
+mod vetting;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -42,9 +49,16 @@ enum Command {
     Doctor(Box<DoctorArgs>),
     /// Ask every sidecar in the cluster, and group the nodes by what is wrong; or find one service, pod or address
     Fleet(fleet::Args),
-    /// Save what applications have registered with a stock agent, so that the first rollout keeps it
+    /// Before you install: what every node holds, what is at risk, where the locks are, and the rules to allow
+    Survey(survey::Args),
+    /// Give stock client pods the sidecar while they run, so that the first rollout loses nothing; or just try it
+    Attach(attach::Args),
+    /// Exit with an attached sidecar's verdict. `attach` runs this in each pod
+    #[command(hide = true)]
+    AttachCheck(attach::check::Args),
+    /// Write one node's journal from its agent's files, where `attach` cannot be used
     Import(import::Args),
-    /// Print the least Consul policy, or Kubernetes roles, that the chosen features need; or grant that policy
+    /// Print the least Consul policy, or Kubernetes roles, that the chosen features need; or grant or revoke that policy
     Policy(policy::Args),
     /// Print a shell completion script
     Completions(completions::Args),
@@ -59,8 +73,11 @@ pub fn main() -> ExitCode {
             run::run(*config).await.map(|()| ExitCode::SUCCESS).map_err(|error| error.to_string())
         }),
         Command::Status(args) => on_one_thread(async { conclude(status::run(args).await) }),
-        Command::Doctor(args) => on_one_thread(async { conclude(Ok(doctor::run(*args).await)) }),
+        Command::Doctor(args) => on_one_thread(async { conclude(doctor::run(*args).await) }),
         Command::Fleet(args) => on_one_thread(async { conclude(fleet::run(args).await) }),
+        Command::Survey(args) => on_one_thread(async { conclude(survey::run(args).await) }),
+        Command::Attach(args) => on_one_thread(async { conclude(attach::run(args).await) }),
+        Command::AttachCheck(args) => on_one_thread(async { conclude(Ok(attach::check::run(args).await)) }),
         Command::Import(args) => on_one_thread(async { conclude(import::run(args).await) }),
         Command::Completions(args) => print(&completions::render(&args, Cli::command())),
         Command::Policy(args) => on_one_thread(async { conclude(policy::run(&args).await) }),

@@ -2,6 +2,7 @@
 
 mod acl;
 mod agent;
+mod authorize;
 mod bulk;
 mod catalog;
 mod client;

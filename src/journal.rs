@@ -35,5 +35,5 @@ mod survey;
 mod task;
 
 pub use self::preparing::Loader;
-pub use self::survey::{Fates, Imported, import, survey};
+pub use self::survey::{Carried, Fates, Imported, forecast, import, survey};
 pub use self::task::{Journal, Settings};

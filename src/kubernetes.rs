@@ -16,4 +16,5 @@ pub use self::event::Event;
 pub use self::list::Selection;
 pub use self::memory_budget::MemoryBudget;
 pub use self::node::{is_being_deleted, live_pod, watch_pods};
+pub use self::operator::PodPort;
 pub use self::secret::{Secret, SecretHead, SecretName};

@@ -17,9 +17,7 @@ pub mod status;
 mod wanted;
 
 pub use self::action::{Action, GonePod, Step};
-#[cfg(test)]
-pub use self::allow::Rules;
-pub use self::allow::{Allow, AllowFlag, Denial};
+pub use self::allow::{Allow, AllowFlags, Denial, Rules};
 pub use self::condition::{Condition, Reason, Severity, Subject};
 pub use self::label::Label;
 pub use self::node_id::{IdFile, Owner};

@@ -14,6 +14,7 @@ pub mod restart;
 mod retries;
 mod service_planner;
 pub mod services;
+mod sparing;
 pub mod successor;
 
 pub use self::brake::{Dropped, Setting, served_name};
@@ -24,7 +25,6 @@ pub use self::planner::Planner;
 pub use self::policy::{Following, Hide, Policy, RepairKind};
 pub use self::repair::ClusterRead;
 pub use self::repair::diagnosis::diagnose;
-pub use self::repair::gossip::gossip_down;
 pub use self::services::ending::SiblingLookups;
 pub use self::services::endpoints::settings::ServiceSettings;
 pub use self::services::inputs::Siblings;

@@ -1,5 +1,7 @@
 //! `consul-tender run`: the tasks that watch, the one that writes, and the order of start and end.
 
+mod allow_file;
+mod attached;
 pub mod config;
 mod credentials;
 mod gate;
@@ -11,5 +13,6 @@ mod report;
 mod restarts;
 pub mod run;
 mod shutdown;
+mod vetting;
 mod watchers;
 mod writer;

@@ -55,6 +55,8 @@ const FIGURES: &[(&str, fn())] = &[
     ("gossip", repair::gossip),
     ("leave", repair::leave),
     ("fleet", fleet::fleet),
+    ("fleet-wait", fleet::wait),
+    ("survey", fleet::survey),
 ];
 
 fn main() {

@@ -16,6 +16,7 @@ tender:
   # Write nothing to Consul, and list in /status what would be done.
   observe: false
   # Which namespaces may register which names, such as ["shop=web-*"]. Empty allows all, and is refused with ACLs.
+  # A change replaces no pod.
   allow: []
   # The directory of each node under which the agent's registrations outlive its pod, in NAMESPACE/RELEASE.
   # Null means /var/lib/consul-tender, and on OpenShift none. "" means none, which leaves them to the journal.
@@ -30,7 +31,7 @@ tender:
   followPods: true
   # How to hide an instance: critical (the default) or deregister.
   hide: null
-  # Let a rollout go on although its settings drop services that a node was serving.
+  # Let a rollout go on although it loses services: its settings drop them, or a stock node cannot be saved.
   acceptLoss: false
   # Register the pods that agent-based consul-k8s has injected. Null follows connectInject before chart 1.0, and is false since.
   mesh: null
@@ -81,7 +82,7 @@ tender:
   # The Consul servers' host names. Needed only if client.join names none, as with cloud auto-join.
   servers: []
 
-  # --- ACLs. With global.acls.manageSystemACLs the sidecar logs in as the agent does, unless you set one of these.
+  # --- ACLs. With global.acls.manageSystemACLs the sidecar logs in by itself, unless you set one of these.
 
   # A Kubernetes auth method of Consul's, to log in through.
   authMethod: ""
@@ -92,7 +93,7 @@ tender:
   # Your own Secret, with the key `token`, for callers of the health port. Empty makes a random one where ACLs are on.
   healthTokenSecret: ""
 
-  # A Job that creates the sidecar's policy, role and binding rule in Consul.
+  # A Job that creates the sidecar's policy, role, binding rule and auth method in Consul.
   policyJob:
     # Null means true with global.acls.manageSystemACLs, unless tokenSecret above is set.
     enabled: null

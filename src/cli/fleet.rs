@@ -1,10 +1,12 @@
 //! `consul-tender fleet`: asks every sidecar through the API server.
 
+mod answer;
 mod ask;
-mod clients;
 mod report;
+mod rollout;
 mod search;
 mod tokens;
+mod wait;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,25 +14,23 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
-use self::ask::{AT_ONCE, Silence, ask_each};
-use self::clients::{Client, ClientPod, PORT_NAME};
-use self::report::{Answer, FleetReport, Node};
-use self::tokens::HealthTokens;
-use super::kubeconfig::Kubeconfig;
+use self::answer::Answer;
+use self::ask::{Asker, Silence};
+use self::report::{FleetReport, Node};
+use super::clients::{self, AT_ONCE, Client, ClientFlags, PORT_NAME};
 use super::output::{Failure, Output, Report};
 use super::status::lookup::parse_query;
+use super::verdict::FailOn;
 use crate::kubernetes::Kubernetes;
-use crate::model::kubernetes::CONTAINER_NAME;
-use crate::model::kubernetes::KubeError;
+use crate::model::kubernetes::{CONTAINER_NAME, KubeError};
 use crate::util::parse;
-use crate::util::text::quoted;
 
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Uses your kubeconfig as kubectl does. You need `list` on pods and `get` on pods/proxy, and \
-    `get` on nodes to see Consul nodes that have outlived theirs. With ACLs, names and messages need `get` on the \
+    `get` on nodes to see Consul nodes that have outlived theirs. --wait needs `get` on daemonsets. With ACLs, names and messages need `get` on the \
     Secret of the health token.\n\n\
-    Exit codes: 0 every node is ready, or the one asked about is registered; 1 otherwise; 2 bad input; 3 no sidecar was found, or the API \
+    Exit codes: 0 no node fails by --fail-on and the rollout is done, or the one asked about is registered; 1 otherwise; 2 bad input; 3 no sidecar was found, or the API \
     server did not answer or refused, or the sidecars would not show the names to search."
 )]
 pub struct Args {
@@ -39,15 +39,14 @@ pub struct Args {
     query: Option<String>,
 
     #[command(flatten)]
-    kubeconfig: Kubeconfig,
+    clients: ClientFlags,
 
-    /// The namespace of the Consul client pods [default: all, or the context's if you may not list all]
-    #[arg(long, short, value_name = "NAME", value_parser = parse::name)]
-    namespace: Option<String>,
+    /// First follow the rollout of the client pods, for this long at most. It ends early if the rollout has stopped
+    #[arg(long, value_name = "DURATION", value_parser = parse::long_duration, conflicts_with = "query")]
+    wait: Option<Duration>,
 
-    /// Their labels
-    #[arg(long, short = 'l', value_name = "SELECTOR", default_value = "component=client")]
-    selector: String,
+    #[command(flatten)]
+    fail_on: FailOn,
 
     /// How long to wait for each sidecar
     #[arg(long, value_name = "DURATION", value_parser = deadline, default_value = "5s")]
@@ -62,25 +61,43 @@ fn deadline(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn run(args: Args) -> Result<Report, Failure> {
-    let api = args.kubeconfig.connect().await?;
-    let clients = find(&api, &args).await?;
-    let tokens = HealthTokens::read(&api, &clients).await;
+    let api = args.clients.kubeconfig.connect().await?;
+    let mut asker = Asker { api: &api, tokens: Default::default(), deadline: args.timeout };
+    let rollout = match args.wait {
+        Some(patience) => Some(wait::follow(&mut asker, &args.clients, patience).await?),
+        None => None,
+    };
+    let pods = args.clients.list(&api).await?;
+    let mut clients = clients::among(&pods);
+    if clients.is_empty() && rollout.as_ref().is_some_and(|rollout| rollout.desired > 0) {
+        // The rollout has stopped before its first new pod.
+        clients = pods.iter().map(Client::of).collect();
+    } else if clients.is_empty() {
+        let lack = format!("has a container named {CONTAINER_NAME} or a port named {PORT_NAME}");
+        return Err(args.clients.none_found("sidecar", &lack));
+    }
+    asker.tokens.read(&api, &clients).await;
     if let Some(query) = &args.query {
-        return search::run(&api, &clients, &tokens, query, args.timeout, &args.output).await;
+        return search::run(&asker, &clients, query, &args.output).await;
     }
     let mut nodes = Vec::new();
     let take = |client: &Client, answer: Result<Answer, _>| {
         nodes.push(match answer {
-            Ok(answer) if answer.redacted => Node::redacted(client, answer, tokens.why_redacted(client)),
+            Ok(answer) if answer.redacted => {
+                Node::redacted(client, answer, asker.tokens.why_redacted(client))
+            }
             Ok(answer) => Node::answered(client, answer),
             Err(Silence::NoSidecar) => Node::without_sidecar(client),
             Err(Silence::Unreachable(cause)) => Node::unreachable(client, &cause),
         });
     };
-    ask_each(&api, &clients, &tokens, args.timeout, take).await?;
+    asker.ask_each(&clients, take).await?;
     let orphans = orphans(&api, &nodes).await.ok();
-    let report = FleetReport::of(nodes, orphans);
-    Ok(args.output.report(report.all_ready(), &report, |palette| report.render(Timestamp::now(), palette)))
+    let mut report = FleetReport::of(nodes, orphans);
+    report.rollout = rollout;
+    Ok(args
+        .output
+        .report(report.passes(args.fail_on), &report, |palette| report.render(Timestamp::now(), palette)))
 }
 
 /// The failed clients that have no Node.
@@ -91,26 +108,4 @@ async fn orphans(api: &Kubernetes, nodes: &[Node]) -> Result<Vec<String>, KubeEr
         node => node.map(|_| Vec::new()),
     };
     stream::iter(BTreeSet::from_iter(failed)).map(look_up).buffered(AT_ONCE).try_concat().await
-}
-
-async fn find(api: &Kubernetes, args: &Args) -> Result<Vec<Client>, Failure> {
-    let mut namespace = args.namespace.as_deref();
-    let mut pods = api.pods_labelled::<ClientPod>(namespace, &args.selector).await;
-    if namespace.is_none() && pods.as_ref().is_err_and(KubeError::is_forbidden) {
-        namespace = Some(api.default_namespace());
-        pods = api.pods_labelled(namespace, &args.selector).await;
-    }
-    let clients = clients::among(pods.map_err(|error| match error.code {
-        Some(400) => Failure::BadInput(format!("--selector: {}", error.detail)),
-        _ => Failure::NoAnswer(error.condition().message),
-    })?);
-    if clients.is_empty() {
-        return Err(Failure::NoAnswer(format!(
-            "no sidecar found: no pod in {} with the labels {} has a container named {CONTAINER_NAME} or a \
-             port named {PORT_NAME}. Check --context, --namespace and --selector",
-            namespace.map_or("any namespace".into(), |name| format!("the namespace {name}")),
-            quoted(&args.selector)
-        )));
-    }
-    Ok(clients)
 }

@@ -8,10 +8,12 @@ use serde::Serialize;
 use super::kubeconfig::Kubeconfig;
 use super::layout::{DOUBTFUL, GOOD, HEADING, PLAIN, Page, Palette, row};
 use super::output::{Failure, Output, Report};
-use crate::disk::Snapshot;
-use crate::journal::{self, Imported};
+use super::vetting::vet;
+use crate::consul::Consul;
+use crate::disk::{Snapshot, read_allow};
+use crate::journal::{self, Carried, Imported};
 use crate::kubernetes::{Secret, SecretName};
-use crate::model::AllowFlag;
+use crate::model::AllowFlags;
 use crate::model::kubernetes::{KubeError, Pods};
 use crate::util::parse;
 use crate::util::text::{count, some_of};
@@ -33,11 +35,11 @@ pub struct Args {
     journal_namespace: String,
 
     /// The agent's data directory, or - to read a tar archive of it, or of its `services` and `checks`
-    #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse_data_dir)]
+    #[arg(long, env = "TENDER_DATA_DIR", value_name = "DIR", value_parser = parse::path_or_stdin)]
     data_dir: PathBuf,
 
     #[command(flatten)]
-    allow: AllowFlag,
+    allow: AllowFlags,
 
     #[command(flatten)]
     kubeconfig: Kubeconfig,
@@ -46,15 +48,13 @@ pub struct Args {
     output: Output,
 }
 
-fn parse_data_dir(text: &str) -> Result<PathBuf, String> {
-    if text.trim() == "-" { Ok("-".into()) } else { parse::path(text) }
-}
-
 #[derive(Serialize)]
 struct Outcome {
     journal: String,
     /// Whether the Secret has changed.
     written: bool,
+    /// Whether Consul has said which names the token in the environment may register.
+    token_checked: bool,
     services: Vec<Service>,
     /// Files and services that could not be taken over as they are.
     warnings: Vec<String>,
@@ -73,6 +73,8 @@ struct Service {
 
 pub async fn run(args: Args) -> Result<Report, Failure> {
     let (snapshot, api) = (read(&args.data_dir)?, args.kubeconfig.connect().await?);
+    let allow = read_allow(&args.allow).map_err(Failure::BadInput)?;
+    let consul = Consul::from_environment().map_err(|bad| Failure::BadInput(bad.to_string()))?;
     let secret = SecretName { namespace: args.journal_namespace, name: args.node_name };
     let node = api.node(&secret.name).await.map_err(failure)?;
     let pods = Pods::listing(api.pods_on(&secret.name).await.map_err(failure)?);
@@ -81,9 +83,10 @@ pub async fn run(args: Args) -> Result<Report, Failure> {
         Some(Secret { head, content: Some(json) }) => (head, Some(json)),
         Some(_) => return Err(Failure::BadInput(format!("the Secret {secret} is not a journal"))),
     };
-    let Imported { journal, fates, kept } =
-        journal::import(&snapshot, stored.as_deref(), &pods, &args.allow.rules())
-            .map_err(|cause| Failure::BadInput(format!("nothing is written to {secret}: {cause}")))?;
+    let Imported { journal, mut fates, kept } = journal::import(&snapshot, stored.as_deref(), &pods, &allow)
+        .map_err(|cause| Failure::BadInput(format!("nothing is written to {secret}: {cause}")))?;
+    // A token that is in the operator's shell by chance must not stop the import.
+    let token_checked = consul.token().is_some() && vet(&mut fates, &consul).await.is_ok();
     let written = journal.is_some();
     if let Some(json) = journal {
         if stored.is_none() {
@@ -92,9 +95,9 @@ pub async fn run(args: Args) -> Result<Report, Failure> {
         api.write_secret(&secret, head, json).await.map_err(failure)?;
     }
 
-    let service = |(id, fate): (String, Result<_, _>)| Service {
+    let service = |(id, fate): (String, Result<Carried, _>)| Service {
         comes_back: fate.is_ok(),
-        pod: fate.clone().ok().flatten(),
+        pod: fate.as_ref().ok().and_then(|carried| Some(carried.pod.as_ref()?.to_string())),
         reason: fate.err(),
         kept: kept.contains(&id),
         id,
@@ -109,6 +112,7 @@ pub async fn run(args: Args) -> Result<Report, Failure> {
     let outcome = Outcome {
         journal: secret.to_string(),
         written,
+        token_checked,
         services: fates.into_iter().map(service).collect(),
         warnings,
     };
@@ -134,7 +138,7 @@ fn failure(error: KubeError) -> Failure {
         Some(409) => {
             Failure::NoAnswer("the journal changed meanwhile, so nothing is written; run this again".into())
         }
-        _ => Failure::NoAnswer(error.condition().message),
+        _ => error.into(),
     }
 }
 
@@ -164,6 +168,11 @@ impl Outcome {
                 count(all, "service")
             ),
         );
+        if !self.token_checked && back > 0 {
+            let unseen = "With ACLs, that holds only for the names that the sidecar's token may register. To check, \
+                          set CONSUL_HTTP_ADDR, and CONSUL_HTTP_TOKEN to a token with its policy.";
+            page.line(PLAIN, unseen);
+        }
         page.finish()
     }
 }

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::layout::Palette;
+use crate::model::kubernetes::KubeError;
 use crate::util::text::escape_control;
 
 const FOUND_TROUBLE: u8 = 1;
@@ -21,12 +22,22 @@ impl Report {
     pub fn plain(text: String) -> Self {
         Self { text, all_well: true }
     }
+
+    pub fn trouble(text: String) -> Self {
+        Self { text, all_well: false }
+    }
 }
 
 /// Why there is no report.
 pub enum Failure {
     BadInput(String),
     NoAnswer(String),
+}
+
+impl From<KubeError> for Failure {
+    fn from(error: KubeError) -> Self {
+        Self::NoAnswer(error.condition().message)
+    }
 }
 
 #[derive(Debug, clap::Args)]

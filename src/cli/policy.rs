@@ -8,11 +8,13 @@ use crate::model::consul::ConsulError;
 use crate::model::kubernetes::api_group;
 use crate::model::{ConsulRule, Features, Reach, Scope};
 use crate::util::parse;
+use crate::util::text::{count, some_of};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Give the feature flags that you give to `run`.\n\n\
-    Exit codes: 0 printed or granted, 2 bad input, 3 Consul did not answer or refused.")]
+    Exit codes: 0 done, 2 bad input, 3 Consul did not answer or refused.")]
 #[command(group(clap::ArgGroup::new("for_account").args(["kubernetes", "grant"])))]
+#[command(group(clap::ArgGroup::new("in_consul").args(["grant", "revoke"])))]
 pub struct Args {
     /// Print Kubernetes roles and bindings, in place of the Consul policy
     #[arg(long)]
@@ -23,8 +25,17 @@ pub struct Args {
     #[arg(long, value_name = "AUTH_METHOD", value_parser = parse::word)]
     grant: Option<String>,
 
+    /// Bind it to a copy of that auth method, called NAME, so that the agents' tokens do not gain the policy and
+    /// logins expire. The sidecars must log in through the copy
+    #[arg(long, requires = "grant")]
+    own_auth_method: bool,
+
+    /// Remove from Consul what --grant has made, and the sidecars' logins. CONSUL_HTTP_TOKEN needs acl:write
+    #[arg(long, conflicts_with = "kubernetes")]
+    revoke: bool,
+
     /// The name of the policy and of its role. A policy of that name is replaced
-    #[arg(long, value_parser = parse::word, default_value = "consul-tender", requires = "grant")]
+    #[arg(long, value_parser = parse::word, default_value = "consul-tender", requires = "in_consul")]
     name: String,
 
     /// Allow registering only names that begin so; repeatable [default: any name]
@@ -52,29 +63,61 @@ pub struct Args {
 pub async fn run(args: &Args) -> Result<Report, Failure> {
     Ok(Report::plain(match &args.grant {
         Some(method) => grant(args, method).await?,
+        None if args.revoke => revoke(&args.name).await?,
         None if args.kubernetes => kubernetes_roles(args),
         None => consul_policy(args),
     }))
 }
 
+fn connect() -> Result<Consul, Failure> {
+    Consul::from_environment().map_err(|bad| Failure::BadInput(bad.to_string()))
+}
+
+fn failure(consul: &Consul) -> impl Fn(ConsulError) -> Failure {
+    |error| Failure::NoAnswer(format!("{} (from {})", error.condition().message, consul.address()))
+}
+
 /// Writes only what differs, so it can run at every upgrade, and again after a failure.
-async fn grant(args: &Args, method: &str) -> Result<String, Failure> {
-    let Args { name, namespace, service_account, .. } = args;
-    let consul = Consul::from_environment().map_err(|bad| Failure::BadInput(bad.to_string()))?;
+async fn grant(args: &Args, theirs: &str) -> Result<String, Failure> {
+    let (Args { name, namespace, service_account, .. }, consul) = (args, connect()?);
+    let (failed, mut text) = (failure(&consul), String::new());
+    if !consul.has_auth_method(theirs).await.map_err(&failed)? {
+        return Err(Failure::NoAnswer(format!(
+            "Consul has no auth method {theirs} (from {})",
+            consul.address()
+        )));
+    }
+    let method = if args.own_auth_method { name } else { theirs };
+    if args.own_auth_method {
+        let copied = consul.copy_auth_method(theirs, name).await.map_err(&failed)?;
+        let taken = || Failure::BadInput(format!("--name: another auth method is called {name}"));
+        let _ = writeln!(text, "auth method {name}: {}", copied.ok_or_else(taken)?);
+    }
     let selector =
         format!("serviceaccount.namespace==\"{namespace}\" and serviceaccount.name==\"{service_account}\"");
-    let granted = async {
-        if !consul.has_auth_method(method).await? {
-            return Ok(None);
+    let policy = consul.put_policy(name, &consul_policy(args)).await.map_err(&failed)?;
+    let role = consul.put_role(name).await.map_err(&failed)?;
+    let rule = consul.put_binding_rule(method, &selector, name).await.map_err(&failed)?;
+    let _ = writeln!(text, "policy {name}: {policy}\nrole {name}: {role}\nbinding rule of {method}: {rule}");
+    // Tokens keep the roles that they have, so sidecars that have logged in there lose nothing.
+    if method != theirs && consul.remove_binding_rules(theirs, name).await.map_err(&failed)? > 0 {
+        let _ = writeln!(text, "binding rule of {theirs}: removed");
+    }
+    Ok(text)
+}
+
+async fn revoke(name: &str) -> Result<String, Failure> {
+    let consul = connect()?;
+    let removed = consul.revoke(name).await.map_err(failure(&consul))?;
+    let lines =
+        removed.iter().filter(|(_, n)| *n > 0).map(|(kind, n)| format!("removed {}\n", count(*n, kind)));
+    match (String::from_iter(lines), some_of(consul.grants().await.map_err(failure(&consul))?)) {
+        (text, _) if !text.is_empty() => Ok(text),
+        (_, others) if others.is_empty() => Ok("Consul has nothing of consul-tender's.\n".into()),
+        (_, others) => {
+            Err(Failure::BadInput(format!("--name: nothing is called {name}; there are: {others}")))
         }
-        let policy = consul.put_policy(name, &consul_policy(args)).await?;
-        let role = consul.put_role(name).await?;
-        let rule = consul.put_binding_rule(method, &selector, name).await?;
-        Ok(Some(format!("policy {name}: {policy}\nrole {name}: {role}\nbinding rule of {method}: {rule}\n")))
-    };
-    let failure = |cause| Failure::NoAnswer(format!("{cause} (from {})", consul.address()));
-    let granted = granted.await.map_err(|error: ConsulError| failure(error.condition().message))?;
-    granted.ok_or_else(|| failure(format!("Consul has no auth method {method}")))
+    }
 }
 
 /// The heads of the HCL blocks that grant a rule.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
+use jiff::Timestamp;
 use reqwest::Method;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -66,14 +67,25 @@ impl Consul {
         }
     }
 
-    /// The token's roles and identities, or `None` if it does not exist. Asks the leader, since the agent's
-    /// cache and a follower may both lag.
-    pub async fn token_grants(&self, token: &Token) -> Result<Option<BTreeSet<String>>> {
+    /// `None` if the token does not exist. Asks the leader, since the agent's cache and a follower may both lag.
+    async fn look_up(&self, token: &Token) -> Result<Option<Value>> {
         let call = Call::get(READ_TOKEN, "v1/acl/token/self").query("consistent", "").token(Some(token));
-        let token: Value = match self.transport.send(call).await {
-            Err(error) if error.is_unknown_token() || error.kind == ErrorKind::NotFound => return Ok(None),
-            reply => reply?.json()?,
-        };
+        match self.transport.send(call).await {
+            Err(error) if error.is_unknown_token() || error.kind == ErrorKind::NotFound => Ok(None),
+            reply => reply?.json(),
+        }
+    }
+
+    /// When the token was made and when it expires, if it exists and does expire.
+    pub async fn token_life(&self, token: &Token) -> Result<Option<(Timestamp, Timestamp)>> {
+        let token = self.look_up(token).await?.unwrap_or_default();
+        let time = |field| token.get(field)?.as_str()?.parse().ok();
+        Ok(time("CreateTime").zip(time("ExpirationTime")))
+    }
+
+    /// The token's roles and identities, or `None` if it does not exist.
+    pub async fn token_grants(&self, token: &Token) -> Result<Option<BTreeSet<String>>> {
+        let Some(token) = self.look_up(token).await? else { return Ok(None) };
         let lists = token.as_object().into_iter().flatten().filter_map(|(_, field)| field.as_array());
         Ok(Some(lists.flatten().map(Value::to_string).collect()))
     }

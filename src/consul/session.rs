@@ -1,10 +1,10 @@
-//! The sessions of a node. Only `doctor` reads them.
+//! The sessions of a node. Only `doctor` and `survey` read them.
 
 use serde::Deserialize;
 
 use super::client::Consul;
 use super::transport::Call;
-use crate::model::consul::{Purpose, Result};
+use crate::model::consul::{ConsulError, ErrorKind, Purpose, Result};
 use crate::util::json::Item;
 use crate::util::text::or_default;
 
@@ -17,6 +17,7 @@ pub struct Session {
     #[serde(rename = "ID")]
     pub id: String,
     pub name: String,
+    pub node: String,
     #[serde(deserialize_with = "or_default")]
     checks: Vec<String>,
     #[serde(deserialize_with = "or_default")]
@@ -38,14 +39,14 @@ impl Session {
 }
 
 impl Consul {
-    /// Also says whether that is known to be all. Before Consul 1.11 a list that ACLs have emptied looks whole.
-    pub async fn sessions(&self, node: &str) -> Result<(Vec<Session>, bool)> {
+    /// Asks for the right first, since a list that ACLs have emptied can look whole.
+    pub async fn sessions(&self, node: &str) -> Result<Vec<Session>> {
+        if !self.denied("session", "read", &[node]).await?.is_empty() {
+            return Err(ConsulError::new(ErrorKind::Forbidden, READ, "the token lacks session:read"));
+        }
         let add = |all: &mut Vec<Session>, item: Item| {
             item.decode().map(|one| all.extend(one.filter(|_| all.len() < MAX_SESSIONS)))
         };
-        let (all, reply) =
-            self.fold(Call::get(READ, "v1/session/node").of(node), None, Vec::new, add).await?;
-        let is_whole = !reply.filtered && (!all.is_empty() || self.transport.token().is_none());
-        Ok((all, is_whole))
+        Ok(self.fold(Call::get(READ, "v1/session/node").of(node), None, Vec::new, add).await?.0)
     }
 }

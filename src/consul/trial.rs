@@ -1,6 +1,6 @@
 //! Calls that show whether the token may do something, without doing it.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use uuid::Uuid;
 
 use super::client::Consul;
@@ -19,18 +19,11 @@ impl Consul {
         self.write_if_found(Call::get(READ_SERVICES, "v1/agent/health/service/name").of(name)).await
     }
 
-    pub async fn try_node_write(&self, agent: &Agent) -> Result<()> {
-        let node = json!({"ID": agent.id, "Node": agent.name, "Address": agent.address, "ModifyIndex": IMPOSSIBLE_INDEX});
-        self.try_swap(json!({"Node": {"Verb": "cas", "Node": node}})).await
-    }
-
+    /// The servers judge it, as they will the agent's own sync.
     pub async fn try_service_write(&self, agent: &Agent, name: &str) -> Result<()> {
         let service = json!({"ID": Uuid::new_v4(), "Service": name, "ModifyIndex": IMPOSSIBLE_INDEX});
-        self.try_swap(json!({"Service": {"Verb": "cas", "Node": agent.name, "Service": service}})).await
-    }
-
-    async fn try_swap(&self, operation: Value) -> Result<()> {
-        match self.transport.send(Call::put(TRY, "v1/txn").json(&[operation])).await {
+        let swap = json!([{"Service": {"Verb": "cas", "Node": agent.name, "Service": service}}]);
+        match self.transport.send(Call::put(TRY, "v1/txn").json(&swap)).await {
             Err(error) if error.kind == ErrorKind::Conflict && error.says(Phrase::StaleIndex) => Ok(()),
             reply => reply.map(drop),
         }

@@ -123,6 +123,9 @@ impl StateDir {
     }
 }
 
+pub const ALLOW_FILE: &str = "allow.last";
+/// Names the one attached sidecar that should run.
+pub const ATTACHED_FILE: &str = "attached";
 pub const LOGIN_FILE: &str = "login.secret";
 pub const ROOTS_FILE: &str = "connect-roots.pem";
 pub const MAX_ROOTS: u64 = 1 << 20;

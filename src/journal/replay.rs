@@ -94,7 +94,7 @@ impl Replay {
     }
 
     /// The names under which it would get traffic. A proxy's usual name comes with its destination's.
-    fn claimed_names(&self) -> Vec<&str> {
+    pub fn claimed_names(&self) -> Vec<&str> {
         let name = self.text("Name");
         // Under every spelling that Consul accepts.
         let proxy = self.service.get("Proxy").and_then(Value::as_object).into_iter().flatten();

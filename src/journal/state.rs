@@ -62,9 +62,9 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(secret: Option<SecretName>, data_dir: &Path, allow: Allow) -> Self {
+    pub fn new(secret: Option<SecretName>, data_dir: &Path) -> Self {
         Self {
-            allow,
+            allow: Allow::default(),
             data_dir: data_dir.into(),
             home: Home::default(),
             is_whole: false,
@@ -295,7 +295,12 @@ impl State {
         view.complete |= !self.is_whole && journal.is_none_or(|read| read.is_some_and(Document::is_empty));
         view.complete &= journal.is_none_or(|read| read.is_some());
         view.lacks_permission = needed.is_some_and(Stored::lacks_permission);
-        view.needs_reload = self.notes.needs_reload;
+        (view.needs_reload, view.is_saving) = (self.notes.needs_reload, self.is_saving);
+        view.is_kept = match &self.stored {
+            _ if self.home.is_kept => self.notes.seen_at.is_some(),
+            Some(stored) => stored.is_proven && stored.save_error.is_none(),
+            None => self.disk.as_ref().is_ok_and(|disk| disk.found.is_empty()),
+        };
         let damaged = |seen: &SeenService| {
             seen.check_files.clone().into_iter().filter(|(_, file)| self.is_damaged(file))
         };

@@ -1,4 +1,4 @@
-//! The journal's verdicts for `doctor` and `import`, which have no running sidecar to ask.
+//! The journal's verdicts for `doctor`, `import` and `survey`, which have no running sidecar to ask.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,14 +13,43 @@ use super::merge::{Facts, entry};
 use super::notes::Notes;
 use super::replay::approve;
 use super::state::read_history;
-use crate::disk::{Contents, Snapshot};
+use crate::disk::{Contents, Snapshot, portable_service, unknown_fields};
 use crate::model::Allow;
-use crate::model::kubernetes::Pods;
+use crate::model::consul::Fields;
+use crate::model::kubernetes::{PodName, Pods};
 use crate::plan::{PodStage, served_name};
-use crate::util::text::some_of;
+use crate::util::text::{quoted, some_of};
 
-/// What a rollout would do to each self-registered service, by ID: `Ok` with its pod, or why it is lost.
-pub type Fates = BTreeMap<String, Result<Option<String>, String>>;
+/// What a rollout would do to each self-registered service, by ID. The error says why it is lost.
+pub type Fates = BTreeMap<String, Result<Carried, String>>;
+
+/// A service that the journal would bring back.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Carried {
+    pub name: String,
+    pub pod: Option<PodName>,
+    /// The names that `--allow` must permit.
+    pub claims: Vec<String>,
+}
+
+/// The fate of a service as the catalog shows it, which names the types of its checks and not their definitions.
+pub fn forecast(
+    id: &str,
+    service: Fields,
+    check_types: &[&str],
+    pods: &Pods,
+    allow: &Allow,
+) -> Result<Carried, String> {
+    if let Some(field) = unknown_fields(&service).first() {
+        return Err(format!("it has the field {}, which the journal never carries", quoted(field)));
+    } else if let Some(kind) =
+        check_types.iter().find(|kind| matches!(**kind, "script" | "docker" | "os_service"))
+    {
+        return Err(format!("it has a {kind} check, which the journal never carries"));
+    }
+    let (service, registered) = (Some(portable_service(service)), Some(Timestamp::MAX));
+    fate(&Entry { id: id.into(), service, registered, ..Entry::default() }, pods, allow)
+}
 
 pub fn survey(data_dir: &Path, pods: &Pods, allow: &Allow) -> std::io::Result<Fates> {
     let snapshot = Snapshot::of_directory(data_dir)?;
@@ -45,11 +74,15 @@ fn entries(
     disk.found.iter().map(|(id, found)| entry(id, found, None, &facts)).collect()
 }
 
-fn fate(entry: &Entry, pods: &Pods, allow: &Allow) -> Result<Option<String>, String> {
+fn fate(entry: &Entry, pods: &Pods, allow: &Allow) -> Result<Carried, String> {
     match judge(entry, pods) {
         _ if entry.size() > MAX_ENTRY => Err(format!("it is over {}", limits())),
         Verdict::Lives(pod) => match approve(entry, pod, allow) {
-            Ok(_) => Ok(pod.map(|pod| pod.name.to_string())),
+            Ok(replay) => Ok(Carried {
+                name: replay.text("Name").into(),
+                pod: pod.map(|pod| pod.name.clone()),
+                claims: replay.claimed_names().into_iter().map(String::from).collect(),
+            }),
             Err(refusal) => Err(refusal.why),
         },
         Verdict::Ended(End { why, .. }) | Verdict::Taken(why) => Err(why),

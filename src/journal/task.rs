@@ -38,7 +38,6 @@ pub struct Settings<'a> {
     pub data_dir: &'a Path,
     pub registrations_dir: Option<&'a Path>,
     pub journal_namespace: Option<&'a str>,
-    pub allow: Allow,
 }
 
 pub struct Journal {
@@ -66,7 +65,7 @@ impl Journal {
         pods: watch::Receiver<Pods>,
         changed: Rc<Notify>,
     ) -> Self {
-        let Settings { node_name, data_dir, registrations_dir, journal_namespace, allow } = settings;
+        let Settings { node_name, data_dir, registrations_dir, journal_namespace } = settings;
         let secret = journal_namespace
             .map(|namespace| SecretName { namespace: namespace.into(), name: node_name.into() });
         let (published, lookups, reviewed, saving, had_owner, owner_is_refused) = Default::default();
@@ -74,7 +73,7 @@ impl Journal {
             api,
             node_name: node_name.into(),
             registrations_dir: registrations_dir.map(Into::into),
-            state: RefCell::new(State::new(secret.clone(), data_dir, allow)),
+            state: RefCell::new(State::new(secret.clone(), data_dir)),
             secret,
             pods,
             changed,
@@ -140,6 +139,11 @@ impl Journal {
             kept.clear()?;
         }
         kept.link_into(data_dir).inspect(|()| info!("keeping registrations in {}", kept.path.display()))
+    }
+
+    /// They count from the next review on.
+    pub fn use_rules(&self, allow: Allow) {
+        self.state.borrow_mut().allow = allow;
     }
 
     /// Whether the agent's files have come whole from the last pod, so that no source need be waited for.

@@ -5,17 +5,16 @@ use std::time::Duration;
 
 use hyper::Request;
 use k8s_openapi::ByteString;
-use kube::api::{GetParams, PostParams};
+use kube::api::{GetParams, Patch, PatchParams, PostParams};
 use kube::core::request::Error::BuildRequest;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::client::Kubernetes;
 use super::list::{Listing, Selection};
 use super::reply::within;
 use super::secret::SecretName;
-use crate::model::HEALTH_TOKEN_HEADER;
 use crate::model::consul::Token;
 use crate::model::kubernetes::{Access, KubeError, Object, Pod, PodName, Result, api_group};
 use crate::util::clock::secs;
@@ -23,9 +22,17 @@ use crate::util::text::json_error;
 
 const ASK_POD: Access = Access { verb: "get", resource: "pods/proxy" };
 const GET_SECRET: Access = Access { verb: "get", resource: "secrets" };
-const MAX_STATUS: usize = 16 << 20;
+const ATTACH: Access = Access { verb: "patch", resource: "pods/ephemeralcontainers" };
+const MAX_ANSWER: usize = 16 << 20;
 /// A laptop may be far from its cluster.
 const LONG_DEADLINE: Duration = secs(20);
+
+/// An HTTP port of a pod.
+pub struct PodPort {
+    pub pod: PodName,
+    pub port: u16,
+    pub is_https: bool,
+}
 
 impl Kubernetes {
     pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>> {
@@ -60,23 +67,33 @@ impl Kubernetes {
         Ok(content.data.remove(key).unwrap_or_default().0)
     }
 
-    /// A pod's `/status`, through the API server.
-    pub async fn status_of<T: DeserializeOwned>(
+    /// Gets JSON from a pod, through the API server. That verifies no certificate of the pod's.
+    pub async fn ask_pod<T: DeserializeOwned>(
         &self,
-        PodName { namespace, name }: &PodName,
-        port: u16,
-        token: Option<&Token>,
+        PodPort { pod: PodName { namespace, name }, port, is_https }: &PodPort,
+        path: &str,
+        token: Option<(&str, &Token)>,
         deadline: Duration,
     ) -> Result<T> {
-        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/status");
-        let mut request = Request::get(path);
-        if let Some(token) = token {
-            request = request.header(HEALTH_TOKEN_HEADER, token.expose());
+        let scheme = if *is_https { "https:" } else { "" };
+        let mut request =
+            Request::get(format!("/api/v1/namespaces/{namespace}/pods/{scheme}{name}:{port}/proxy/{path}"));
+        if let Some((header, token)) = token {
+            request = request.header(header, token.expose());
         }
         let request = request.body(Vec::new()).map_err(BuildRequest);
-        let read = async { self.open(deadline, ASK_POD, request).await?.bytes(MAX_STATUS).await };
+        let read = async { self.open(deadline, ASK_POD, request).await?.bytes(MAX_ANSWER).await };
         let json = within(deadline, ASK_POD, read).await?;
         serde_json::from_slice(&json).map_err(|error| KubeError::new(ASK_POD, json_error(&error)))
+    }
+
+    /// Adds them to those that the pod has.
+    pub async fn add_ephemeral_containers(&self, pod: &PodName, containers: &[Value]) -> Result<()> {
+        let patch = Patch::Strategic(json!({"spec": {"ephemeralContainers": containers}}));
+        let pods = Selection::named("pods", &pod.namespace, &pod.name).request();
+        let request =
+            pods.patch_subresource("ephemeralcontainers", &pod.name, &PatchParams::default(), &patch);
+        self.call::<IgnoredAny>(ATTACH, request).await.map(drop)
     }
 
     /// Whether `account`, or else the caller, has that access. The API server stores nothing.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Gravest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// Services that should get traffic are missing from Consul, or wrong there.
@@ -76,6 +76,8 @@ reasons! {
     VersionSkew, Info: "Finish or roll back the servers' upgrade.",
     StorageError, Warning: "Free space on that volume if it is full, or make it writable for the sidecar's user.",
     JournalError, Warning: "Save a copy of that Secret and delete it. The journal is then written afresh from the agent.",
+    InvalidAllowFile, Warning: "Correct that file, or its mount. No restart is needed.",
+    NoLongerAllowed, Warning: "Put the rule back (tender.allow in the chart), or remove those pods or what asks for their names.",
     LimitExceeded, Warning: "Make what the message names smaller or fewer. Everything else on this node is still tended.",
     NodeMaintenance, Warning: "When the node should serve again, run `consul maint -disable` in its agent's container.",
     ServiceRefused, Warning: "Correct what Consul objects to, where the service is defined: its annotations, or its application.",
@@ -102,6 +104,7 @@ impl Reason {
                 | Self::InvalidService
                 | Self::InvalidRegistration
                 | Self::Ghost
+                | Self::NoLongerAllowed
                 | Self::Withheld
         )
     }

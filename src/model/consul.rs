@@ -28,6 +28,7 @@ pub use self::marks::{
     probe_prefix, readiness_check,
 };
 pub use self::service::{
-    Check, CheckDefinition, CheckKind, CheckReport, Health, Meta, Registration, Service, Weights,
+    Check, CheckDefinition, CheckKind, CheckReport, FailingCheck, Health, Meta, Registration, Service,
+    Weights,
 };
 pub use self::token::Token;

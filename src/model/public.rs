@@ -26,7 +26,7 @@ pub struct PublicStatus {
     redacted: bool,
     ready: bool,
     pub state: State,
-    severity: Option<Severity>,
+    pub severity: Option<Severity>,
     pub conditions: Vec<PublicCondition>,
     pub counts: ServiceCounts,
     read: Readings,

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::condition::{Condition, Reason, Severity};
-use super::consul::{Agent, CatalogNode, Health, Registrations, Service, Tls};
+use super::consul::{Agent, CatalogNode, FailingCheck, Health, Registrations, Service, Tls};
 use super::restart::Restart;
+use super::source::Source;
 use super::wanted::Wanted;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,6 +72,12 @@ pub struct Status {
     /// Oldest first.
     pub actions: VecDeque<ActionStatus>,
     pub observe: bool,
+    /// The name of its container, if `attach` has put this sidecar into a stock pod.
+    #[serde(default)]
+    pub attached: Option<String>,
+    /// The next client pod would find the registrations, but for any that a condition names.
+    #[serde(default)]
+    pub kept: bool,
     /// Of the connection to the agent.
     pub tls: Tls,
     /// Why the last Event could not be written.
@@ -135,12 +142,15 @@ pub struct ServiceStatus {
     pub name: String,
     pub address: String,
     pub port: i64,
-    /// Which of our sources wants it; `null` for another writer's.
+    /// Which of our sources it is from; `null` for another writer's.
     pub source: Option<String>,
     pub pod: Option<String>,
     pub kubernetes_service: Option<String>,
     /// The worst of its checks on the agent, or what it would start with.
     pub health: Option<Health>,
+    /// One of its checks, or of the node's, that does not pass.
+    #[serde(default)]
+    pub failing_check: Option<FailingCheck>,
     pub wanted: bool,
     pub on_agent: Option<bool>,
     pub in_catalog: Option<bool>,
@@ -212,17 +222,26 @@ pub fn services(
     }
     let mut worst = BTreeMap::new();
     for check in agent.iter().flat_map(|on_agent| on_agent.checks.values()) {
-        let health = worst.entry(&check.service_id).or_insert(check.status);
-        *health = check.status.max(*health);
+        let known = worst.entry(&*check.service_id).or_insert(check);
+        *known = std::cmp::max_by_key(check, *known, |check| check.status);
     }
+    let failure_of = |id: &str| worst.get(id)?.failure.as_deref().cloned();
     let finish = |(id, row): (String, ServiceStatus)| ServiceStatus {
-        health: worst.get(&id).copied().or(row.health),
+        health: worst.get(&*id).map(|check| check.status).or(row.health),
+        failing_check: failure_of(&id).or_else(|| failure_of("")),
         on_agent: agent.map(|on_agent| on_agent.services.contains_key(&id)),
         in_catalog: catalog.map(|on_agent| on_agent.services.contains_key(&id)),
         id,
         ..row
     };
     rows.into_iter().map(finish).collect()
+}
+
+/// Marks applications' own services that are not wanted, such as hidden ones, as self-registered all the same.
+pub fn name_source(services: &mut [ServiceStatus], ids: BTreeSet<&str>) {
+    for service in services.iter_mut().filter(|service| ids.contains(&*service.id)) {
+        service.source.get_or_insert_with(|| Source::SelfRegistered.name().into());
+    }
 }
 
 /// How many instances of each name callers find passing in this entry.

@@ -19,10 +19,10 @@ use super::repair::{ClusterRead, REST_PER_SERVICE, Repair};
 use super::service_planner::ServicePlanner;
 use super::services::converge::Plan;
 use super::services::inputs::Observed;
-use super::{hints, leave, services};
+use super::{hints, leave, services, sparing};
 use crate::model::consul::{Agent, CatalogNode, ConsulError, ErrorKind, Members, Registrations, Result};
 use crate::model::kubernetes::{OwnPod, Pods};
-use crate::model::{Action, Condition, PersistedState, Reason, Source, Step, Wanted};
+use crate::model::{Action, Allow, Condition, PersistedState, Reason, Source, Step, Wanted};
 use crate::util::clock::{Moment, jitter, millis, secs, times};
 
 /// The time between passes at rest. Events only make the next pass sooner, and a large node rests longer.
@@ -60,6 +60,10 @@ impl Planner {
     /// The sources' inputs, which the watchers bring up to date before each plan.
     pub fn observed(&mut self) -> &mut Observed {
         &mut self.services.sources.observed
+    }
+
+    pub fn use_rules(&mut self, allow: Allow) {
+        self.policy.allow = allow;
     }
 
     /// The agent has been away, so it may be another process now.
@@ -100,7 +104,9 @@ impl Planner {
 
     pub fn plan_services(&mut self, pods: &Pods, on_agent: &Registrations, now: Moment) -> Vec<Step> {
         let was_applied = self.services.is_applied;
+        let spared = self.policy.allow_can_change.then(|| sparing::spare(&mut self.policy.allow, on_agent));
         let steps = self.services.plan(pods, on_agent, &self.policy, &mut self.persisted, now);
+        self.services.plan.findings.conditions.extend(spared.flatten());
         if self.services.is_applied != was_applied
             || self.repair.has_unseen_drift(on_agent)
             || !self.missing.is_current(self.wanted())

@@ -17,6 +17,8 @@ pub enum RepairKind {
 pub struct Policy {
     pub node_name: String,
     pub allow: Allow,
+    /// The rules come from a file, so a change has no rollout that could stop it.
+    pub allow_can_change: bool,
     pub pod_labels: Vec<Label>,
     pub node_labels: Vec<Label>,
     /// Gossip addresses.

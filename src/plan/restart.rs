@@ -28,9 +28,14 @@ pub fn exit_note_of_agent(ended: Ending, entry: Option<&CatalogNode>, now: Times
 /// Call once `entry` has all that is `wanted`.
 pub fn end(restart: &mut Restart, last: ExitNote, wanted: &[Wanted], entry: &CatalogNode, now: Timestamp) {
     let is_as_it_was = |index| last.index.is_some_and(|noted| index <= noted);
-    let mut listed = wanted.iter().filter_map(|wanted| entry.registrations.services.get(&wanted.id));
+    let is_old = |one: &Wanted| {
+        entry.registrations.services.get(&one.id).is_some_and(|service| is_as_it_was(service.create_index))
+    };
+    // The entry stays or goes as a whole. So beside an old service, a new one has come since, or was not passing.
+    // Only a service with a role is passing and not bridged.
     // A bridge has no serfHealth. After a crash, one that has changed has been critical.
-    let has_stayed = listed.all(|service| is_as_it_was(service.create_index))
+    let has_stayed = wanted.iter().any(is_old)
+        && wanted.iter().filter(|one| one.has_role).all(is_old)
         && (last.ended == Ending::Bridged
             || entry.serf_health().is_some_and(|check| is_as_it_was(check.modify_index)));
     let since = now.duration_since(last.at.unwrap_or(restart.at)).as_millis().max(0);
@@ -55,8 +60,11 @@ mod tests {
                 .registrations
                 .services
                 .insert(String::new(), Service { create_index, ..Service::default() });
-            let wanted =
-                [Wanted::new(&Registration::default(), crate::model::Source::Mesh, None, Health::Passing)];
+            let later = Service { create_index: 60, ..Service::default() };
+            entry.registrations.services.insert("later".into(), later);
+            let bridged =
+                Wanted::new(&Registration::default(), crate::model::Source::Mesh, None, Health::Passing);
+            let wanted = [Wanted { id: "later".into(), ..bridged.clone() }, bridged];
             end(&mut restart, last, &wanted, &entry, second(107));
             (restart.missing_seconds.unwrap(), restart.is_upper_bound)
         };

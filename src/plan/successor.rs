@@ -1,5 +1,7 @@
 //! What the next client pod on this node will be, and so whether the agent may stay. Pure.
 
+use std::path::Path;
+
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Toleration};
 
 use crate::model::LeaveMode;
@@ -32,7 +34,8 @@ pub enum Successor {
         keeps_id: bool,
         /// One of its images is not one of ours.
         needs_pull: bool,
-        /// It mounts the same directories of the node, as the same user.
+        /// It mounts the same directories of the node, as the same user. Without a sidecar: it mounts one of
+        /// them, or a folder in one.
         shares_disk: bool,
     },
 }
@@ -71,9 +74,15 @@ impl Successor {
                 .is_some_and(|ours| next.host_network || ports.any(|port| port.host_port == ours)),
             keeps_id: node_id_flags(&next).all(|flag| node_id_flags(own).any(|ours| ours == flag)),
             needs_pull: images(&next).any(|image| images(own).all(|ours| ours != image)),
-            shares_disk: has_sidecar
-                && own.sidecars_user() == next.sidecars_user()
-                && own.host_paths().all(|ours| next.host_paths().any(|path| path == ours)),
+            shares_disk: match has_sidecar {
+                true => {
+                    own.sidecars_user() == next.sidecars_user()
+                        && own.host_paths().all(|ours| next.host_paths().any(|path| path == ours))
+                }
+                false => own
+                    .host_paths()
+                    .any(|ours| next.host_paths().any(|path| Path::new(path).starts_with(ours))),
+            },
         }
     }
 
@@ -91,6 +100,11 @@ impl Successor {
             Self::Comes { needs_pull: true, .. } => Err("the next pod has an image to pull"),
             Self::Comes { .. } => Ok(()),
         }
+    }
+
+    /// Whether a stock agent will start on our files.
+    pub fn is_stock_on_our_files(&self) -> bool {
+        matches!(self, Self::Comes { has_sidecar: false, shares_disk: true, .. })
     }
 
     /// Whether the node's disk may not reach it.

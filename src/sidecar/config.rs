@@ -9,7 +9,7 @@ use clap::{ArgAction, ValueEnum};
 use crate::consul::ServerApi;
 use crate::journal;
 use crate::model::kubernetes::PodName;
-use crate::model::{AllowFlag, Features, Label, LeaveMode};
+use crate::model::{AllowFlags, Features, Label, LeaveMode};
 use crate::plan::{Following, Hide, MeshSettings, NodeIdMode, Policy, RepairKind, ServiceSettings};
 use crate::util::setting::BadSetting;
 use crate::util::{logging, parse};
@@ -73,7 +73,15 @@ pub struct Config {
     pub health_token_file: Option<PathBuf>,
 
     #[command(flatten)]
-    allow: AllowFlag,
+    pub allow: AllowFlags,
+
+    /// The name of this container, which `attach` has added to a running pod
+    #[arg(long, env = "TENDER_ATTACHED", hide = true, requires = "state_dir")]
+    pub attached: Option<String>,
+
+    /// An attached sidecar observes while its pod runs, and still writes the bridge when that ends.
+    #[arg(skip)]
+    hands_over: bool,
 
     /// Copy these labels of a pod to its services' meta, under KEY or else under the label's last part
     #[arg(long, env = "TENDER_POD_LABELS", value_name = "[KEY=]LABEL,...", value_parser = parse::list(Label::parse))]
@@ -138,7 +146,7 @@ pub struct Config {
     /// After this time, a new pod's wait for its services is critical. With --accept-loss, the wait ends
     #[arg(long, env = "TENDER_READY_TIMEOUT", value_name = "DURATION", value_parser = parse::duration)]
     #[arg(default_value = "60s")]
-    ready_timeout: Duration,
+    pub ready_timeout: Duration,
 
     /// Report but never make these repairs: takeover, restart-agent, rejoin, catalog
     #[arg(long, env = "TENDER_NO_REPAIR", value_name = "REPAIR,...", value_parser = parse::list(parse::keyword::<RepairKind>))]
@@ -165,6 +173,24 @@ pub struct Config {
 }
 
 impl Config {
+    /// An attached sidecar has the next pod's flags, and must leave this pod's agent as it is.
+    pub fn adapted_to_its_pod(mut self) -> Self {
+        if self.attached.is_some() {
+            let Features { observe, registrations_dir, journal_namespace, leave, .. } = &mut self.features;
+            self.hands_over = !std::mem::replace(observe, true);
+            registrations_dir.take_if(|kept| !self.hands_over || self.pod.data_dir.as_ref() != Some(kept));
+            journal_namespace.take_if(|_| !self.hands_over);
+            *leave = if *leave == LeaveMode::Never { *leave } else { LeaveMode::Auto };
+            (self.node_id, self.leave_after, self.allow.allow_file) = (NodeIdMode::Off, None, None);
+            self.prune_ghosts = false;
+        }
+        self
+    }
+
+    fn never_writes(&self) -> bool {
+        self.features.observe && !self.hands_over
+    }
+
     /// Checks what no single flag's parser can.
     pub fn validate(&self) -> Result<(), BadSetting> {
         if self.pod.data_dir.is_some() && self.node_id == NodeIdMode::Reuse && self.pod.host_ip.is_none() {
@@ -222,20 +248,21 @@ impl Config {
 
     pub fn bridges(&self) -> bool {
         let by_default = self.features.keeps_registrations() && self.lack_for_handover().is_none();
-        self.features.bridge.unwrap_or(by_default) && !self.features.observe
+        self.features.bridge.unwrap_or(by_default) && !self.never_writes()
     }
 
     /// `None` if nothing needs the agent's files.
     pub fn journal(&self) -> Option<journal::Settings<'_>> {
-        let Features { registrations_dir, journal_namespace, observe, .. } = &self.features;
-        let is_needed = self.features.keeps_registrations() || self.features.asks_for_handover();
+        let Features { registrations_dir, journal_namespace, .. } = &self.features;
+        let is_needed = self.features.keeps_registrations()
+            || self.features.asks_for_handover()
+            || self.attached.is_some();
         Some(journal::Settings {
             node_name: &self.node_name,
             data_dir: self.pod.data_dir.as_deref().filter(|_| is_needed)?,
             // The agent would load what is there, and an observer changes nothing in Consul.
-            registrations_dir: registrations_dir.as_deref().filter(|_| !observe),
+            registrations_dir: registrations_dir.as_deref().filter(|_| !self.never_writes()),
             journal_namespace: journal_namespace.as_deref(),
-            allow: self.allow.rules(),
         })
     }
 
@@ -258,7 +285,7 @@ impl Config {
     /// The mode in force: with no pod to ask about, `auto` cannot tell, and means `always`.
     pub fn leave_mode(&self) -> LeaveMode {
         match self.features.leave {
-            _ if self.features.observe => LeaveMode::Never,
+            _ if self.never_writes() => LeaveMode::Never,
             LeaveMode::Auto if self.pod_name.is_none() => LeaveMode::Always,
             mode => mode,
         }
@@ -289,7 +316,8 @@ impl Config {
     pub fn policy(&self) -> Policy {
         Policy {
             node_name: self.node_name.clone(),
-            allow: self.allow.rules(),
+            allow: self.allow.with(None),
+            allow_can_change: self.allow.allow_file.is_some(),
             pod_labels: parse::all(&self.pod_labels).cloned().collect(),
             node_labels: parse::all(&self.features.node_labels).cloned().collect(),
             accept_loss: self.accept_loss,

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
@@ -92,6 +93,7 @@ impl<'a> Credentials<'a> {
                 tokio::select! {
                     () = self.await_revocation() => warn!("our token has been revoked or has expired; logging in again"),
                     never = self.widen_login(method) => match never {},
+                    never = self.renew_login(method) => match never {},
                 }
                 if began.elapsed() > secs(60) {
                     backoff.reset();
@@ -153,6 +155,29 @@ impl<'a> Credentials<'a> {
                 }
             }
             sleep(backoff.next_pause()).await;
+        }
+    }
+
+    /// Logs in again at about half of the token's life. The old token is left to expire, since services carry it
+    /// until they have been registered again.
+    async fn renew_login(&self, method: &str) -> Infallible {
+        let mut backoff = Backoff::new(secs(1), secs(60));
+        loop {
+            let Some(token) = self.login.borrow().clone() else { return std::future::pending().await };
+            let (made, expires) = match self.consul.token_life(&token).await {
+                Ok(Some(life)) => life,
+                Ok(None) => return std::future::pending().await,
+                Err(_) => {
+                    sleep(backoff.next_pause()).await;
+                    continue;
+                }
+            };
+            let life = expires.duration_since(made).unsigned_abs();
+            let age = Timestamp::now().duration_since(made).try_into().unwrap_or_default();
+            sleep(jitter(life / 2, &mut fastrand::Rng::new()).saturating_sub(age)).await;
+            while !self.log_in(method, &mut backoff, Instant::now()).await {}
+            // A clock that is far off must not make us log in without end.
+            sleep(life / 4).await;
         }
     }
 

@@ -13,6 +13,7 @@ use tokio::task::spawn_local;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::allow_file::AllowFile;
 use super::config::Config;
 use super::gate;
 use super::node_id::Identity;
@@ -20,6 +21,7 @@ use super::pass::{Io, MAX_RUN, Phase, pass};
 use super::placeholders::Placeholders;
 use super::report::board::{Board, Outcome};
 use super::restarts::Restarts;
+use super::vetting::Vetting;
 use super::watchers::Watchers;
 use super::writer::Writer;
 use crate::consul::Consul;
@@ -40,6 +42,8 @@ pub struct Reconciler<'a> {
     state: StateDir,
     identity: Option<Identity>,
     placeholders: Placeholders,
+    allow_file: AllowFile<'a>,
+    vetting: Vetting,
     /// The directory that holds the agent's files, once that is settled.
     home: Option<PathBuf>,
     /// The token's fingerprint that is saved in `home`.
@@ -83,6 +87,8 @@ impl<'a> Reconciler<'a> {
             state,
             identity,
             placeholders: Placeholders::new(),
+            allow_file: AllowFile::new(config),
+            vetting: Vetting::default(),
             home: None,
             recorded_token: None,
             agent_read_at,
@@ -95,6 +101,7 @@ impl<'a> Reconciler<'a> {
     }
 
     pub async fn run(&mut self) -> Infallible {
+        self.read_rules();
         // This also saves the pod's token, which must be on disk before the node ID's record names it.
         self.report();
         self.let_the_agent_start().await;
@@ -102,6 +109,7 @@ impl<'a> Reconciler<'a> {
         let mut absences = 0;
         loop {
             self.retry_the_start().await;
+            self.read_rules();
             let current = self.watchers.liveness.borrow_and_update().clone();
             if std::mem::replace(&mut absences, current.absences) != current.absences {
                 if !current.was_tls_error {
@@ -129,6 +137,7 @@ impl<'a> Reconciler<'a> {
             let pause = if let Some(Ok(pause)) = passed {
                 self.board.borrow().metrics.passes.observe(began.elapsed().as_secs_f64());
                 backoff.reset();
+                self.vet().await;
                 pause
             } else {
                 self.on_agent = None;
@@ -152,6 +161,18 @@ impl<'a> Reconciler<'a> {
                 Some(()) = OptionFuture::from(held) => {}
             }
         }
+    }
+
+    fn read_rules(&mut self) {
+        let allow = self.allow_file.read();
+        self.watchers.journal.iter().for_each(|journal| journal.use_rules(allow.clone()));
+        self.planner.use_rules(allow);
+    }
+
+    async fn vet(&mut self) {
+        let is_at_stake = self.watchers.journal.as_ref().is_some_and(|journal| journal.last_view().is_saving)
+            && self.planner.agent().is_some_and(|agent| !agent.acls_are_off);
+        self.vetting.update(self.consul, if is_at_stake { self.planner.wanted() } else { &[] }).await;
     }
 
     /// The gate opens whatever has become of the ID and the files: we must never keep the agent from starting.
@@ -267,7 +288,15 @@ impl<'a> Reconciler<'a> {
         // While the catalog cannot be read the last counts stand, or a lost leader would page for every service.
         self.planner.visible_entry().inspect(|entry| board.set_instances(status::passing_instances(entry)));
         let in_catalog = entry.map(|entry| &entry.registrations);
-        board.set_services(status::services(self.planner.wanted(), self.on_agent.as_deref(), in_catalog));
+        let mut services = status::services(self.planner.wanted(), self.on_agent.as_deref(), in_catalog);
+        if let Some(view) = &self.planner.services.sources.observed.journal {
+            let ended = view.ended.iter().map(|one| &*one.id);
+            status::name_source(
+                &mut services,
+                ended.chain(view.withheld.iter().map(|one| &*one.id)).collect(),
+            );
+        }
+        board.set_services(services);
     }
 
     /// Reports each step once, for as long as it stays planned.
@@ -400,6 +429,8 @@ impl Io for Reconciler<'_> {
         }
         let mut conditions = self.watchers.conditions(self.on_agent.is_some());
         conditions.extend(self.pass_error.clone().into_iter().chain(self.placeholders.condition()));
+        conditions.extend(self.allow_file.condition.clone());
+        conditions.extend(self.vetting.conditions(self.planner.wanted()));
         let mut conditions = self.planner.conditions(conditions, &self.watchers.pods.borrow(), clock::now());
         if self.planner.yield_to_controller(&conditions, clock::now()) {
             conditions.retain(|condition| condition.reason != Reason::Starting);
@@ -422,6 +453,10 @@ impl Io for Reconciler<'_> {
 
         let mut board = self.board.borrow_mut();
         board.status.tls = self.consul.tls();
+        board.status.kept = self.on_agent.is_some()
+            && self.vetting.is_current
+            && self.planner.services.plan.is_fully_read
+            && self.planner.services.sources.observed.journal.as_ref().is_some_and(|view| view.is_kept);
         if let Some(expiry) = self.consul.certificate_expiry() {
             board.metrics.certificate_expiry.get_or_create(&[("peer", "agent")]).set(expiry);
         }

@@ -4,11 +4,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 use tokio::task::spawn_local;
 use tracing::{info, warn};
 
+use super::attached::Attached;
 use super::config::Config;
 use super::credentials::Credentials;
 use super::reconciler::Reconciler;
@@ -27,8 +29,13 @@ use crate::util::setting::BadSetting;
 
 pub async fn run(config: Config) -> Result<(), BadSetting> {
     let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(|error| BadSetting::new("signals", error))?;
+    let config = config.adapted_to_its_pod();
     config.validate().and_then(|()| config.create_directories())?;
-    let listener = http::bind(config.listen).await?;
+    let attached = Attached::of(&config);
+    let listener = match &attached {
+        Some(attached) => attached.take_over().await?,
+        None => http::bind(config.listen).await?,
+    };
     let consul = Rc::new(Consul::from_environment()?);
     let api = Kubernetes::from_environment().await?;
     let credentials = Credentials::new(&config, &consul)?;
@@ -64,10 +71,12 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
             .run(),
     );
 
+    let unwanted = attached.as_ref().map(|attached| attached.until_unwanted(pods.clone(), &credentials));
     // After a signal the reconciler is never polled again, so it starts no write during the leave.
     tokio::select! {
         biased;
         _ = signals.next() => {}
+        Some(()) = OptionFuture::from(unwanted) => return Ok(()),
         never = reconciler.run() => match never {},
         never = credentials.keep() => match never {},
     }

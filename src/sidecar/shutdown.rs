@@ -16,6 +16,7 @@ use self::bridge::Bridge;
 use self::confirmation::{LeaveConfirmation, Verdict};
 use self::context::POLL;
 pub use self::context::Shutdown;
+use crate::disk::hand_to_stock;
 use crate::kubernetes;
 use crate::model::consul::{ConsulError, ErrorKind};
 use crate::model::kubernetes::OwnPod;
@@ -45,11 +46,17 @@ impl Shutdown<'_> {
         if let Some(farewell) = self.end_the_agent(deadline).await {
             journal.depart(Some(began));
             // A pod that was never Ready leaves the word of the last one that was.
-            if self.planner.persisted.was_ready {
+            if self.planner.persisted.was_ready || self.config.attached.is_some() {
                 journal.note_exit(farewell);
             }
             if timeout_at(deadline, self.successor()).await.is_ok_and(Successor::needs_the_journal) {
                 journal.save_for_successor();
+            }
+            if let Some(data_dir) = self.config.pod.data_dir.as_deref().filter(|_| self.hands_back()) {
+                match hand_to_stock(data_dir, self.planner.wanted()) {
+                    Ok(()) => info!("the next pod has no sidecar, and its agent will start on our files"),
+                    Err(error) => warn!("cannot leave the files fit for a stock agent: {error}"),
+                }
             }
         }
         journal.save_last(deadline.saturating_duration_since(Instant::now())).await;
@@ -62,7 +69,8 @@ impl Shutdown<'_> {
             self.config.features.journal_namespace.as_ref().map_or(Duration::ZERO, |_| SAVE_TAKES);
         let farewell =
             self.leave(deadline - (for_logout + for_journal).min(self.config.leave_timeout / 4)).await;
-        if self.credentials.has_login() {
+        // Services that carry our login need it under a stock agent, which could not give them another.
+        if self.credentials.has_login() && !self.hands_back() {
             self.log_out(farewell.is_some(), deadline).await;
         }
         // An agent that leaves exits by itself. If our leave was refused, its hook runs out and makes it leave.
@@ -70,6 +78,10 @@ impl Shutdown<'_> {
             self.see_the_agent_stop(deadline).await;
         }
         farewell.or((self.pods.borrow().own == OwnPod::Deleted).then(ExitNote::default))
+    }
+
+    fn hands_back(&self) -> bool {
+        !self.config.features.observe && self.successor.get().is_some_and(Successor::is_stock_on_our_files)
     }
 
     async fn log_out(&self, left: bool, deadline: Instant) {

@@ -11,8 +11,6 @@ use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 
 use super::text::{items, quoted, some_of};
 
-const MAX_DURATION: Duration = Duration::from_secs(3600);
-
 pub fn boolean(text: &str) -> Result<bool, String> {
     match text.trim().to_ascii_lowercase().as_str() {
         "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
@@ -23,12 +21,22 @@ pub fn boolean(text: &str) -> Result<bool, String> {
 
 /// `10s`, `1m30s`, `500ms`, or a bare number of seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
+    duration_within(text, 1)
+}
+
+/// For a wait that may take as long as a rollout.
+pub fn long_duration(text: &str) -> Result<Duration, String> {
+    duration_within(text, 24)
+}
+
+fn duration_within(text: &str, hours: u64) -> Result<Duration, String> {
     let text = text.trim().to_ascii_lowercase();
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok()),
     };
-    parsed.filter(|d| *d <= MAX_DURATION).ok_or_else(|| "expected a duration of 0 to 1h, such as 10s".into())
+    let parsed = parsed.filter(|duration| *duration <= Duration::from_hours(hours));
+    parsed.ok_or_else(|| format!("expected a duration of 0 to {hours}h, such as 10s"))
 }
 
 pub fn ip(text: &str) -> Result<IpAddr, String> {
@@ -44,6 +52,11 @@ pub fn path(text: &str) -> Result<PathBuf, String> {
         "" => Err("expected a path".into()),
         text => std::path::absolute(text).map_err(|error| error.to_string()),
     }
+}
+
+/// `-` stands for standard input.
+pub fn path_or_stdin(text: &str) -> Result<PathBuf, String> {
+    if text.trim() == "-" { Ok("-".into()) } else { path(text) }
 }
 
 /// A name in Consul, where case matters.

@@ -43,15 +43,17 @@ in_catalog() { server "catalog/node/$1" | jq -e --arg id "$2" '.Services[$id]' >
 
 on_server() { kube exec --stdin consul-server-0 -- env "CONSUL_HTTP_TOKEN=$ROOT_TOKEN" sh -ec "$1"; } # SCRIPT
 
-# The command of docs/security.md, in a pod of its own.
-grant_policy() { # AUTH_METHOD [POLICY_FLAG...]
+grant_policy() { policy_in_a_pod --grant "$1" --namespace "$NAMESPACE" --service-account consul-client "${@:2}"; } # AUTH_METHOD [FLAG...]
+
+policy_in_a_pod() { # POLICY_FLAG...
   local address
   address=$(api "namespaces/$NAMESPACE/pods/consul-server-0" | jq -r .status.podIP)
   kube run grant --image "$SIDECAR_IMAGE" --restart Never --annotations consul.hashicorp.com/connect-inject=false \
     --env "CONSUL_HTTP_ADDR=$CONSUL_SCHEME://$address:$CONSUL_PORT" --env CONSUL_HTTP_SSL_VERIFY=false \
     --env "CONSUL_HTTP_TOKEN=$ROOT_TOKEN" \
-    -- policy --grant "$1" --namespace "$NAMESPACE" --service-account consul-client "${@:2}" >/dev/null
+    -- policy "$@" >/dev/null
   kube wait pod/grant --for 'jsonpath={.status.phase}=Succeeded' --timeout 120s >/dev/null || die "$(kube logs grant)"
+  kube delete pod grant >/dev/null
 }
 
 scale_servers() { kube scale statefulset consul-server --replicas "$1" >/dev/null; }
@@ -78,12 +80,6 @@ roll_out() { # [SIDECAR_FLAG...]
   wait_until_in_step
 }
 
-import_and_replace() { # JOURNAL_NAMESPACE: the loop in docs/install.md, read from that page
-  local loop
-  loop=$(sed -n '/^ *ns=consul journals=/,/^ *```/p' "$ROOT/docs/install.md" | sed -e 1d -e '$d')
-  ns=$NAMESPACE journals=$1 PATH=$WORK/images:$PATH timeout 600 sh -c "$loop" 2>&1
-}
-
 commands() { # FILE FIRST_WORDS: the rest of that block of commands, for the tests' namespace
-  sed -n "/^ *$2/,/^ *\`\`\`/p" "$ROOT/$1" | sed -e '$d' -e "s/-n consul/-n $NAMESPACE/g"
+  sed -n "/^ *$2/,/^ *\`\`\`/p" "$ROOT/$1" | sed -e '$d' -e "s/-n consul/-n $NAMESPACE/g" -e "s|consul-tender/consul/|consul-tender/$NAMESPACE/|"
 }

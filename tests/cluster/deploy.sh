@@ -68,7 +68,13 @@ patches:
       - {op: remove, path: /spec/template/spec/containers/0/resources}
 END
   for operation in "${@:4}"; do echo "      - $operation"; done >>"$folder/kustomization.yaml"
-  kubectl kustomize --load-restrictor LoadRestrictionsNone "$folder" | kubectl apply --filename - >/dev/null
+  kubectl kustomize --load-restrictor LoadRestrictionsNone "$folder" >"$folder.yaml"
+  # The steps of docs/kustomize.md.
+  if grep -q 'name: consul-tender$' "$folder.yaml"; then
+    kubectl apply --filename "$folder.yaml" --selector app.kubernetes.io/name=consul-tender >/dev/null
+    "$WORK/images/consul-tender" attach <"$folder.yaml" >"$folder.log" 2>&1 || { cat "$folder.log" >&2 && return 1; }
+  fi
+  kubectl apply --filename "$folder.yaml" >/dev/null
 }
 
 daemonset_stock() {

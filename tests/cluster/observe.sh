@@ -93,6 +93,8 @@ sidecar_unready() { # NODE
     sidecar "$1" livez >/dev/null # so the 503 was the sidecar's, not the proxy's
 }
 
+tender() { "$WORK/images/consul-tender" "$1" --namespace "$NAMESPACE" "${@:2}"; } # COMMAND [ARGUMENT...]
+
 is() { # EXPECTED COMMAND...
   local actual
   actual=$("${@:2}") || return

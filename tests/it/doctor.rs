@@ -40,6 +40,7 @@ fn before_installing_it_lists_what_a_rollout_would_lose_and_changes_nothing() {
     let (slow, spec) = world.proxy_agent(spec.env("CONSUL_HTTP_ADDR", format!("http://{}", agent.address())));
     slow.treat(|request| if request == "GET /" { Treatment::Hang } else { Treatment::Pass });
     spec.exec(&["doctor"]).shows(0, &["the catalog agrees"]);
+    assert!(slow.writes().iter().all(|(request, _)| request == "POST /v1/internal/acl/authorize"));
 }
 
 #[test]
@@ -63,7 +64,7 @@ fn it_names_a_reserved_name_and_a_lost_leader() {
     assert_eq!(world.entry()["Node"]["ID"], old_id);
 
     world.lose_quorum();
-    let leaderless = ["node:write: needs a leader", "may list, watch pods"];
+    let leaderless = ["needs a leader", "may list, watch pods"];
     diagnosis(&spec, "NoLeader").shows(1, &leaderless);
     // What the agent does by itself whenever its sync waits for a leader.
     let (locked, spec) = world.proxy_agent(spec);

@@ -40,7 +40,7 @@ fn allow_reading_the_secret(world: &World) {
     });
 }
 
-fn put_in_the_secret(world: &World, token: &str) {
+pub fn put_in_the_secret(world: &World, token: &str) {
     world.pods.plane.call(Method::DELETE, &world.pods.path("secrets/health"), &Value::Null);
     let secret = json!({"metadata": {"name": "health"}, "stringData": {"token": token}});
     world.pods.plane.must(Method::POST, &world.pods.path("secrets"), secret);
@@ -134,7 +134,7 @@ fn it_tells_one_broken_node_from_a_shared_outage() {
 }
 
 /// Carries the requests for each named node to its sidecar.
-fn route_by_name(proxy: &Proxy, sidecars: &[(&str, &Sidecar)]) {
+pub fn route_by_name(proxy: &Proxy, sidecars: &[(&str, &Sidecar)]) {
     let routes = Vec::from_iter(
         sidecars
             .iter()
@@ -167,6 +167,10 @@ fn it_finds_a_service_a_pod_or_an_address_on_whichever_node_has_it() {
         find(&[query]).shows(1, &[&other.node, "has no annotation"]);
     }
     find(&["nobody"]).shows(1, &["No sidecar that answered has"]);
+
+    assert!(find(&["sought"]).out.starts_with("Passing: 1 of 1 instance."));
+    other.pods.set_status("sought-0", "192.0.2.71", false);
+    eventually("its health to come first", || find(&["sought"]).out.starts_with("Passing: 0 of 1 instance."));
 }
 
 #[test]

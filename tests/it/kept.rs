@@ -1,10 +1,12 @@
 //! The node's disk keeps the agent's registrations, with the settings that the manifests ship.
 
 mod directories;
+mod first_rollout;
 mod handover;
 mod inputs;
 mod placeholders;
 mod release_0_2;
+mod way_out;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -76,7 +78,7 @@ impl Node {
         self.pods.run(
             OWN_POD,
             "192.0.2.250",
-            json!({"metadata": {"ownerReferences": [owner]}, "spec": self.template}),
+            json!({"metadata": {"ownerReferences": [owner], "labels": {"component": "client"}}, "spec": self.template}),
         );
     }
 

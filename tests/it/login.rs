@@ -322,3 +322,80 @@ fn on_a_host_path_what_an_earlier_pod_restored_gets_the_new_pods_login() {
         tokens.len() == 2 && tokens.iter().all(|token| logins(&world).contains(token))
     });
 }
+
+fn policy(world: &World, args: &[&str]) -> Ran {
+    let mut command = binary();
+    command.env("CONSUL_HTTP_ADDR", world.server().address()).env("CONSUL_HTTP_TOKEN", ROOT_TOKEN);
+    Ran::of(command.arg("policy").args(args))
+}
+
+#[test]
+fn with_an_auth_method_of_our_own_the_agent_gains_nothing_and_a_revocation_leaves_nothing() {
+    let world = World::secured(1, json!({}));
+    create_auth_method(&world);
+    world.server().put("acl/role", json!({"Name": "client", "Policies": [{"Name": "agent"}]}));
+    world
+        .server()
+        .put("acl/binding-rule", json!({"AuthMethod": METHOD, "BindType": "role", "BindName": "client"}));
+    let log_in = |method: &str, component: &str| {
+        let body =
+            json!({"AuthMethod": method, "BearerToken": world.token, "Meta": {"component": component}});
+        serde_json::from_str::<Value>(&world.server().call(Method::POST, "acl/login", &body).1).unwrap()
+    };
+    let roles = |token: &Value| {
+        Vec::from_iter(token["Roles"].as_array().unwrap().iter().map(|role| role["Name"].clone()))
+    };
+    let agents = log_in(METHOD, "client");
+    let acls = || {
+        ["policies", "roles", "binding-rules", "auth-methods", "tokens"]
+            .map(|list| world.server().get(&format!("acl/{list}")))
+    };
+    let before = acls();
+
+    bind_as_documented(&world);
+    assert_eq!(roles(&log_in(METHOD, "consul-tender")).len(), 2);
+    let grant = ["--grant", METHOD, "--own-auth-method", "-n", &world.pods.name, "--service-account=tender"];
+    policy(&world, &[&grant[..], &["--name", METHOD]].concat()).shows(2, &["another auth method is called"]);
+    policy(&world, &grant).shows(0, &["auth method consul-tender: created", &format!("{METHOD}: removed")]);
+    assert_eq!(policy(&world, &grant).shows(0, &[]).out.matches("unchanged").count(), 4);
+    let (later, ours) = (log_in(METHOD, "client"), log_in("consul-tender", "consul-tender"));
+    assert_eq!([roles(&agents), roles(&later), roles(&ours)], [["client"], ["client"], ["consul-tender"]]);
+    // Logins can expire from Consul 1.8 on.
+    assert_eq!(ours["ExpirationTime"].is_string(), consul_is_at_least(8));
+    world.server().revoke(later["SecretID"].as_str().unwrap());
+
+    policy(&world, &["--revoke", "--name=typo"]).shows(2, &["there are: consul-tender"]);
+    policy(&world, &["--revoke"])
+        .shows(0, &["removed 2 logins", "removed 1 auth method", "removed 1 policy"]);
+    assert_eq!(acls(), before);
+    policy(&world, &["--revoke"]).shows(0, &["nothing of consul-tender's"]);
+}
+
+#[test]
+fn a_login_that_expires_is_replaced_in_time_and_our_services_get_the_new_one() {
+    let world = World::secured(1, json!({}));
+    create_auth_method(&world);
+    bind_as_documented(&world);
+    world.pods.serve("p", "web", "192.0.2.1");
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_agent(logging_in(&world, &client));
+    // Consul's shortest life for a token is a minute, so the first one only seems to have seconds.
+    let lookups = AtomicUsize::new(0);
+    proxy.treat(move |request| {
+        match request.contains("token/self?consistent") && lookups.fetch_add(1, Ordering::Relaxed) == 0 {
+            true => Treatment::Rewrite(Box::new(|token| {
+                token["ExpirationTime"] = json!(jiff::Timestamp::now() + secs(8))
+            })),
+            false => Treatment::Pass,
+        }
+    });
+    let (agent, sidecar) = world.start_pod(&client, &spec);
+    eventually("the first login", || logins(&world).len() == 1);
+    let first = logins(&world).remove(0);
+    eventually("the service and its check to carry another", || {
+        let tokens = tokens_on_disk(&agent);
+        tokens.len() == 2 && !tokens.contains(&first)
+    });
+    sidecar.await_state("ready");
+    assert_eq!(logins(&world).len(), 2, "the first is left to expire");
+}

@@ -1,6 +1,7 @@
 //! The built binary against real Consul and a real Kubernetes API server. One file for each user's story.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "a failed test panics")]
 
+mod allow_file;
 mod bridge;
 mod chart;
 mod differential;
@@ -28,11 +29,13 @@ mod monitoring;
 mod newer_consul;
 mod readiness;
 mod repair;
+mod rollout;
 mod services;
 mod settings;
 mod status;
 mod storage;
 mod support;
+mod survey;
 mod throttling;
 mod tls;
 mod truth;

@@ -1,9 +1,11 @@
 //! The flags of `doctor`.
 
+use std::net::SocketAddr;
+
 use crate::cli::output::Output;
 use crate::consul::ServerApi;
 use crate::disk::gate_was_opened;
-use crate::model::{AllowFlag, Features};
+use crate::model::{AllowFlags, Features};
 use crate::plan::ServiceSettings;
 use crate::sidecar::config::PodFlags;
 use crate::util::parse;
@@ -35,7 +37,12 @@ pub struct Args {
     pub pod: PodFlags,
 
     #[command(flatten)]
-    pub allow: AllowFlag,
+    pub allow: AllowFlags,
+
+    /// Where the sidecar listens, if this runs in its container
+    #[arg(long, env = "TENDER_LISTEN", value_name = "[IP:]PORT", value_parser = parse::listen)]
+    #[arg(default_value = "8590")]
+    pub listen: SocketAddr,
 
     #[command(flatten)]
     pub server_api: ServerApi,

@@ -7,6 +7,7 @@ use super::findings::Finding;
 use super::node::AgentFacts;
 use crate::consul::Consul;
 use crate::kubernetes::{Kubernetes, Selection};
+use crate::model::Allow;
 use crate::model::consul::Service as Entry;
 use crate::model::kubernetes::{KubeError, Pod, Service};
 use crate::plan::Policy;
@@ -19,7 +20,7 @@ const CHECK: &str = "catalog-sync";
 /// How many instances of each name have each difference.
 type Differences = BTreeMap<(String, String), usize>;
 
-pub async fn check(consul: &Consul, facts: &AgentFacts, args: &Args) -> Finding {
+pub async fn check(consul: &Consul, facts: &AgentFacts, args: &Args, allow: &Allow) -> Finding {
     let entries = match consul.services_of_other_node(&args.sync_node).await {
         Ok((_, true)) => return Finding::skipped(CHECK, "ACLs hide some of its entries"),
         Ok((entries, _)) if entries.is_empty() => {
@@ -36,7 +37,7 @@ pub async fn check(consul: &Consul, facts: &AgentFacts, args: &Args) -> Finding 
     let members = consul.members(|member| member.alive && nodes.contains(&*member.name)).await;
     let members = members.ok().filter(|_| matches!(facts.members, Ok(Some(_))));
     let agents = members.map(|members| members.kept.into_iter().map(|member| member.name).collect());
-    let differences = match compare(&api, &entries, agents.as_ref(), args).await {
+    let differences = match compare(&api, &entries, agents.as_ref(), args, allow).await {
         Ok(differences) => differences,
         Err(error) => return Finding::skipped(CHECK, error.condition().message),
     };
@@ -58,9 +59,10 @@ async fn compare(
     entries: &BTreeMap<String, Entry>,
     agents: Option<&BTreeSet<String>>,
     args: &Args,
+    allow: &Allow,
 ) -> Result<Differences, KubeError> {
     let (settings, policy) =
-        (args.services.with(&args.features), Policy { allow: args.allow.rules(), ..Policy::default() });
+        (args.services.with(&args.features), Policy { allow: allow.clone(), ..Policy::default() });
     let mut grouped: BTreeMap<&str, BTreeMap<&str, Vec<_>>> = BTreeMap::new();
     for (id, entry) in entries {
         grouped

@@ -1,5 +1,7 @@
 //! Tries each row of the permission table, and gives the rule to add for each that is missing.
 
+use std::collections::BTreeSet;
+
 use super::args::Args;
 use super::findings::Finding;
 use super::node::AgentFacts;
@@ -73,36 +75,34 @@ pub async fn in_consul(consul: &Consul, facts: &AgentFacts, args: &Args) -> Vec<
 }
 
 async fn try_in_consul(rule: &ConsulRule, consul: &Consul, facts: &AgentFacts, prefixes: &[&str]) -> Grant {
+    let allows = async |names: &[&str]| {
+        Grant::shown_by(&consul.denied(rule.resource, rule.access, names).await, BTreeSet::is_empty)
+    };
     match (rule.resource, rule.access, &facts.agent) {
         ("agent", "read", agent) => Grant::shown_by(agent, |_| true),
         ("node", "read", _) => Grant::shown_by(&facts.members, Option::is_some),
         ("service", "read", _) => Grant::shown_by(&facts.on_agent, |on_agent| !on_agent.filtered),
-        // Write includes read, so a token that may not read may not write.
-        ("agent", "write", _) => Grant::shown_by(&facts.gossip, |_| true),
-        _ if !facts.reaches_servers() => Grant::Unknown("needs a leader".into()),
-        (.., Err(_)) => Grant::Unknown("needs the node's name, and so agent:read".into()),
-        ("node", "write", Ok(agent)) => Grant::shown_by(&consul.try_node_write(agent).await, |()| true),
-        ("service", "write", Ok(agent)) => {
-            let may_write = async |names: &[&str]| {
-                for name in names {
-                    consul.try_service_write(agent, name).await?;
-                }
-                Ok(())
-            };
+        ("service", "write", _) => {
             let names = if prefixes.is_empty() { &[ANY_SERVICE] } else { prefixes };
             let on_agent = facts.on_agent.iter().flat_map(|on_agent| on_agent.services.values());
             let ours = on_agent.filter(|service| {
                 service.mark("managed-by") == MANAGER || !service.mark(POD_MARK).is_empty()
             });
             let one_of_ours: Vec<_> = ours.take(1).map(|service| &*service.name).collect();
-            match Grant::shown_by(&may_write(names).await, |()| true) {
+            match allows(names).await {
                 Grant::Missing if prefixes.is_empty() && !one_of_ours.is_empty() => {
-                    may_write(&one_of_ours).await.map_or(Grant::Missing, |()| Grant::Narrow)
+                    match allows(&one_of_ours).await {
+                        Grant::Given => Grant::Narrow,
+                        grant => grant,
+                    }
                 }
                 grant => grant,
             }
         }
-        _ => Grant::Unknown("there is no harmless way to try it".into()),
+        (.., Ok(agent)) => allows(&[&agent.name]).await,
+        // Write includes read, so a token that may not read may not write.
+        ("agent", _, agent) => Grant::shown_by(agent, |_| true),
+        (.., Err(_)) => Grant::Unknown("needs the node's name, and so agent:read".into()),
     }
 }
 

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::args::Args;
 use super::findings::Finding;
 use crate::consul::Consul;
-use crate::model::consul::{Agent, ConsulError, ErrorKind, Gossip, Members, Registrations, Result};
+use crate::model::consul::{Agent, ConsulError, ErrorKind, Members, Registrations, Result};
 use crate::model::{Condition, Reason};
-use crate::plan::{SERVERS_ARE_SET, diagnose as classify, gossip_down};
+use crate::plan::{SERVERS_ARE_SET, diagnose as classify};
 use crate::util::clock::secs;
 use crate::util::parse;
 use crate::util::text::some_of;
@@ -20,7 +20,6 @@ pub struct AgentFacts {
     pub on_agent: Result<Registrations>,
     /// The servers, and any rival. `None` inside if ACLs hide some members.
     pub members: Result<Option<Members>>,
-    pub gossip: Result<Gossip>,
 }
 
 impl AgentFacts {
@@ -32,15 +31,11 @@ impl AgentFacts {
             tokio::join!(consul.agent_self(), consul.require_leader(), on_agent, consul.count_peers());
         let us = agent.clone().unwrap_or_default();
         let members = consul.members(|member| member.concerns(&us, None)).await;
-        let gossip = match &agent {
-            Ok(agent) => consul.probe_gossip(agent).await,
-            Err(error) => Err(error.clone()),
-        };
         let known = agent.as_ref().map_or(1, |agent| agent.members);
         let members = members.map(|seen| {
             (!seen.filtered && seen.total >= known).then(|| Members { peers: peers.unwrap_or(0), ..seen })
         });
-        Self { agent, leader, on_agent, members, gossip }
+        Self { agent, leader, on_agent, members }
     }
 
     pub fn all_registrations(&self) -> Option<&Registrations> {
@@ -87,9 +82,9 @@ fn failure(check: &'static str, Condition { reason, message, hint, .. }: Conditi
             "While the old entry passes, this does not heal by itself. The sidecar takes the entry over; if it runs, `consul-tender status` \
              says what it waits for."
         }
-        Reason::GossipDown => {
-            "Restart the agent, 30 s after its old address has failed. The sidecar does so, unless a second \
-             agent has this name."
+        Reason::AwaitingRejoin => {
+            "If it lasts a minute, read the agent's log. After \"Node name conflicts\" its gossip has shut down: restart \
+             it, as the sidecar would. Otherwise check that gossip (TCP and UDP) reaches it."
         }
         Reason::CatalogDrift => {
             "The sidecar mends this at once, and the agent mostly within two minutes. If it lasts, check the \
@@ -106,17 +101,13 @@ fn failure(check: &'static str, Condition { reason, message, hint, .. }: Conditi
 
 pub async fn diagnose(consul: &Consul, facts: &AgentFacts, args: &Args) -> Vec<Finding> {
     let (Ok(agent), Ok(Some(_)), Ok(())) = (&facts.agent, &facts.members, &facts.leader) else {
-        let gossip_down =
-            (facts.gossip == Ok(Gossip::ShutDown)).then(|| failure("node", gossip_down(), args));
-        return vec![
-            gossip_down.unwrap_or(Finding::skipped("node", "needs a leader, agent:read and node:read")),
-        ];
+        return vec![Finding::skipped("node", "needs a leader, agent:read and node:read")];
     };
     let look = async || {
         let (on_agent, entry) = (consul.agent_registrations().await?, consul.catalog_entry(agent).await?);
         let entry_id = entry.node.as_ref().map(|node| &*node.id);
         let members = consul.members(|member| member.concerns(agent, entry_id)).await?.kept;
-        Ok::<_, ConsulError>(classify(agent, &members, &facts.gossip, &on_agent, &entry))
+        Ok::<_, ConsulError>(classify(agent, &members, &on_agent, &entry))
     };
     let mut conditions = look().await;
     // A difference that is seen once may be a change in flight.

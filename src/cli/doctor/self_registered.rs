@@ -5,17 +5,19 @@ use std::collections::BTreeMap;
 use super::args::Args;
 use super::findings::Finding;
 use super::node::AgentFacts;
+use crate::cli::vetting::vet;
+use crate::consul::Consul;
 use crate::disk::Home;
 use crate::journal::{Fates, survey};
 use crate::kubernetes::Kubernetes;
-use crate::model::Reason;
 use crate::model::consul::Service;
 use crate::model::kubernetes::Pods;
+use crate::model::{Allow, Reason};
 use crate::util::text::{count, excerpt};
 
 pub const CHECK: &str = "self-registered";
 
-pub async fn check(facts: &AgentFacts, args: &Args) -> Finding {
+pub async fn check(consul: &Consul, facts: &AgentFacts, args: &Args, allow: &Allow) -> Finding {
     let Some(on_agent) = facts.all_registrations() else {
         return Finding::skipped(CHECK, "needs the whole list of the agent's services");
     };
@@ -41,12 +43,13 @@ pub async fn check(facts: &AgentFacts, args: &Args) -> Finding {
         return Finding::ok(CHECK, format!("{what}, kept on the node's disk"))
             .listing(services.into_values());
     } else if !has_journal {
-        let hint = "Annotate their pods. Or set --registrations-dir and --journal-namespace, and run `consul-tender import` first.";
+        let hint = "Annotate their pods. Or set --registrations-dir and --journal-namespace, and run `consul-tender attach` first.";
         return loses("every rollout of the clients", hint);
     } else if !args.is_beside_a_sidecar() {
-        return loses("the rollout that adds the sidecar", "Run `consul-tender import` for each node first.");
+        let hint = "Run `consul-tender attach` first, as the chart does. `consul-tender survey` shows what that saves.";
+        return loses("the rollout that adds the sidecar", hint);
     }
-    let fates = match fates(args).await {
+    let fates = match fates(consul, args, allow).await {
         Ok(fates) => fates,
         Err(cause) => {
             return Finding::skipped(CHECK, format!("cannot tell which of {what} would come back: {cause}"));
@@ -60,14 +63,14 @@ pub async fn check(facts: &AgentFacts, args: &Args) -> Finding {
         n => Finding::warning(
             CHECK,
             format!("{n} of {what} would not come back after a rollout"),
-            "Add an --allow rule where that is the cause. Otherwise change the registration, unless its pod has ended.",
+            "Add an --allow rule, or widen the token, where that is the cause. Otherwise change the registration, unless its pod has ended.",
         )
         .because(Reason::Withheld)
         .listing(lost),
     }
 }
 
-async fn fates(args: &Args) -> Result<Fates, String> {
+async fn fates(consul: &Consul, args: &Args, allow: &Allow) -> Result<Fates, String> {
     let (node, data_dir) = args
         .node_name
         .as_ref()
@@ -75,5 +78,8 @@ async fn fates(args: &Args) -> Result<Fates, String> {
         .ok_or("that needs --node-name and --data-dir")?;
     let pods = Kubernetes::for_operator(None, None).await?.pods_on(node).await;
     let pods = Pods::listing(pods.map_err(|error| error.condition().message)?);
-    survey(data_dir, &pods, &args.allow.rules()).map_err(|error| format!("{}: {error}", data_dir.display()))
+    let mut fates =
+        survey(data_dir, &pods, allow).map_err(|error| format!("{}: {error}", data_dir.display()))?;
+    vet(&mut fates, consul).await.map_err(|error| error.to_string())?;
+    Ok(fates)
 }

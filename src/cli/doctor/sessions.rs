@@ -24,15 +24,13 @@ pub async fn check(consul: &Consul, facts: &AgentFacts, args: &Args) -> Vec<Find
         obstacle.map(|one| Finding::failed(CHECK, &one.message, one.hint()).because(one.reason)),
     );
     findings.push(match consul.sessions(&agent.name).await {
-        Ok((sessions, is_whole)) => {
-            judge(&sessions, is_whole, stays, args.features.registrations_dir.is_some())
-        }
+        Ok(sessions) => judge(&sessions, stays, args.features.registrations_dir.is_some()),
         Err(error) => Finding::skipped(CHECK, error.to_string()),
     });
     findings
 }
 
-fn judge(sessions: &[Session], is_whole: bool, stays: bool, keeps_checks: bool) -> Finding {
+fn judge(sessions: &[Session], stays: bool, keeps_checks: bool) -> Finding {
     // A session ends with any of its checks, and only the node's disk brings every kind of check back as it was.
     let ends =
         |session: &&Session| !stays || !keeps_checks && session.checks().any(|check| check != SERF_HEALTH);
@@ -44,9 +42,6 @@ fn judge(sessions: &[Session], is_whole: bool, stays: bool, keeps_checks: bool) 
         )
     };
     match Vec::from_iter(sessions.iter().filter(ends).map(describe)) {
-        ending if ending.is_empty() && !is_whole => {
-            Finding::ok(CHECK, "none that this token may read; it takes session:read")
-        }
         ending if ending.is_empty() => {
             Finding::ok(CHECK, format!("{}, and a rollout ends none", count(sessions.len(), "session")))
         }

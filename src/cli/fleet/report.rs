@@ -3,41 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::clients::Client;
+use super::answer::{Answer, Finding};
+use super::rollout::Rollout;
+use crate::cli::clients::Client;
 use crate::cli::layout::{GOOD, HEADING, PLAIN, Page, Palette, age, row, style_of};
 use crate::cli::status::summary::meaning;
-use crate::model::{NodeStatus, Reason, Severity};
+use crate::cli::verdict::FailOn;
+use crate::model::{Reason, Severity};
 use crate::util::text::{count, excerpt, some_of};
 
 const UNREACHABLE: &str = "Unreachable";
 const NO_SIDECAR: &str = "NoSidecar";
 const STATES: [&str; 7] = ["ready", "degraded", "starting", "leaving", "unready", "unreachable", "absent"];
 const NAMES_SHOWN: usize = 5;
-
-/// The part of `/status` that is needed. States and reasons stay text, since a sidecar may be newer than we are.
-#[derive(Default, Deserialize)]
-pub struct Answer {
-    #[serde(default)]
-    pub redacted: bool,
-    state: String,
-    conditions: Vec<Finding>,
-    version: Option<String>,
-    #[serde(default)]
-    failed_clients: Vec<String>,
-    #[serde(default)]
-    node: NodeStatus,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Finding {
-    reason: String,
-    severity: Severity,
-    message: Option<String>,
-    hint: String,
-    since: Option<Timestamp>,
-}
 
 #[derive(Serialize)]
 pub struct Node {
@@ -116,6 +96,9 @@ pub struct FleetReport {
     nodes: Vec<Node>,
     /// Failed Consul nodes of this DaemonSet whose Kubernetes Node is gone. `None` if that cannot be told.
     orphans: Option<Vec<String>>,
+    /// With `--wait`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
 }
 
 impl FleetReport {
@@ -152,15 +135,21 @@ impl FleetReport {
         let (severity, shared_outage) =
             (reasons.first().map(|group| group.severity), reasons.iter().any(|group| group.shared));
         let orphans = orphans.filter(|found| !found.is_empty() || nodes.iter().all(|n| n.redacted.is_none()));
-        Self { severity, shared_outage, states, reasons, nodes, orphans }
+        Self { severity, shared_outage, states, reasons, nodes, orphans, rollout: None }
     }
 
-    pub fn all_ready(&self) -> bool {
+    pub fn passes(&self, fail_on: FailOn) -> bool {
+        let passes = |node: &Node| fail_on.passes(&node.state, node.conditions.iter().map(|it| it.severity));
+        self.rollout.as_ref().is_none_or(Rollout::is_done) && self.nodes.iter().all(passes)
+    }
+
+    fn all_ready(&self) -> bool {
         self.nodes.iter().all(|node| node.state == "ready")
     }
 
     pub fn render(&self, now: Timestamp, palette: Palette) -> String {
         let mut page = Page::new(palette);
+        self.rollout.iter().for_each(|rollout| rollout.render(&mut page));
         page.line(if self.all_ready() { GOOD } else { HEADING }, &self.headline());
         self.severity.inspect(|severity| page.line(style_of(*severity), meaning(*severity)));
         page.table(self.reasons.iter().map(|group| {

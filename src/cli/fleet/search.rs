@@ -1,14 +1,13 @@
 //! `consul-tender fleet NAME`: finds a service, a pod or an address on whichever nodes have it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::ask::ask_each;
-use super::clients::{Client, ClientPod};
-use super::tokens::HealthTokens;
+use super::ask::Asker;
+use crate::cli::client_pod::ClientPod;
+use crate::cli::clients::Client;
 use crate::cli::layout::{BAD, GOOD, PLAIN, Page, Palette};
 use crate::cli::output::{Failure, Output, Report};
 use crate::cli::status::lookup::Lookup;
@@ -24,6 +23,9 @@ struct Found<'a> {
     query: &'a str,
     /// Some node has it, and all that matches is registered.
     registered: bool,
+    /// How many instances match, and how many of those callers find passing.
+    instances: usize,
+    passing: usize,
     /// Those where it is not registered come first.
     nodes: Vec<Lookup<'a>>,
     /// The nodes whose sidecar is absent or did not answer.
@@ -33,13 +35,12 @@ struct Found<'a> {
 }
 
 pub async fn run(
-    api: &Kubernetes,
+    asker: &Asker<'_>,
     clients: &[Client],
-    tokens: &HealthTokens,
     query: &str,
-    deadline: Duration,
     output: &Output,
 ) -> Result<Report, Failure> {
+    let Asker { api, tokens, .. } = asker;
     // A sidecar says nothing of a pod that asks for nothing, so the API server must say where that is.
     let homes = nodes_with_pod(api, query).await;
     let (mut statuses, mut unanswered, mut redacted) = (Vec::new(), BTreeSet::new(), BTreeMap::new());
@@ -53,7 +54,7 @@ pub async fn run(
         Ok(StatusReply::Public(_)) => redacted.extend([(client.node.clone(), tokens.why_redacted(client))]),
         Err(_) => unanswered.extend([client.node.clone()]),
     };
-    ask_each(api, clients, tokens, deadline, take).await?;
+    asker.ask_each(clients, take).await?;
     if statuses.is_empty() && !redacted.is_empty() {
         return Err(Failure::NoAnswer(format!("cannot tell where {query} is. {}", unsearched(&redacted))));
     }
@@ -70,7 +71,9 @@ pub async fn run(
     }
     nodes.sort_by_key(|lookup| lookup.registered);
     let registered = nodes.first().is_some_and(|lookup| lookup.registered);
-    let found = Found { query, registered, nodes, unanswered, redacted };
+    let (instances, passing) =
+        (nodes.iter().map(|it| it.services.len()).sum(), nodes.iter().map(|it| it.passing).sum());
+    let found = Found { query, registered, instances, passing, nodes, unanswered, redacted };
     Ok(output.report(registered, &found, |palette| found.render(Timestamp::now(), palette)))
 }
 
@@ -85,7 +88,7 @@ async fn nodes_with_pod(api: &Kubernetes, query: &str) -> BTreeSet<String> {
             _ => return BTreeSet::new(),
         };
     let pods = api.pods_with_field::<ClientPod>(namespace, field).await.unwrap_or_default();
-    pods.into_iter().filter_map(ClientPod::into_node).collect()
+    pods.into_iter().filter_map(|pod| pod.spec.node_name).collect()
 }
 
 fn unsearched(redacted: &BTreeMap<String, String>) -> String {
@@ -95,7 +98,7 @@ fn unsearched(redacted: &BTreeMap<String, String>) -> String {
 
 impl Found<'_> {
     fn render(&self, now: Timestamp, palette: Palette) -> String {
-        let Self { query, registered, nodes, unanswered, redacted } = self;
+        let Self { query, registered, instances, passing, nodes, unanswered, redacted } = self;
         let sound = nodes.iter().filter(|lookup| lookup.registered).count();
         let headline = match nodes.len() {
             0 => format!("No sidecar that answered has a service, a pod or an address {query}."),
@@ -103,7 +106,10 @@ impl Found<'_> {
             all => format!("{query} is on {}, and registered on {sound}.", count(all, "node")),
         };
         let mut page = Page::new(palette);
-        page.line(if *registered { GOOD } else { BAD }, &headline);
+        let health =
+            (*instances > 0).then(|| format!("Passing: {passing} of {}. ", count(*instances, "instance")));
+        let style = if *registered && *passing > 0 { GOOD } else { BAD };
+        page.line(style, &(health.unwrap_or_default() + &headline));
         if !unanswered.is_empty() {
             page.line(PLAIN, &format!("It may also be where no sidecar answered: {}.", some_of(unanswered)));
         }

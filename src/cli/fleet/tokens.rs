@@ -2,19 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::clients::{Client, TOKEN_VOLUME};
+use crate::cli::clients::{Client, TOKEN_VOLUME};
 use crate::kubernetes::{Kubernetes, SecretName};
 use crate::model::consul::Token;
 
 const KEY: &str = "token";
 
 /// For each Secret its token, or why there is none.
+#[derive(Default)]
 pub struct HealthTokens(BTreeMap<SecretName, Result<Token, String>>);
 
 impl HealthTokens {
-    pub async fn read(api: &Kubernetes, clients: &[Client]) -> Self {
-        let mut tokens = BTreeMap::new();
-        for secret in BTreeSet::from_iter(clients.iter().filter_map(|client| client.token_secret.clone())) {
+    /// Reads those of these clients' Secrets that have not given a token yet.
+    pub async fn read(&mut self, api: &Kubernetes, clients: &[Client]) {
+        let mut secrets =
+            BTreeSet::from_iter(clients.iter().filter_map(|client| client.token_secret.clone()));
+        secrets.retain(|secret| !self.0.get(secret).is_some_and(Result::is_ok));
+        for secret in secrets {
             let token = match api.secret_value(&secret, KEY).await {
                 Ok(value) => Token::new(String::from_utf8_lossy(&value).trim())
                     .ok_or_else(|| format!("the Secret {secret} has no token under the key `{KEY}`")),
@@ -24,9 +28,8 @@ impl HealthTokens {
                 Err(error) if error.is_forbidden() => Err(format!("you need `get` on the Secret {secret}")),
                 Err(error) => Err(format!("the Secret {secret} cannot be read: {}", error.detail)),
             };
-            tokens.insert(secret, token);
+            self.0.insert(secret, token);
         }
-        Self(tokens)
     }
 
     /// A token goes only to a pod that mounts it.

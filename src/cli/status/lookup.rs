@@ -5,11 +5,11 @@ use serde::Serialize;
 
 use super::summary::{dated, difference, show_actions, show_conditions};
 use crate::cli::layout::{BAD, GOOD, PLAIN, Page, Palette};
-use crate::model::consul::{Health, host_and_port};
+use crate::model::consul::{FailingCheck, Health, host_and_port};
 use crate::model::kubernetes::Pod;
-use crate::model::{ActionStatus, ConditionStatus, LeftOut, Readings, Reason, ServiceStatus, Status};
+use crate::model::{ActionStatus, ConditionStatus, LeftOut, Readings, Reason, ServiceStatus, Source, Status};
 use crate::util::parse;
-use crate::util::text::items;
+use crate::util::text::{excerpt, items, quoted};
 
 const MAX_QUERY: usize = 1024;
 
@@ -30,9 +30,11 @@ pub struct Lookup<'a> {
     node: &'a str,
     /// Something matches, and all that matches is on the agent and in the catalog.
     pub registered: bool,
+    /// How many of `services` callers find passing.
+    pub passing: usize,
     explanations: Vec<String>,
     read: &'a Readings,
-    services: Vec<&'a ServiceStatus>,
+    pub services: Vec<&'a ServiceStatus>,
     conditions: Vec<&'a ConditionStatus>,
     actions: Vec<&'a ActionStatus>,
 }
@@ -66,8 +68,15 @@ impl<'a> Lookup<'a> {
         let left_out = left_out.map(|LeftOut { service, pod, why }| {
             format!("Pod {pod} is not registered for the Service {service}, which {why}.")
         });
+        let passes = |service: &&&ServiceStatus| {
+            let mut healths = service.health.into_iter().chain(status.node.serf_health);
+            service.in_catalog == Some(true)
+                && service.failing_check.is_none()
+                && healths.all(|it| it == Health::Passing)
+        };
         Self {
             query,
+            passing: services.iter().filter(passes).count(),
             node: &status.node.kubernetes_name,
             registered,
             read: &status.read,
@@ -167,6 +176,9 @@ fn explain(service: &ServiceStatus, observe: bool) -> String {
         (_, Some(pod)) if let Some(name) = &service.kubernetes_service => {
             format!("pod {pod}, by the Service {name}")
         }
+        (Some(source), pod) if source == Source::SelfRegistered.name() => {
+            pod.as_ref().map_or("self-registered".into(), |pod| format!("pod {pod}, self-registered"))
+        }
         (Some(source), Some(pod)) => format!("pod {pod}, by {source}"),
         (Some(source), None) => format!("by {source}"),
         (None, _) => "by another writer".into(),
@@ -176,13 +188,19 @@ fn explain(service: &ServiceStatus, observe: bool) -> String {
         (Some(what), ..) => what.into(),
         (_, None, _) => "unknown, since the agent cannot be read".into(),
         _ if service.in_catalog.is_none() => "on the agent; the catalog cannot be read".into(),
-        (.., Some(Health::Critical)) if service.pod.is_some() => {
-            "in the catalog but critical, so it gets no traffic; see whether its pod is Ready".into()
-        }
+        (.., Some(Health::Critical)) => "in the catalog but critical, so it gets no traffic".into(),
         (.., Some(health)) => format!("on the agent and in the catalog, {health}"),
         (.., None) => "on the agent and in the catalog, with no check".into(),
     };
-    format!("{} at {} ({origin}) is {state}.", service.id, host_and_port(&service.address, service.port))
+    let check =
+        service.failing_check.as_ref().map(|FailingCheck { name, output }| match excerpt(output, 300) {
+            output if output.is_empty() => {
+                format!(" The check {} does not pass, and has no output.", quoted(name))
+            }
+            output => format!(" The check {} says: {output}", quoted(name)),
+        });
+    let place = host_and_port(&service.address, service.port);
+    format!("{} at {place} ({origin}) is {state}.{}", service.id, check.unwrap_or_default())
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ pub enum Phrase {
     NoLeader,
     NoServers,
     UnknownToken,
+    AclsAreOff,
     /// To register a proxy, the agent asks a server for its central configuration.
     NoServiceDefaults,
     /// The agent has passed the call on, and no server has answered.
@@ -38,6 +39,7 @@ impl Phrase {
             ],
             Self::NoServers => &["no known consul servers"],
             Self::UnknownToken => &["acl not found"],
+            Self::AclsAreOff => &["acl support disabled"],
             Self::NoServiceDefaults => &["could not retrieve initial service_defaults"],
             Self::RpcFailed => &["rpc error getting client"],
             Self::GossipShutDown => &["after leave or shutdown"],
@@ -47,7 +49,7 @@ impl Phrase {
         }
     }
 
-    fn is_in(self, text: &str) -> bool {
+    pub fn is_in(self, text: &str) -> bool {
         let text = text.to_ascii_lowercase();
         self.texts().iter().any(|phrase| text.contains(phrase))
     }

@@ -6,6 +6,8 @@ use super::service::{Check, Service};
 
 pub const MAX_SERVICES: usize = 2500;
 pub const MAX_CHECKS: usize = 5000;
+/// Of further checks that fail, the name and the output are not kept.
+const MAX_FAILURES: usize = 200;
 
 /// Services and checks by ID.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,11 +36,12 @@ pub struct Quota<T> {
     others: Vec<(String, usize)>,
     room: usize,
     excess: usize,
+    failures: usize,
 }
 
 impl<T> Quota<T> {
     pub fn new(room: usize) -> Self {
-        Self { kept: BTreeMap::new(), others: Vec::new(), room, excess: 0 }
+        Self { kept: BTreeMap::new(), others: Vec::new(), room, excess: 0, failures: 0 }
     }
 
     fn offer(&mut self, id: String, entry: T, bytes: usize, is_ours: bool) {
@@ -72,7 +75,9 @@ impl Quota<Service> {
 
 impl Quota<Check> {
     pub fn add(&mut self, check: Option<Check>, services: &Quota<Service>) {
-        let Some(check) = check else { return self.excess += 1 };
+        let Some(mut check) = check else { return self.excess += 1 };
+        self.failures += usize::from(check.failure.is_some());
+        check.failure.take_if(|_| self.failures > MAX_FAILURES);
         let service = services.kept.get(&check.service_id);
         if service.is_some() || check.service_id.is_empty() || services.excess == 0 {
             let (id, bytes) = (check.id.clone(), check.id.len() + check.service_id.len());

@@ -144,15 +144,43 @@ impl Service {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
+#[serde(from = "CheckWire")]
 pub struct Check {
-    #[serde(rename = "CheckID")]
     pub id: String,
     /// Empty for a check of the whole node.
-    #[serde(rename = "ServiceID")]
     pub service_id: String,
     pub status: Health,
     pub modify_index: u64,
+    /// Only if it does not pass.
+    pub failure: Option<Box<FailingCheck>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FailingCheck {
+    pub name: String,
+    pub output: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct CheckWire {
+    #[serde(rename = "CheckID")]
+    id: String,
+    #[serde(rename = "ServiceID")]
+    service_id: String,
+    status: Health,
+    modify_index: u64,
+    #[serde(deserialize_with = "shortened")]
+    name: String,
+    #[serde(deserialize_with = "shortened")]
+    output: String,
+}
+
+impl From<CheckWire> for Check {
+    fn from(CheckWire { id, service_id, status, modify_index, name, output }: CheckWire) -> Self {
+        let failure = (status != Health::Passing).then(|| FailingCheck { name, output }.into());
+        Self { id, service_id, status, modify_index, failure }
+    }
 }
 
 /// The body of a service registration.

@@ -1,4 +1,5 @@
-//! The little of our own pod and of its DaemonSet that says what the next client pod will be.
+//! The little of our own pod and of its DaemonSet that says what the next client pod will be, and how far
+//! their rollout has come.
 
 use std::collections::BTreeMap;
 
@@ -22,18 +23,36 @@ pub struct PodTemplate {
 pub struct DaemonSet {
     pub metadata: Metadata,
     pub spec: DaemonSetSpec,
+    pub status: DaemonSetStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DaemonSetStatus {
+    pub observed_generation: u64,
+    pub desired_number_scheduled: usize,
+    pub updated_number_scheduled: usize,
+    pub number_available: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DaemonSetSpec {
+    pub template: PodTemplate,
+    pub update_strategy: UpdateStrategy,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct DaemonSetSpec {
-    pub template: PodTemplate,
+pub struct UpdateStrategy {
+    pub r#type: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub deletion_timestamp: Option<IgnoredAny>,
+    pub generation: u64,
     owner_references: Vec<OwnerReference>,
 }
 

@@ -2,15 +2,13 @@
 
 use super::drift::{Drift, mismatch};
 use super::duplicates::{self, describe};
-use super::gossip::gossip_down;
-use crate::model::consul::{Agent, CatalogNode, Gossip, Health, Member, Registrations, Result};
+use crate::model::consul::{Agent, CatalogNode, Health, Member, Registrations};
 use crate::model::{Condition, Reason};
 
 /// `members` is the whole list, which shows that the token can see this node's entry.
 pub fn diagnose(
     agent: &Agent,
     members: &[Member],
-    gossip: &Result<Gossip>,
     on_agent: &Registrations,
     entry: &CatalogNode,
 ) -> Vec<Condition> {
@@ -23,10 +21,7 @@ pub fn diagnose(
     let mut report = |reason, message: String| found.push(Condition::new(reason, message));
 
     let id_holder = entry.id_holder.as_ref().map(|node| describe(&node.name, &node.id, &node.address));
-    let met = gossip.as_ref().err().filter(|error| error.is_conflict_over(&agent.id));
-    if let Some(duplicate) =
-        duplicates::among(members, agent, entry).or(id_holder).or(met.map(|f| f.detail.clone()))
-    {
+    if let Some(duplicate) = duplicates::among(members, agent, entry).or(id_holder) {
         report(
             Reason::DuplicateNode,
             format!("another agent claims the name or the ID of {us}: {duplicate}"),
@@ -38,10 +33,9 @@ pub fn diagnose(
         None if !drift.is_empty() => report(Reason::CatalogDrift, drift.describe()),
         None => {}
     }
-    if entry.shows(agent) && serf_health == Some(Health::Critical) && *gossip != Ok(Gossip::ShutDown) {
+    if entry.shows(agent) && serf_health == Some(Health::Critical) {
         report(Reason::AwaitingRejoin, "the servers' gossip has this node as failed".into());
     }
-    found.extend((*gossip == Ok(Gossip::ShutDown)).then(gossip_down));
     found.sort_by_key(|condition| condition.reason);
     found
 }
@@ -56,21 +50,20 @@ mod tests {
         use Reason::*;
         let agent = Agent { id: "new".into(), name: "node".into(), ..Agent::default() };
         let twin = [Member { name: "NODE".into(), alive: true, ..Member::default() }];
-        let cases: [(_, _, _, &[Member], &[Reason]); 6] = [
-            ("new", Health::Passing, Gossip::Running, &[], &[]),
-            ("old", Health::Passing, Gossip::Running, &[], &[NameReserved]),
-            ("", Health::Passing, Gossip::Running, &[], &[CatalogDrift]),
-            ("new", Health::Critical, Gossip::Running, &[], &[AwaitingRejoin]),
-            ("new", Health::Critical, Gossip::ShutDown, &[], &[GossipDown]),
-            ("new", Health::Passing, Gossip::Running, &twin, &[DuplicateNode]),
+        let cases: [(_, _, &[Member], &[Reason]); 5] = [
+            ("new", Health::Passing, &[], &[]),
+            ("old", Health::Passing, &[], &[NameReserved]),
+            ("", Health::Passing, &[], &[CatalogDrift]),
+            ("new", Health::Critical, &[], &[AwaitingRejoin]),
+            ("new", Health::Passing, &twin, &[DuplicateNode]),
         ];
-        for (id, status, gossip, members, expected) in cases {
+        for (id, status, members, expected) in cases {
             let mut entry = CatalogNode {
                 node: Some(Node { id: id.into(), ..Node::default() }),
                 ..CatalogNode::default()
             };
             entry.registrations.checks.insert(SERF_HEALTH.into(), Check { status, ..Check::default() });
-            let found = diagnose(&agent, members, &Ok(gossip), &Registrations::default(), &entry);
+            let found = diagnose(&agent, members, &Registrations::default(), &entry);
             assert_eq!(found.iter().map(|condition| condition.reason).collect::<Vec<_>>(), expected);
         }
     }

@@ -102,7 +102,7 @@ impl<'a> Instance<'a> {
 
 /// The pod that one of our own services on the agent belongs to.
 pub struct Owner<'a> {
-    namespace: &'a str,
+    pub namespace: &'a str,
     pub pod: &'a str,
     pub uid: &'a str,
     pub service: Option<&'a str>,

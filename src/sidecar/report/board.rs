@@ -55,9 +55,10 @@ pub struct Board {
 impl Board {
     pub fn new(config: &Config) -> Self {
         let node = NodeStatus::new(config.node_name.clone(), None, None);
-        let version = env!("CARGO_PKG_VERSION").into();
+        let (version, observe) = (env!("CARGO_PKG_VERSION").into(), config.features.observe);
+        let attached = config.attached.clone();
         Self {
-            status: Status { node, observe: config.features.observe, version, ..Status::default() },
+            status: Status { node, observe, attached, version, ..Status::default() },
             metrics: Metrics::new(),
             events: Outbox::default(),
             freshness: Rc::default(),

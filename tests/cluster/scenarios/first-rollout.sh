@@ -1,28 +1,23 @@
 # shellcheck shell=bash
-# Stock clients get the sidecar by the recipe in docs/install.md, and lose nothing. client-deleted.sh shows the loss.
+# Stock clients get the sidecar, and lose nothing. client-deleted.sh shows the loss, and there-and-back.sh has TLS and ACLs.
 # shellcheck source=tests/cluster/scenarios/install.sh
 . "$HERE/scenarios/install.sh"
 
 with_sidecar() {
-  local node output clients with_services=("${NODES[@]:1}") # the first agent has no folder `services`
+  local node output clients
   returning_to_stock
-  for node in "${with_services[@]}"; do register_by_hand "$node" imported; done
-  UPDATE_STRATEGY=OnDelete deploy_sidecar "$SIDECAR_IMAGE"
-
-  agent "$1" agent/service/register --request PUT --data '{"Name": "outside", "Address": "db.example.com"}'
-  output=$(import_and_replace "$NAMESPACE-tender")
-  check "the recipe names what would be lost" grep -qE '^lost +outside' <<<"$output"
-  check "it stops before that node" not has_sidecar "$1"
-  agent "$1" agent/service/deregister/outside --request PUT
-
-  note "$(import_and_replace "$NAMESPACE-tender" | grep '^The journal' | xargs)"
-  check "every node has the sidecar" on_every_node has_sidecar
-  for node in "${with_services[@]}"; do
-    check "the service is back on $node" in_catalog "$node" imported
-    agent "$node" agent/service/deregister/imported --request PUT
-  done
-
+  on_every_node register_by_hand carried
   clients=$(client_containers)
-  roll_out
-  check "rolling updates return, and replace no pod" is "$clients" client_containers
+
+  output=$(deploy_sidecar "$SIDECAR_IMAGE" "--allow=$NAMESPACE=web*" 2>&1) && die "a rollout that would lose a service has begun"
+  check "it says why" says "$output" 'register "by-hand"'
+  check "no pod is replaced" is "$clients" client_containers
+
+  deploy_sidecar "$SIDECAR_IMAGE"
+  check "fleet follows the rollout" says "$(tender fleet --wait 5m 2>&1)" "The rollout is done"
+  for node in "${NODES[@]}"; do
+    check "the service is there on $node" in_catalog "$node" carried
+    deregister "$node" carried
+  done
+  wait_until_in_step
 }

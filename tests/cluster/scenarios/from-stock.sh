@@ -55,14 +55,14 @@ from_stock() {
   wait_until_in_step
   names_need_the_health_token "$1"
   remove_mesh_apps shop
-  on_every_node register kept
   roll_back
+  on_every_node register carried
 
   write_post_renderer "$WORK/post-renderer"
   HELM=helm3 our_chart "${on[@]}" --post-renderer "$WORK/post-renderer/run"
   rolled_out
-  check "the registrations have outlasted stock" on_every_node in_catalog kept
-  on_every_node deregister kept
+  check "what the stock agents held has come through" on_every_node in_catalog carried
+  on_every_node deregister carried
   HELM=helm3 roll_back
   check "no server has restarted" is "$servers" server_containers
 }

@@ -31,6 +31,7 @@ turn_off_and_roll_back() { # NODE
 }
 
 canary() { # NODE
+  register_by_hand "$1" kept
   UPDATE_STRATEGY=OnDelete our_chart --set tender.enabled=true
   delete_client "$1"
   wait_for 120 "the canary" is_ready "$1"

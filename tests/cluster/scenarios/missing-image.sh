@@ -5,7 +5,7 @@ broken_node() { pods component=client | jq -er '.[] | select(.spec.containers[1]
 agent_registered() { local id && id=$(agent_id "$1") && is "$id" catalog_id "$1"; }
 
 with_sidecar() {
-  local node
+  local node output
   CHART_VALUES+=("$HERE/manifests/chart-liveness.yaml")
   deploy_sidecar localhost/absent:lab
   unset 'CHART_VALUES[-1]'
@@ -17,7 +17,14 @@ with_sidecar() {
   check "the pod is unready" not client_ready "$node"
   check "the rollout has stopped at one node" is "$node" broken_node
 
+  kube patch daemonset consul-client --patch '{"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": 2}}}}' >/dev/null
+  output=$(tender fleet --wait 10m 2>&1) && die "fleet has passed a rollout that has stopped"
+  check "with maxUnavailable 2 it stops at two nodes" says "$output" "has stopped: 2 of 3 client pods updated, 1 available, 2 stuck"
+  check "fleet names the cause" says "$output" "the container consul-tender does not start"
+
   deploy_sidecar "$SIDECAR_IMAGE"
+  check "fleet follows the mended rollout" says "$(tender fleet --wait 5m 2>&1)" "The rollout is done"
+  kube patch daemonset consul-client --patch '{"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": 1}}}}' >/dev/null
   await_rollout daemonset/consul-client
   wait_until_in_step
 }

@@ -21,7 +21,7 @@ with_sidecar() {
   rm -rf "$folder" && mkdir "$folder" && cd "$folder" || return
   ln -s "$ROOT/scripts" .
   serve_chart "$folder/repository"
-  export IMAGE=$SIDECAR_IMAGE
+  export IMAGE=$SIDECAR_IMAGE PATH=$WORK/images:$PATH
   install=$(commands README.md VERSION=)
 
   check "values that have gone missing are refused" not bash -ec "${install/--reuse-values/}"

@@ -53,6 +53,18 @@ impl Place {
         self.get(&path).unwrap()["spec"]["template"].take()
     }
 
+    /// Replaces the one client pod with one that runs as the DaemonSet now says.
+    fn run_client(&self) {
+        let (pods, mut pod) = (
+            Namespace { plane: self.plane.clone(), name: self.name.clone(), node: "a".into() },
+            self.client_pod(),
+        );
+        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": format!("{}-client", self.name), "uid": "1"});
+        pod["metadata"]["ownerReferences"] = json!([owner]);
+        self.plane.call(Method::DELETE, &pods.path("pods/client?gracePeriodSeconds=0"), &Value::Null);
+        pods.run("client", "192.0.2.1", pod);
+    }
+
     /// The generation of the servers' StatefulSet, which any change to its spec raises.
     fn servers(&self) -> Value {
         let path = format!("/apis/apps/v1/namespaces/{0}/statefulsets/{0}-server", self.name);
@@ -210,5 +222,70 @@ fn the_notes_warn_of_what_may_surprise() {
         ("tender: {authMethod: m}", "policy --grant=m "),
     ] {
         assert!(notes(more).contains(text), "{more}");
+    }
+}
+
+#[test]
+fn the_hook_is_there_only_while_stock_clients_run_and_the_role_outlasts_the_way_out() {
+    let charts = Charts::new();
+    for helm in HELMS {
+        let place = Place::new(helm);
+        let name = format!("--set=global.name={}", place.name);
+        let hooks = |more: &str| {
+            let arguments = ["upgrade", "prod", &charts.ours, &name, "--dry-run=server", "--output=json"];
+            let release = place.helm(&arguments, &[CLIENTS, ACLS, ON, ALLOW, more]).shows(0, &[]).json();
+            let hooks = release["hooks"].as_array().cloned().unwrap_or_default();
+            let mut all =
+                Vec::from_iter(hooks.iter().flat_map(|hook| objects(hook["manifest"].as_str().unwrap())));
+            all.retain(super::is_ours);
+            all
+        };
+        place.upgrade("prod", &charts.official, &[CLIENTS, ACLS]).shows(0, &[]);
+        assert_eq!(hooks("").len(), 0);
+        place.run_client();
+        assert_eq!(hooks("tender: {observe: true}").len(), 0);
+
+        let all = hooks("tender: {acceptLoss: true}");
+        let lasts =
+            |object: &&Value| !object["metadata"]["annotations"].to_string().contains("hook-succeeded");
+        assert_eq!(Vec::from_iter(all.iter().filter(lasts).map(|object| &object["kind"])), ["Namespace"]);
+        let pod = &one(&all, "Job", "-attach")["spec"]["template"]["spec"];
+        assert!(pod["initContainers"][0]["args"].to_string().contains("--own-auth-method"));
+        assert_eq!(pod["containers"][0]["args"][3], "--accept-loss");
+
+        // The API server takes the containers that `attach` makes of the hook's manifests.
+        let manifests = place
+            .site
+            .file("manifests", one(&all, "ConfigMap", "-attach")["data"]["manifests"].as_str().unwrap());
+        let kubeconfig = place.plane.kubeconfig(&place.site, &place.plane.url(), ADMIN_TOKEN);
+        Ran::of(binary().env("KUBECONFIG", kubeconfig).args([
+            "attach",
+            "-n",
+            &place.name,
+            "-f",
+            &manifests,
+            "--timeout=1s",
+        ]))
+        .shows(1, &["the kubelet has not started the sidecar"]);
+        let attached = place.get(&format!("/api/v1/namespaces/{}/pods/client", place.name)).unwrap()["spec"]
+            ["ephemeralContainers"]
+            .to_string();
+        assert!(attached.contains("--allow=shop=*") && !attached.contains("registrations"), "{attached}");
+
+        place.upgrade("prod", &charts.ours, &[CLIENTS, ACLS, ON, ALLOW]).shows(0, &[]);
+        place.run_client();
+        assert_eq!(hooks("").len(), 0);
+
+        let role =
+            format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{0}-client-tender-{0}", place.name);
+        let (rules, way_out) = (
+            place.get(&role).unwrap()["rules"].take(),
+            [CLIENTS, ACLS, "client: {dataDirectoryHostPath: /kept}"],
+        );
+        place.upgrade("prod", &charts.ours, &way_out).shows(0, &[]);
+        assert_eq!(place.get(&role).unwrap()["rules"], rules);
+        place.run_client();
+        place.upgrade("prod", &charts.official, &way_out).shows(0, &[]);
+        assert_eq!(place.get(&role), None);
     }
 }

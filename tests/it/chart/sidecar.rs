@@ -24,8 +24,8 @@ fn each_value_is_the_flag_of_its_name() {
     let charts = Charts::new();
     for (values, flags) in [
         (
-            "{observe: true, allow: [a=b, c=d-*], journalNamespace: j, hide: Deregister, acceptLoss: true, bridge: true}",
-            "--observe --allow=a=b,c=d-* --journal-namespace=j --hide=deregister --accept-loss --bridge",
+            "{observe: true, journalNamespace: j, hide: Deregister, acceptLoss: true, bridge: true}",
+            "--observe --journal-namespace=j --hide=deregister --accept-loss --bridge",
         ),
         ("{bridge: 'false'}", "--bridge=false"),
         (
@@ -38,7 +38,7 @@ fn each_value_is_the_flag_of_its_name() {
         ),
         (
             "{allow: a=b, mesh: true, servers: [a, b], authMethod: m, extraArgs: [--mesh-metrics]}",
-            "--allow=a=b --mesh=true --consul-servers=a,b --login-auth-method=m --mesh-metrics",
+            "--mesh=true --consul-servers=a,b --login-auth-method=m --mesh-metrics",
         ),
         (
             "{podLabels: [a, b=c], nodeLabels: example.com/zone, services: true}",
@@ -50,6 +50,17 @@ fn each_value_is_the_flag_of_its_name() {
     }
     assert_eq!(variables(&charts.sidecar(&["tender: {journal: false}"]), "TENDER_JOURNAL"), "");
     assert_eq!(charts.sidecar(&["tender: {hostPort: true}"])["ports"][0]["hostPort"], 8590);
+}
+
+#[test]
+fn a_change_of_the_rules_changes_only_their_config_map() {
+    let charts = Charts::new();
+    let [all, some] = ["", "tender: {allow: [a=b, c=d-*]}"].map(|values| charts.rendered(&[values]));
+    assert_eq!(one(&all, "DaemonSet", "-client"), one(&some, "DaemonSet", "-client"));
+    assert_eq!(
+        [all, some].map(|objects| one(&objects, "ConfigMap", "-allow")["data"]["rules"].take()),
+        ["*=*", "a=b\nc=d-*"]
+    );
 }
 
 #[test]
@@ -68,7 +79,7 @@ tender:
         (&json!("example.com/tender@sha256:0"), &json!("Always"))
     );
     assert_eq!(sidecar["resources"], json!({"limits": {"memory": "64Mi"}}));
-    assert_eq!(sidecar["volumeMounts"][3], json!({"name": "userconfig-certs", "mountPath": "/certs"}));
+    assert_eq!(sidecar["volumeMounts"][4], json!({"name": "userconfig-certs", "mountPath": "/certs"}));
     let named = |name: &str| -> Vec<_> {
         sidecar["env"].as_array().unwrap().iter().filter(|entry| entry["name"] == name).collect()
     };
@@ -104,7 +115,9 @@ fn it_follows_tls_and_the_login() {
         assert_eq!(variables(&charts.sidecar(&[&fixture(file)]), "CONSUL_"), expected);
     }
     let login = charts.sidecar(&[ACLS, ALLOW]);
-    assert_eq!(variables(&login, "TENDER_LOGIN_"), "AUTH_METHOD=prod-consul-k8s-component-auth-method");
+    assert_eq!(variables(&login, "TENDER_LOGIN_"), "AUTH_METHOD=prod-consul-tender-dc1");
+    let by_hand = charts.sidecar(&[ACLS, ALLOW, "tender: {policyJob: {enabled: false}}"]);
+    assert_eq!(variables(&by_hand, "TENDER_LOGIN_"), "AUTH_METHOD=prod-consul-k8s-component-auth-method");
     assert_eq!(variables(&login, "TENDER_AGENT_"), "TOKEN_FILE=/consul/login/acl-token");
 
     let fixed = charts.sidecar(&[ACLS, ALLOW, "tender: {tokenSecret: {name: s, key: k}}"]);

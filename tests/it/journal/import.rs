@@ -97,3 +97,16 @@ fn bad_input_is_named_and_writes_nothing() {
     import(&world, data_dir.to_str().unwrap(), None).shows(2, &[&world.node, "not found"]);
     assert_eq!(secret(&world)["code"], 404);
 }
+
+#[test]
+fn a_name_that_the_sidecars_token_may_not_register_does_not_come_back() {
+    let world = World::secured(1, json!({}));
+    grant(&world, &VERBS);
+    world.server().set_rules("tender", &printed_policy(&["--service-prefix=db"]));
+    let agent = stock_agent(&world);
+    let data_dir = agent.spec.data_dir.to_str().unwrap();
+    import(&world, data_dir, None).shows(0, &["only for the names that the sidecar's token may register"]);
+    sidecar_for(&world, &agent.spec)
+        .exec(&["import"])
+        .shows(1, &["lost  web  the sidecar's Consul token may not"]);
+}

@@ -47,11 +47,8 @@ impl Namespace {
     pub fn client_pod(&self, node: &str) {
         let ports = json!([{"name": "tender-health", "containerPort": 8590}]);
         let containers = json!([{"name": "consul-tender", "image": "consul-tender", "ports": ports}]);
-        let metadata = json!({"labels": {"component": "client"}});
         let secret = json!({"secretName": "health", "optional": true});
         let volumes = json!([{"name": "consul-tender-health-token", "secret": secret}]);
-        let spec = json!({"nodeName": node, "containers": containers, "volumes": volumes});
-        let manifest = json!({"metadata": metadata, "spec": spec});
-        self.run(&format!("client-{node}"), "127.0.0.1", manifest);
+        self.stock_client_pod(node, json!({"spec": {"containers": containers, "volumes": volumes}}));
     }
 }

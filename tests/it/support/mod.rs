@@ -4,6 +4,7 @@
 mod catalog_sync;
 mod command;
 mod consul;
+mod daemon_set;
 mod helm;
 mod kube;
 mod process;

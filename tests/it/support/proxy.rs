@@ -71,7 +71,7 @@ impl Proxy {
     }
 
     /// Spares both sides a TLS handshake for each request.
-    #[allow(dead_code, reason = "for the soak")]
+    #[allow(dead_code, reason = "for the soak and the benchmarks")]
     pub fn reuse_connections(&self) {
         *self.shared.client.lock().unwrap() = http().timeout(None).build().unwrap();
     }

@@ -200,6 +200,13 @@ impl World {
         (proxy, sidecar)
     }
 
+    /// A relay in front of the API server, which refuses to proxy to loopback. With an administrator's kubeconfig for it.
+    pub fn operators_relay(&self) -> (Proxy, String) {
+        let relay = Proxy::start(&self.ip(200), &self.pods.plane.url());
+        let kubeconfig = self.pods.plane.kubeconfig(self, &format!("http://{}", relay.address), ADMIN_TOKEN);
+        (relay, kubeconfig)
+    }
+
     /// The server that tests read through, and never stop unless they stop all.
     pub fn server(&self) -> &Agent {
         &self.servers[0]

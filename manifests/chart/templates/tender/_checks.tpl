@@ -136,7 +136,7 @@ logLevel: [error, warn, info, debug]
 
 {{/* The roles, the probes and these checks follow the values, and would not follow a flag. */}}
 {{- define "tender.check.extraArgs" }}
-  {{- $values := dict "--follow-pods" "followPods" "--registrations-dir" "hostPath" "--mesh" "mesh" "--services-default" "servicesDefault" "--consul-servers" "servers" "--login-auth-method" "authMethod" }}
+  {{- $values := dict "--allow" "allow" "--allow-file" "allow" "--follow-pods" "followPods" "--registrations-dir" "hostPath" "--mesh" "mesh" "--services-default" "servicesDefault" "--consul-servers" "servers" "--login-auth-method" "authMethod" }}
   {{- range include "tender.flagValues" . | splitList " " }}
     {{- $_ := set $values (printf "--%s" (kebabcase .)) . }}
   {{- end }}

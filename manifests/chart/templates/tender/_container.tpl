@@ -49,7 +49,7 @@ imagePullPolicy: {{ . }}
 
 {{/* The values that are flags of the same name. Other settings are variables, which a flag overrides. */}}
 {{- define "tender.flagValues" -}}
-observe allow journalNamespace hide acceptLoss bridge podLabels nodeLabels services nodeId readiness readyTimeout noRepair leave leaveAfter leaveTimeout logFormat logLevel
+observe journalNamespace hide acceptLoss bridge podLabels nodeLabels services nodeId readiness readyTimeout noRepair leave leaveAfter leaveTimeout logFormat logLevel
 {{- end }}
 
 {{- define "tender.flags" }}
@@ -116,6 +116,7 @@ seccompProfile: {type: RuntimeDefault}
 {{- define "tender.mounts" -}}
 - {name: data, mountPath: /consul/data}
 - {name: tender-state, mountPath: /consul/tender}
+- {name: tender-allow, mountPath: /consul/tender-allow, readOnly: true}
 {{- if .hostPath }}
 - {{ include "tender.disk.mount" . }}
 {{- end }}

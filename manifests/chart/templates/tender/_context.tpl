@@ -66,6 +66,10 @@ With the sidecar on, it also has what tender.context.derive adds.
   {{- $_ := set . "hasToken" (or .authMethod $tender.tokenSecret.name (regexMatch "CONSUL_HTTP_TOKEN|TENDER_LOGIN_AUTH_METHOD" (toJson $tender.extraEnv))) }}
   {{- $job := $tender.policyJob.enabled }}
   {{- $_ := set . "policyJob" (ternary .chartAuthMethod $job (kindIs "invalid" $job)) }}
+  {{- /* The name has the datacenter, because federated datacenters share their policies and roles. */}}
+  {{- $_ := set . "policyName" (printf "%s-tender-%s" .name $global.datacenter) }}
+  {{- /* A binding rule cannot tell the sidecar's login from the agent's, so the Job copies the chart's auth method. */}}
+  {{- $_ := set . "copiesAuthMethod" (and .policyJob .chartAuthMethod (not $tender.authMethod)) }}
 
   {{- $_ := set . "agentACLs" ((tpl ($values.client.extraConfig | default "{}") .root | trimAll "\"" | fromJson).acl | default dict) }}
   {{- $_ := set . "healthSecret" $tender.healthTokenSecret }}

@@ -6,6 +6,7 @@
 - {name: TENDER_HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
 - {name: TENDER_DATA_DIR, value: /consul/data}
 - {name: TENDER_STATE_DIR, value: /consul/tender}
+- {name: TENDER_ALLOW_FILE, value: /consul/tender-allow/rules}
 {{- with .registrationsDir }}
 - {name: TENDER_REGISTRATIONS_DIR, value: {{ . }}}
 {{- end }}
@@ -81,8 +82,8 @@
 {{- end }}
 
 {{- define "tender.environment.acls" }}
-{{- with .chartAuthMethod }}
-- {name: TENDER_LOGIN_AUTH_METHOD, value: {{ quote . }}}
+{{- if .chartAuthMethod }}
+- {name: TENDER_LOGIN_AUTH_METHOD, value: {{ ternary .policyName .chartAuthMethod (not (empty .copiesAuthMethod)) | quote }}}
 {{- end }}
 {{- if .values.global.acls.manageSystemACLs }}
 - {name: TENDER_AGENT_TOKEN_FILE, value: /consul/login/acl-token}

@@ -6,11 +6,13 @@
   {{- include "tender.pod.initCPU" . }}
 
   {{- $volumes := append $spec.volumes (dict "name" "tender-state" "emptyDir" dict) }}
+  {{- /* The volumes of the ConfigMap and the Secret are optional, so that neither can keep the agent from starting. */}}
+  {{- $volumes = append $volumes (dict "name" "tender-allow" "configMap" (dict "name" (printf "%s-allow" .objectName) "optional" true)) }}
   {{- with .hostPath }}
     {{- $volumes = append $volumes (dict "name" "tender-registrations" "hostPath" (dict "path" . "type" "DirectoryOrCreate")) }}
   {{- end }}
   {{- with .healthSecret }}
-    {{- /* The volume is optional, so that a missing Secret cannot keep the agent from starting. `fleet` looks for its name. */}}
+    {{- /* `fleet` looks for this name. */}}
     {{- $volumes = append $volumes (dict "name" "consul-tender-health-token" "secret" (dict "secretName" . "optional" true)) }}
   {{- end }}
   {{- $_ := set $spec "volumes" $volumes }}

@@ -6,21 +6,13 @@
 {{- if and $mountsCA .vault }}
   {{- fail (printf "tender.policyJob cannot read Consul's CA from Vault. %s" (include "tender.policyJob.byHand" .)) }}
 {{- end -}}
-metadata:
-  {{- $labels := dict "app.kubernetes.io/name" "consul-tender" "app.kubernetes.io/component" "policy" }}
-  labels: {{- merge $labels ($global.extraLabels | default dict) | toYaml | nindent 4 }}
-  {{- $annotations := tpl ($global.acls.annotations | default "{}") .root | fromYaml }}
-  annotations: {{- set $annotations "consul.hashicorp.com/connect-inject" "false" | toYaml | nindent 4 }}
+metadata: {{- include "tender.job.metadata" (list . "policy") | nindent 2 }}
 spec:
   restartPolicy: OnFailure
   # For its pull secrets and its PodSecurityPolicy. The Job calls only Consul.
   serviceAccountName: {{ .name }}-client
   automountServiceAccountToken: false
-  {{- range $key, $text := pick $global.acls "nodeSelector" "tolerations" }}
-  {{- with $text }}
-  {{ $key }}: {{- tpl . $.root | nindent 4 }}
-  {{- end }}
-  {{- end }}
+  {{- include "tender.job.placement" . | indent 2 }}
   containers:
     - name: policy
       {{- include "tender.image" . | nindent 6 }}
@@ -53,14 +45,14 @@ spec:
   {{- end }}
 {{- end }}
 
-{{/* The name has the datacenter, because federated datacenters share their policies and roles. */}}
 {{- define "tender.policyArguments" -}}
-policy --grant={{ .authMethod }} --name={{ .name }}-tender-{{ .values.global.datacenter }} --namespace={{ .root.Release.Namespace }} --service-account={{ .name }}-client
+policy --grant={{ .authMethod }} --name={{ .policyName }} --namespace={{ .root.Release.Namespace }} --service-account={{ .name }}-client
+  {{- if .copiesAuthMethod }} --own-auth-method{{ end }}
   {{- with .tender.policyJob.servicePrefixes }} --service-prefix={{ join "," . }}{{ end }}
 {{- end }}
 
 {{- define "tender.policyJob.byHand" -}}
-To do without the Job, set tender.policyJob.enabled to false, and run this once with a management token: consul-tender {{ include "tender.policyArguments" . }}
+To do without the Job, set tender.policyJob.enabled to false, and run this once with a management token: consul-tender {{ include "tender.policyArguments" (omit . "copiesAuthMethod") }}
 {{- end }}
 
 {{/* A server's API. */}}

@@ -9,6 +9,25 @@
   {{- if contains "TENDER_STATE_DIR" (include "tender.running.clients" .) }}true{{ end }}
 {{- end }}
 
+{{/* Not empty if a client pod runs with a sidecar, or else without one. Takes: (list CONTEXT WITH_SIDECAR). */}}
+{{- define "tender.running.hasPod" }}
+  {{- $context := first . }}
+  {{- if include "tender.running.clients" $context }}
+    {{- range (lookup "v1" "Pod" $context.root.Release.Namespace "").items }}
+      {{- $names := list }}
+      {{- range .spec.containers }}{{ $names = append $names .name }}{{ end }}
+      {{- $owner := first (.metadata.ownerReferences | default (list dict)) }}
+      {{- $isClient := and (eq (toString $owner.name) (printf "%s-client" $context.name)) (eq (toString .status.phase) "Running") }}
+      {{- if and $isClient (eq (has "consul-tender" $names) (last $)) }}true{{ end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{/* Not empty if this upgrade begins with the hook that attaches the sidecar. An observer would bring nothing back. */}}
+{{- define "tender.attaches" }}
+  {{- if and .tender.enabled (not .tender.observe) }}{{ include "tender.running.hasPod" (list . false) }}{{ end }}
+{{- end }}
+
 {{/* Not empty if this chart made the client pods. Those of version 0.2 have the sidecar, but not this volume. */}}
 {{- define "tender.running.isPatched" }}
   {{- if contains `"name":"tender-state"` (include "tender.running.clients" .) }}true{{ end }}

@@ -9,6 +9,10 @@ WARNING: {{ $key }} is in quotes, so HashiCorp's chart takes it as true, and the
     {{- end }}
   {{- end }}
 
+  {{- if and .tender.observe (include "tender.running.hasPod" (list . false)) }}
+WARNING: an observer brings no service back, so this rollout loses the self-registered ones. `consul-tender attach --observe` replaces no pod.
+  {{- end }}
+
   {{- if include "tender.toleratesKarpenter" . }}
 WARNING: client.tolerations covers karpenter.sh/disrupted. Karpenter does not evict such a pod, so the agent may not leave before its node is gone.
   {{- end }}

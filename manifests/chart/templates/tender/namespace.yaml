@@ -4,6 +4,7 @@
 {{- $tender := $context.tender }}
 {{- $release := printf "%s/%s" .Release.Namespace .Release.Name }}
 {{- $names := list }}
+{{- $forHook := "" }}
 
 {{- /* Those that this release no longer uses stay in it: Helm 3 cannot roll back to an object that it has let go. */}}
 {{- if or $context.tender.enabled (include "tender.running.hasSidecar" $context) }}
@@ -21,6 +22,7 @@
   {{- $owner := include "tender.owner" $found }}
   {{- if not $found }}
     {{- $names = append $names $name }}
+    {{- if include "tender.attaches" $context }}{{ $forHook = $name }}{{ end }}
   {{- else if $found.deletionTimestamp }}
     {{- fail (printf "the journal's namespace %s is being deleted: wait until it has gone" $name) }}
   {{- else if ne (dig "labels" "app.kubernetes.io/name" "" $found) "consul-tender" }}
@@ -40,4 +42,12 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    {{- if eq . $forHook }}
+    # The attached sidecars need it before Helm makes the release's own objects. The next upgrade adopts it.
+    helm.sh/hook: pre-upgrade
+    helm.sh/hook-weight: "-1"
+    helm.sh/hook-delete-policy: hook-failed
+    meta.helm.sh/release-name: {{ $.Release.Name | quote }}
+    meta.helm.sh/release-namespace: {{ $.Release.Namespace | quote }}
+    {{- end }}
 {{- end }}

@@ -6,8 +6,8 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  # A Job's pod cannot be changed, so another pod makes another Job.
-  name: {{ trunc 40 $context.name | trimSuffix "-" }}-tender-policy-{{ sha256sum $pod | trunc 8 }}
+  # A Job's pod cannot be changed, so another pod makes another Job. So does an upgrade, which may change the auth method.
+  name: {{ trunc 40 $context.name | trimSuffix "-" }}-tender-policy-{{ sha256sum (print $pod .Release.Revision) | trunc 8 }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "tender.labels" $context | nindent 4 }}
 spec:

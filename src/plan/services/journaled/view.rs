@@ -13,6 +13,10 @@ pub struct JournalView {
     /// What the agent holds has been judged, though perhaps by a pod list that is not current.
     pub judged: bool,
     pub lacks_permission: bool,
+    /// The next pod depends on the journal.
+    pub is_saving: bool,
+    /// The node's disk or the journal has the registrations for the next pod, or there are none.
+    pub is_kept: bool,
     /// The services that only the journal has, and that may come back.
     pub to_restore: Vec<Wanted>,
     /// The same for maintenance modes and other loose checks, each with its service. The empty one is the node.
