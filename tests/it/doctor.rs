@@ -98,7 +98,7 @@ fn the_consul_rules_that_it_prints_are_the_ones_missing() {
     eventually("the agent's first sync", || agent.log().contains("Synced node info"));
     let before = world.snapshot();
 
-    assert_eq!(missing(&doctor("", &[])), ["agent:read", "agent:write", "node:read", "service:read"]);
+    assert_eq!(missing(&doctor("", &[])), ["agent:read", "agent:write", "node:read", "service:read", "service:write"]);
     doctor(&printed_policy(&["--observe"]), &["--observe"]).shows(0, &[]);
     let reader = doctor(&printed_policy(&["--observe"]), &[]);
     assert_eq!(missing(&reader), ["agent:write", "node:write", "service:write"]);
@@ -106,7 +106,8 @@ fn the_consul_rules_that_it_prints_are_the_ones_missing() {
     let rules =
         checks.iter().filter(|c| c["check"] == "consul-acl").flat_map(|c| c["items"].as_array().unwrap());
     let rules: Vec<_> = rules.filter_map(Value::as_str).collect();
-    assert_eq!(with_result(&doctor(&rules.join("\n"), &[]).shows(0, &[]), "skipped"), [""; 0]);
+    let unseen = with_result(&doctor(&rules.join("\n"), &[]).shows(0, &[]), "skipped");
+    assert_eq!(unseen, ["cannot read this node's sessions: the token lacks session:read"]);
 
     let narrow = printed_policy(&["--service-prefix=shop-", "--node", &world.node]);
     assert_eq!(missing(&doctor(&narrow, &[])), ["service:write"]);

@@ -272,6 +272,8 @@ fn the_hook_is_there_only_while_stock_clients_run_and_the_role_outlasts_the_way_
             .to_string();
         assert!(attached.contains("--allow=shop=*") && !attached.contains("registrations"), "{attached}");
 
+        // No Job ends here, so Helm runs no hook, and the test leaves what the hook would.
+        place.plane.must(Method::POST, "/api/v1/namespaces", one(&all, "Namespace", "-tender").clone());
         place.upgrade("prod", &charts.ours, &[CLIENTS, ACLS, ON, ALLOW]).shows(0, &[]);
         place.run_client();
         assert_eq!(hooks("").len(), 0);

@@ -46,14 +46,12 @@ fn attach(node: &Node, manifests: &str, args: &[&str]) -> (Ran, Sidecar) {
     };
     let earlier = added();
     std::thread::scope(|scope| {
-        let ran = scope.spawn(|| Ran::of(command(node, manifests).args(args)));
+        let ran = scope.spawn(|| Ran::of(command(node, manifests).arg("--timeout=90s").args(args)));
         eventually("two more containers", || added().len() == earlier.len() + 2);
         let [sidecar, check] = ["run", "attach-check"].map(|command| {
             let container =
                 added().into_iter().find(|it| it["args"][0] == command && !earlier.contains(it)).unwrap();
-            let text = |value: &Value| {
-                value.as_str().unwrap().replace("/dev/shm", &node.path("shm").to_string_lossy())
-            };
+            let text = |value: &Value| value.as_str().unwrap().to_owned();
             let mut spec = node.sidecar(&node.client(10));
             spec.env = container["env"]
                 .as_array()
@@ -61,6 +59,8 @@ fn attach(node: &Node, manifests: &str, args: &[&str]) -> (Ran, Sidecar) {
                 .iter()
                 .map(|it| (text(&it["name"]), text(&it["value"])))
                 .collect();
+            let state_dir = spec.env["TENDER_STATE_DIR"].strip_prefix("/dev/").map(|it| node.path(it));
+            spec = spec.env("TENDER_STATE_DIR", state_dir.unwrap().display());
             spec.args = container["args"].as_array().unwrap().iter().skip(1).map(text).collect();
             (container["name"].clone(), spec)
         });
@@ -155,6 +155,7 @@ fn an_observer_saves_and_bridges_nothing_and_a_sidecar_whose_role_has_gone_exits
     let relay = Proxy::start(&node.ip(200), &node.pods.plane.url());
     let (ran, sidecar) = attach(&node, &manifests(&node, &agent, "*=*"), &["--observe"]);
     ran.shows(0, &["1 of 1 stock node observed", "kubectl exec POD -c consul-tender-attached-"]);
+    sidecar.await_state("ready");
     sidecar.spec.exec(&["status"]).shows(0, &["observed  register"]);
     assert_eq!(
         node.pods.plane.call(Method::GET, &node.pods.path(&format!("secrets/{}", node.node)), &Value::Null).0,
