@@ -92,10 +92,9 @@ impl<'a> Catalog<'a> {
         Err(Failure::NoAnswer(failure))
     }
 
-    /// Any server may answer, so it needs no leader.
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         let token = self.token.as_ref().map(|token| ("x-consul-token", token));
-        self.api.ask_pod(&self.relay, &format!("v1/{path}?stale"), token, DEADLINE).await
+        self.api.ask_pod(&self.relay, &format!("v1/{path}"), token, DEADLINE).await
     }
 
     pub async fn sessions(&self) -> Result<Vec<Session>> {

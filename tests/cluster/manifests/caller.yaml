@@ -18,6 +18,6 @@ spec:
           while sleep 0.1; do
             for service in $services; do
               address=$(lookup "health/service/$service?passing" | grep -o '"Service":{.*' | grep -o '"Address":"[^"]*' | sed -n '1s/.*"//p')
-              if [ -n "$address" ] && nc -z -w 1 "$address" 8080; then echo "ok $service"; else echo "failed $service"; fi
+              if [ -n "$address" ] && curl -s -m 1 -o /dev/null "$address:8080"; then echo "ok $service"; else echo "failed $service"; fi
             done
           done

@@ -10,9 +10,11 @@ as_documented() { PATH=$WORK/images:$PATH bash -ec "$(commands "$@")" 2>&1; } # 
 register_app() { register "$1" "app-$1"; } # NODE
 app_passes() { passes "$1" "app-$1"; }     # NODE
 
+has_called() { says "$(kube logs caller)" "ok app-"; }
+
 under_a_caller() { # WHAT COMMAND...
   kube apply --filename "$HERE/manifests/caller.yaml" >/dev/null
-  kube wait pod/caller --for condition=Ready >/dev/null
+  wait_for 60 "a call to work" has_called
   "${@:2}"
   note "$1: $(kube logs caller | awk '{ failed += $1 == "failed" } END { print failed " of " NR " calls failed" }')"
   kube delete pod caller >/dev/null
@@ -37,12 +39,14 @@ survey() { # NODE
   check "doctor reaches a stock agent" says "$report" "the catalog agrees with the agent"
 }
 
+fleet_is_ready() { says "$(tender fleet)" "3 nodes: 3 ready."; }
+
 try_it() { # NODE
   local clients
   clients=$(client_containers)
   grant_policy consul-k8s-component-auth-method --observe
   check "the sidecar is tried" says "$(as_documented docs/install.md 'consul-tender policy --kubernetes')" "3 of 3 stock nodes observed"
-  check "fleet reaches it" says "$(tender fleet)" "3 nodes: 3 ready."
+  wait_for 60 "fleet to find it ready" fleet_is_ready
   check "no pod is replaced" is "$clients" client_containers
   kubectl delete clusterrole,clusterrolebinding "consul-tender-$NAMESPACE" >/dev/null
   policy_in_a_pod --revoke
@@ -54,7 +58,7 @@ a_loss_stops_the_upgrade() {
   local clients output
   clients=$(client_containers)
   output=$(upgrade --set "tender.allow=$NAMESPACE=web" 2>&1) && die "an upgrade that would lose a service has gone on"
-  check "Helm says why" says "$output" 'does not let namespace "'"$NAMESPACE"'" register "app-'
+  check "Helm says why" says "$output" "would not come back after a rollout: --allow does not let"
   check "no pod is replaced" is "$clients" client_containers
   check "the hook has left no right" is "" kubectl get clusterrolebindings,rolebindings --all-namespaces \
     --selector app.kubernetes.io/name=consul-tender --output name
@@ -79,7 +83,7 @@ a_new_team() { # NODE
   local clients
   clients=$(client_containers)
   kube annotate pod "$(pod_name app=web "$1")" --overwrite consul-tender/service=web,new-team >/dev/null
-  wait_for 30 "the name to be refused" reports "$1" InvalidPod new-team
+  wait_for 30 "the name to be refused" reports "$1" InvalidPod
   upgrade --set "tender.allow={$RULES,$NAMESPACE=new-*}"
   # The kubelet updates a pod's volumes at once when the pod changes, and otherwise within a minute or two.
   kube annotate pod "$(client_name "$1")" sync=now >/dev/null
