@@ -27,6 +27,7 @@ pub const FAULTS: &[Fault] = &[
         (0..8).for_each(|_| lane.churn(true));
         lane.register_outside_service();
     }),
+    fault("application deployed", Ends::Nothing, |lane| lane.deploy(|lane| lane.linger(2))),
     fault("agent killed", Ends::Nothing, |lane| kill_agent(lane, |_| ())),
     fault("agent killed, data wiped", Ends::Nothing, |lane| kill_agent(lane, wipe)),
     fault("agent killed, new address", Ends::Nothing, |lane| kill_agent(lane, Lane::move_agent)),
@@ -62,7 +63,14 @@ pub const FAULTS: &[Fault] = &[
     fault("sidecar killed at the gate", Ends::Sidecar, kill_sidecar_at_the_gate),
     fault("agent killed as it starts", Ends::Nothing, kill_agent_as_it_starts),
     fault("name reserved", Ends::Sidecar, reserve_name),
+    fault("node rebooted", Ends::Sidecar, reboot),
     fault("client pod replaced", Ends::Membership, |lane| replace_pod(lane, |lane| lane.linger(4))),
+    fault("client pod replaced, slow successor", Ends::Membership, |lane| {
+        replace_pod(lane, |lane| (0..3).for_each(|_| lane.linger(20)));
+    }),
+    fault("client pod replaced in a deploy", Ends::Membership, |lane| {
+        lane.deploy(|lane| replace_pod(lane, |lane| lane.linger(2)));
+    }),
     fault("client pod replaced, addresses reused", Ends::Membership, |lane| {
         replace_pod(lane, |lane| {
             (0..4).for_each(|_| lane.delete_a_pod());
@@ -198,6 +206,34 @@ fn reserve_name(lane: &mut Lane) {
     lane.linger(4);
     lane.restore_began = None;
     lane.start_sidecar();
+}
+
+/// The client pod keeps its volumes, and the other pods come up at each other's addresses.
+fn reboot(lane: &mut Lane) {
+    kill_pod(lane);
+    let (data, node) = (&lane.agent.spec.data_dir, lane.world.path("disk/node/uid-0"));
+    let notes = [data, &node].map(|folder| folder.join("consul-tender.notes"));
+    for file in notes.into_iter().chain([lane.sidecar.spec.state_dir.join("tender.state")]) {
+        if let Ok(text) = std::fs::read_to_string(&file) {
+            let this_boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+            std::fs::write(file, text.replace(this_boot.trim(), "an earlier boot")).unwrap();
+        }
+    }
+    let applications = lane.rotate_addresses();
+    lane.move_agent();
+    lane.set_gate("held");
+    lane.start_sidecar();
+    lane.start_agent();
+    for pod in applications {
+        assert!(!lane.started_passing.contains(&pod.name), "{} passes at its old address", pod.name);
+        eventually("the agent to know the application's token", || {
+            lane.agent.try_get("agent/self").is_some()
+        });
+        if let Some(service) = lane.population.registered.get_mut(&pod.name) {
+            service["Address"] = pod.ip.into();
+            lane.agent.put("agent/service/register", service.clone());
+        }
+    }
 }
 
 fn end_pod(lane: &mut Lane) {

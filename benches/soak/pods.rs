@@ -50,12 +50,21 @@ pub struct Population {
     made: usize,
 }
 
+fn endpoint_id(ip: &str) -> String {
+    format!("shop-{:.12}", sha1_smol::Sha1::from(format!("shop-{ip}")).digest().to_string())
+}
+
 impl Lane {
     /// An application registers only `in_calm`: what the journal has had no moment to save is rightly lost.
     pub fn add_pod(&mut self, in_calm: bool) {
         use Kind::*;
         let kinds = [Annotated, Annotated, Mesh, Endpoint, Bystander, RegistersItself, RegistersItself];
         let kind = *self.rng.choice(&kinds[..if in_calm { 7 } else { 5 }]).unwrap();
+        self.add(kind);
+    }
+
+    fn add(&mut self, kind: Kind) {
+        use Kind::*;
         let (pods, population) = (&self.world.pods, &mut self.population);
         population.made += 1;
         // The lowest free one, so that addresses pass from pod to pod.
@@ -71,7 +80,7 @@ impl Lane {
             }
             Endpoint => {
                 pods.run(&name, &ip, json!({"metadata": {"labels": {"app": "shop"}}}));
-                vec![format!("shop-{:.12}", sha1_smol::Sha1::from(format!("shop-{ip}")).digest().to_string())]
+                vec![endpoint_id(&ip)]
             }
             RegistersItself | Bystander => {
                 pods.run(&name, &ip, json!({}));
@@ -122,6 +131,10 @@ impl Lane {
 
     pub fn delete_a_pod(&mut self) {
         let chosen = self.rng.usize(..self.population.pods.len());
+        self.delete(chosen);
+    }
+
+    fn delete(&mut self, chosen: usize) {
         let name = &self.population.pods[chosen].name;
         if self.population.unseen.contains(name) {
             return;
@@ -142,19 +155,58 @@ impl Lane {
             0..3 if count < 32 => self.add_pod(in_calm),
             0..5 => self.delete_a_pod(),
             _ if self.population.pods[chosen].terminating => self.set_readiness(chosen, false),
-            5 => {
-                let pod = &mut self.population.pods[chosen];
-                self.world.pods.begin_deleting(&pod.name);
-                pod.terminating = true;
-                if !pod.may_be_spared() {
-                    self.mark_unfit(chosen);
-                }
-            }
+            5 => self.terminate(chosen),
             _ => {
                 let ready = self.rng.usize(..3) > 0;
                 self.set_readiness(chosen, ready);
             }
         }
+    }
+
+    fn terminate(&mut self, chosen: usize) {
+        let pod = &mut self.population.pods[chosen];
+        self.world.pods.begin_deleting(&pod.name);
+        pod.terminating = true;
+        if !pod.may_be_spared() {
+            self.mark_unfit(chosen);
+        }
+    }
+
+    /// Replaces every pod of one kind. `meanwhile` runs while the old pods terminate beside the new ones.
+    pub fn deploy(&mut self, meanwhile: fn(&mut Lane)) {
+        let kind = self.rng.choice(&self.population.pods).unwrap().kind;
+        let old = self.population.pods.iter().filter(|pod| pod.kind == kind);
+        let old = Vec::from_iter(old.map(|pod| pod.name.clone()));
+        let place =
+            |lane: &Lane, name: &String| lane.population.pods.iter().position(|pod| pod.name == *name);
+        for name in &old {
+            self.add(kind);
+            self.terminate(place(self, name).unwrap());
+        }
+        meanwhile(self);
+        for name in &old {
+            place(self, name).into_iter().for_each(|chosen| self.delete(chosen));
+        }
+    }
+
+    /// Returns the pods that will register again.
+    pub fn rotate_addresses(&mut self) -> Vec<Pod> {
+        while let Some(chosen) = self.population.pods.iter().position(|pod| pod.terminating) {
+            self.delete(chosen);
+        }
+        let Population { pods, ended, unfit, .. } = &mut self.population;
+        let mut addresses = Vec::from_iter(pods.iter().map(|pod| pod.ip.clone()));
+        addresses.rotate_left(1);
+        for (pod, ip) in pods.iter_mut().zip(addresses) {
+            ended.extend(pod.ids.iter().map(|id| (id.clone(), Instant::now())));
+            if pod.kind == Kind::Endpoint {
+                pod.ids = vec![endpoint_id(&ip)];
+            }
+            self.world.pods.set_status(&pod.name, &ip, true);
+            unfit.retain(|id, _| !pod.ids.contains(id));
+            (pod.ip, pod.ready) = (ip, true);
+        }
+        pods.iter().filter(|pod| pod.kind == Kind::RegistersItself).cloned().collect()
     }
 
     fn set_readiness(&mut self, chosen: usize, ready: bool) {

@@ -27,8 +27,8 @@ pub fn effect<'a>(request: &'a str, body: &'a Value) -> Effect<'a> {
         }
         _ => {}
     }
-    for (kind, operation) in body.as_array().into_iter().flatten().flat_map(|each| each.as_object().unwrap())
-    {
+    let transaction = body.as_array().filter(|_| path == "PUT /v1/txn").into_iter().flatten();
+    for (kind, operation) in transaction.flat_map(|each| each.as_object().unwrap()) {
         effect.nodes.push(if kind == "Service" { &operation["Node"] } else { &operation[kind]["Node"] });
         let is_removal = operation["Verb"].as_str().unwrap().starts_with("delete");
         effect.removes_node |= is_removal && kind == "Node";
