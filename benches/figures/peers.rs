@@ -13,7 +13,7 @@ use crate::support::*;
 use crate::{report, service_of, time_until, usage};
 
 const PODS: usize = 110;
-const REPLACEMENTS: u8 = 5;
+const REPLACEMENTS: u8 = 9;
 const CHANGES: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,7 +87,7 @@ impl Node {
             }
             pods.patch_status(&name(pod), status(world, &ip(pod), true));
         }
-        let (agent, sidecar) = start_client_pod(world, registrar, 10);
+        let (agent, sidecar, _) = start_client_pod(world, registrar, 10);
         let in_pod = |pod| {
             // Spread over its period, as pods that started at different times are.
             sleep(secs(10) / PODS as u32);
@@ -177,7 +177,7 @@ impl Node {
 
     /// Each from the new pod's start until the catalog has every service.
     fn replace_client(&mut self) {
-        let (mut starts, mut times, mut totals) = (Vec::new(), Vec::new(), [0.0; 4]);
+        let (mut gates, mut starts, mut times, mut totals) = (Vec::new(), Vec::new(), Vec::new(), [0.0; 4]);
         for run in 0..REPLACEMENTS {
             let world = &self.lab.world;
             world.pods.begin_deleting(OWN_POD);
@@ -188,8 +188,13 @@ impl Node {
             sleep(Duration::from_millis(fastrand::u64(1000..3000)));
             let server: &Process = world.server();
             let (began, peers_before, server_before) = (Instant::now(), cpu(&self.peers), cpu([server]));
-            (self.agent, self.sidecar) = start_client_pod(world, self.registrar, 11 + run);
+            let gate;
+            (self.agent, self.sidecar, gate) = start_client_pod(world, self.registrar, 11 + run);
+            gates.push(gate);
             starts.push(began.elapsed());
+            // A bridge is whole from the first moment, so wait until the new agent has synced.
+            let entry = format!("catalog/node/{}?filter=ID==none", world.node);
+            time_until(20, || world.server().get(&entry)["Node"]["Address"] == world.ip(11 + run));
             self.await_whole();
             times.push(began.elapsed());
             let used =
@@ -199,6 +204,7 @@ impl Node {
             totals.iter_mut().zip(used).for_each(|(total, used)| *total += used);
         }
         report("a restore", times);
+        report("of that, until the agent started", gates);
         report("of that, until the agent knew the leader", starts);
         let [own, agent, server, requests] = totals.map(|total| total / f64::from(REPLACEMENTS));
         println!("seconds of CPU for each: {own:.2}, the agent {agent:.2}, the server {server:.2}");
@@ -206,17 +212,22 @@ impl Node {
     }
 }
 
+/// With the time for which the gate has held the agent.
 /// The controller waits for the pod to be Ready, and here that is as soon as the chart's probe could pass.
-fn start_client_pod(world: &World, registrar: Registrar, host: u8) -> (Agent, Option<Sidecar>) {
+fn start_client_pod(world: &World, registrar: Registrar, host: u8) -> (Agent, Option<Sidecar>, Duration) {
+    let began = Instant::now();
     let labels = json!({"app": "consul", "component": "client", "release": "consul"});
     world.pods.delete(OWN_POD);
     world.pods.create(OWN_POD, json!({"metadata": {"labels": labels}}));
     let client = metered(world.client(10).with(json!({"bind_addr": world.ip(host)})));
-    let spec = world.sidecar_with_every_feature(&client).args(&["--bridge=false"]);
-    let sidecar = matches!(registrar, TenderOfMeshPods | TenderOfAnnotatedPods).then(|| spec.start(world));
-    sidecar.iter().for_each(|sidecar| _ = time_until(10, || sidecar.spec.state_dir.join("go").exists()));
+    let disk = world.path("disk");
+    std::fs::create_dir_all(&disk).unwrap();
+    let spec = world.sidecar_with_every_feature(&client).env("TENDER_REGISTRATIONS_DIR", disk.display());
+    let is_tended = matches!(registrar, TenderOfMeshPods | TenderOfAnnotatedPods);
+    let sidecar = is_tended.then(|| world.start_at_gate(&client, &spec));
+    let gate = began.elapsed();
     let agent = client.spawn(world);
     time_until(10, || agent.try_get("status/leader").is_some());
     world.pods.patch_status(OWN_POD, status(world, &world.ip(10), true));
-    (agent, sidecar)
+    (agent, sidecar, gate)
 }
