@@ -16,6 +16,7 @@ choose_control_plane() { # SCENARIO...
     [[ -e ${!variable:-} ]] ||
       die "$1 needs the real control plane, but $variable names no file; see docs/cluster-tests.md"
   done
+  [[ $* != *callers* || -x ${ENVOY_BIN:-} ]] || die "ENVOY_BIN must name an envoy program"
   [[ $* != *from-0.2* || -d ${OLD_RELEASE:-} ]] || die "OLD_RELEASE must name a checkout of version 0.2.0"
 }
 control_plane_of() { sed -n 's/^export CONTROL_PLANE=//p' "$HERE/scenarios/$1.sh"; } # SCENARIO

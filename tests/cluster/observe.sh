@@ -73,7 +73,7 @@ gossip_health() { # NODE
 
 reports() { # NODE REASON [TEXT]: the sidecar has this condition
   sidecar "$1" status | jq -e --arg reason "$2" --arg text "${3:-}" \
-    'any(.conditions[]; .reason == $reason and (.message | contains($text)))' >/dev/null
+    'any(.conditions[]; .reason == $reason and (.message // "" | contains($text)))' >/dev/null
 }
 
 journal_secret() { api "namespaces/${3:-$NAMESPACE-tender}/secrets/$1" | jq -er "$2"; } # NODE FILTER [NAMESPACE]
@@ -158,4 +158,25 @@ save_evidence() {
   done
   grep -r '/consul-tender\]' "$folder" --no-filename | sort -k2 | tail -n 40 >&2
   say "events and logs are in $folder"
+}
+
+pod_log() { # POD CONTAINER [QUERY]
+  api "namespaces/$NAMESPACE/pods/$1/log?container=$2&timestamps=true&${3:-}" --max-time 120 | sed "s/ / $1 $2: /"
+}
+
+follow_client() { # NODE SINCE: for keep_evidence, since a pod's logs go with it
+  local container
+  for container in consul consul-tender; do
+    pod_log "$(client_name "$1")" "$container" "follow=true&sinceTime=$2" >"$WORK/replacement-$1-$container.log" 2>&1 &
+  done
+}
+
+# The logs of both client pods and of the servers, in the order of time, with what the caller saw.
+keep_evidence() { # FILE NODE SINCE
+  local n
+  {
+    cat "$WORK/replacement-$2"-*.log
+    for n in consul consul-tender; do pod_log "$(client_name "$2")" "$n"; done
+    for n in 0 1 2; do pod_log "consul-server-$n" consul "sinceTime=$3"; done
+  } | sort >"$1"
 }

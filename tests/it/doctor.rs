@@ -98,7 +98,10 @@ fn the_consul_rules_that_it_prints_are_the_ones_missing() {
     eventually("the agent's first sync", || agent.log().contains("Synced node info"));
     let before = world.snapshot();
 
-    assert_eq!(missing(&doctor("", &[])), ["agent:read", "agent:write", "node:read", "service:read", "service:write"]);
+    assert_eq!(
+        missing(&doctor("", &[])),
+        ["agent:read", "agent:write", "node:read", "service:read", "service:write"]
+    );
     doctor(&printed_policy(&["--observe"]), &["--observe"]).shows(0, &[]);
     let reader = doctor(&printed_policy(&["--observe"]), &[]);
     assert_eq!(missing(&reader), ["agent:write", "node:write", "service:write"]);

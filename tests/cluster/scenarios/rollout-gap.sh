@@ -65,20 +65,6 @@ crash_agent() { # NODE
   POLL=1 wait_for 60 "the pod to be Ready" client_ready "$1"
 }
 
-pod_log() { # POD CONTAINER [QUERY]
-  api "namespaces/$NAMESPACE/pods/$1/log?container=$2&timestamps=true&${3:-}" --max-time 120 | sed "s/ / $1 $2: /"
-}
-
-# The logs of both client pods and of the servers, in the order of time, with what the caller saw.
-keep_evidence() { # FILE NODE SINCE
-  local n
-  {
-    cat "$WORK/replacement-$2"-*.log
-    for n in consul consul-tender; do pod_log "$(client_name "$2")" "$n"; done
-    for n in 0 1 2; do pod_log "consul-server-$n" consul "sinceTime=$3"; done
-  } | sort >"$1"
-}
-
 lookup() { # CASE NODE: what the caller asks for, and how many instances there are
   case $1 in
     stock) echo service/none 0 ;;
@@ -90,13 +76,11 @@ lookup() { # CASE NODE: what the caller asks for, and how many instances there a
 # Adds a line to the case's file: the seconds with any instance missing, the seconds with the agent's port down,
 # 1 if the node's session has survived, and the load average.
 measure() { # CASE ACTION NODE
-  local session times since container service instances logs=$WORK/replacement-$3
+  local session times since service instances logs=$WORK/replacement-$3
   read -r service instances < <(lookup "$1" "$3")
   wait_for 120 "every instance to pass" is "$instances" passing "$service"
   session=$(new_session "$3") since=$(date --utc +%FT%TZ)
-  for container in consul consul-tender; do
-    pod_log "$(client_name "$3")" "$container" "follow=true&sinceTime=$since" >"$logs-$container.log" 2>&1 &
-  done
+  follow_client "$3" "$since"
   times=$({ sleep 0.5 && "$2" "$3" && wait_for 120 "every instance to pass" is "$instances" passing "$service"; } |
     CONSUL_HTTP_TOKEN=$ROOT_TOKEN "$WATCHER" gaps "$CONSUL_SCHEME://$(client "${NODES[0]}" .status.hostIP):$CONSUL_PORT" "$service" "$instances" \
       "$(client "$3" .status.hostIP):$CONSUL_PORT" 2>"$logs-caller.log") || die "$(cat "$logs-caller.log")"
