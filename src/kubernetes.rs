@@ -6,6 +6,7 @@ mod list;
 mod memory_budget;
 mod node;
 mod operator;
+mod patch;
 mod reply;
 mod secret;
 mod throttle;

@@ -61,6 +61,8 @@ tender:
   servicesClusterIP: null
   # nodePortSyncType: ExternalFirst, ExternalOnly, InternalOnly, or none for no NodePort Services.
   servicesNodePort: null
+  # syncLoadBalancerEndpoints
+  servicesLoadBalancer: null
 
   # --- Start, readiness, repairs and the leave.
 
@@ -104,8 +106,16 @@ tender:
       name: ""
       key: token
 
-  # --- Nodes that come and go.
+  # --- Nodes that come and go. See docs/nodes.md.
 
+  # Keep the condition ConsulReady on each Node.
+  nodeCondition: false
+  # Remove the taint consul-tender/not-ready, which your node pool sets, once Consul is ready on the node.
+  startupTaint: false
+  # Open a pod's readiness gate consul-tender/registered once its services pass in the catalog.
+  readinessGate: false
+  # From Kubernetes 1.30, keep each sidecar's writes to its own Node, pods and journal.
+  admissionPolicy: true
   # Have the cluster autoscaler evict the client pod of an empty node, so that the agent leaves.
   autoscalerEviction: true
   # How long Consul lists a node that vanished without leaving, such as 15m. Null keeps Consul's 72h.

@@ -36,7 +36,7 @@ impl Mistakes {
                         resolve. Register the pod's IP (Spring: spring.cloud.consul.discovery.prefer-ip-address=true)";
             self.report(&name, id, what);
         }
-        let identity = json!(["Name", "Address", "Port", "Tags"].map(|key| service.get(key)));
+        let identity = json!(["Name", "Address", "Port", "Ports", "Tags"].map(|key| service.get(key)));
         self.alike.entry((name, identity.to_string())).or_default().push(id.into());
     }
 

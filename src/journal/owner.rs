@@ -6,13 +6,16 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::model::consul::{Json, text};
+use crate::model::consul::{Fields, Json, text};
 use crate::model::kubernetes::{Pod, PodName, Pods};
 use crate::util::text::{excerpt, quoted};
 
 /// The agent's own. What is registered there outlives each client pod.
 const AGENT_PORTS: [u16; 6] = [8301, 8500, 8501, 8502, 8503, 8600];
+/// Of one service's list. Each is looked for on every pod.
+const MAX_PORTS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodRef {
@@ -90,7 +93,6 @@ impl Endpoint {
     /// and its ID. An ID that only repeats the service's name says nothing about a pod.
     pub fn all_of<'a>(id: &str, service: &Json, checks: impl IntoIterator<Item = &'a Json>) -> Vec<Self> {
         let service = service.fields().unwrap_or_default();
-        let port = service.get("Port").and_then(|port| port.as_u64()?.try_into().ok());
         let both = |(host, port): (String, Option<u16>)| {
             let on_node = port.filter(|port| !AGENT_PORTS.contains(port));
             [
@@ -98,10 +100,10 @@ impl Endpoint {
                 on_node.map(|port| Self { host_port: Some(port), ..Self::address(&host) }),
             ]
         };
-        let own = (text(&service, "Address").to_owned(), port);
+        let own = ports_of(&service).into_iter().map(|port| (text(&service, "Address").to_owned(), port));
         let id =
             (id != text(&service, "Name")).then(|| Self { host: id.into(), host_port: None, is_id: true });
-        let addresses = [own].into_iter().chain(checks.into_iter().filter_map(target)).flat_map(both);
+        let addresses = own.chain(checks.into_iter().filter_map(target)).flat_map(both);
         addresses.chain([id]).flatten().collect()
     }
 
@@ -144,6 +146,17 @@ impl fmt::Display for Endpoint {
             None if self.is_id => write!(f, "ID {}", quoted(&self.host)),
             None => write!(f, "address {}", quoted(&self.host)),
         }
+    }
+}
+
+/// A service's one port, or the list that Consul 1.22 takes in its place, with the default first. Never empty.
+fn ports_of(service: &Fields) -> Vec<Option<u16>> {
+    let number = |port: Option<&Value>| port?.as_u64()?.try_into().ok();
+    let mut listed = Vec::from_iter(service.get("Ports").and_then(Value::as_array).into_iter().flatten());
+    listed.sort_by_key(|port| port.get("Default") != Some(&Value::Bool(true)));
+    match listed.is_empty() {
+        true => vec![number(service.get("Port"))],
+        false => listed.into_iter().take(MAX_PORTS).map(|port| number(port.get("Port"))).collect(),
     }
 }
 

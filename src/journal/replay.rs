@@ -19,6 +19,21 @@ use crate::util::text::quoted;
 
 const COMMAND_FIELDS: &[&str] = &["Args", "DockerContainerID", "OSService", "Script", "ScriptArgs", "Shell"];
 
+/// What Consul 1.16 has in a proxy and in an upstream, in lower case. A later field may stop the agent: Consul 2.0
+/// does not start on a file with `DestinationPort` or `LocalServicePorts`, which need its Enterprise edition.
+#[rustfmt::skip]
+const PROXY_FIELDS: &[&str] = &[
+    "accesslogs", "config", "destinationserviceid", "destinationservicename", "envoyextensions", "expose",
+    "localserviceaddress", "localserviceport", "localservicesocketpath", "meshgateway", "mode", "mutualtlsmode",
+    "transparentproxy", "upstreams",
+];
+#[rustfmt::skip]
+const UPSTREAM_FIELDS: &[&str] = &[
+    "centrallyconfigured", "config", "datacenter", "destinationname", "destinationnamespace", "destinationpartition",
+    "destinationpeer", "destinationtype", "ingresshosts", "localbindaddress", "localbindport", "localbindsocketmode",
+    "localbindsocketpath", "meshgateway",
+];
+
 /// A service of the journal that is safe to give to the agent.
 pub struct Replay {
     pub service: Fields,
@@ -70,6 +85,7 @@ impl Replay {
             Some(_) => return Err("its definition is unreadable".into()),
             None => {}
         }
+        service.get("Proxy").into_iter().try_for_each(|proxy| vet_proxy(proxy, PROXY_FIELDS))?;
         checks.iter().try_for_each(vet_check)?;
         if !is_self_registered(&service) {
             return Err("it claims to be consul-tender's or the controller's".into());
@@ -149,11 +165,26 @@ fn vet_check(check: &Fields) -> Result<(), String> {
     Ok(())
 }
 
-fn only(known: &[&str], fields: &Fields) -> Result<(), String> {
-    match fields.keys().find(|key| !known.contains(&key.as_str())) {
-        Some(key) => Err(format!("it has the field {}, which the journal never carries", quoted(key))),
-        None => Ok(()),
+/// Checks a proxy, or one of its upstreams, under every spelling that Consul accepts.
+fn vet_proxy(part: &Value, known: &[&str]) -> Result<(), String> {
+    for (key, value) in part.as_object().into_iter().flatten() {
+        match &*key.replace('_', "").to_ascii_lowercase() {
+            field if !known.contains(&field) => return Err(never_carried(key)),
+            "upstreams" => {
+                value.as_array().into_iter().flatten().try_for_each(|one| vet_proxy(one, UPSTREAM_FIELDS))?;
+            }
+            _ => {}
+        }
     }
+    Ok(())
+}
+
+fn only(known: &[&str], fields: &Fields) -> Result<(), String> {
+    fields.keys().find(|key| !known.contains(&key.as_str())).map_or(Ok(()), |key| Err(never_carried(key)))
+}
+
+fn never_carried(key: &str) -> String {
+    format!("it has the field {}, which the journal never carries", quoted(key))
 }
 
 /// Passes the agent's own validation of a saved service. A file that fails it stops the agent.
@@ -181,6 +212,7 @@ fn loads(service: &Fields) -> bool {
         );
         let defaults = ports.iter().filter(|port| port.get("Default") == Some(&true.into())).count();
         (names.len(), numbers.len(), defaults) == (all.len(), all.len(), 1)
+            && text(service, "Kind").is_empty()
     };
     // The catalog would refuse such a proxy at every sync, and hold up the other services.
     let has_destination =
@@ -252,9 +284,13 @@ mod tests {
         let port = |name, number, is_default| json!({"Name": name, "Port": number, "Default": is_default});
         assert!(loads("Ports", json!([port("a", 1, true), port("b", 2, false)])));
         assert!(loads("TaggedAddresses", json!({"lan_ipv6": {"Address": "::1"}, "own": {"Address": "a"}})));
+        assert!(loads("Proxy", json!({"Upstreams": [{"DestinationName": "db", "Config": {"any": 1}}]})));
         for (key, value) in [
             ("Name", json!("")),
             ("Kind", json!("connect-proxy")),
+            ("Proxy", json!({"Upstreams": [{"DestinationName": "db", "DestinationPort": "admin"}]})),
+            ("Proxy", json!({"upstreams": [{"destination_port": "admin"}]})),
+            ("Proxy", json!({"LocalServicePorts": [port("a", 1, true)]})),
             ("Ports", json!([port("a", 1, false)])),
             ("Ports", json!([port("a", 1, true), port("a", 2, false)])),
             ("TaggedAddresses", json!({"lan_ipv4": {"Address": "::1"}})),

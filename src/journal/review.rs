@@ -114,6 +114,8 @@ impl Reviewing<'_> {
             }
             (Verdict::Lives(pod), _) => {
                 mistakes.look_at(entry, pod);
+                let gated = pod.filter(|pod| pod.shut_gate.is_some());
+                self.next.view.of_gated_pods.extend(gated.map(|pod| (pod.uid.clone(), entry.id.clone())));
                 // What its own token cannot bring into the catalog, no setting of ours can.
                 let vouched_for = found.token.is_some() && found.token == self.facts.own_token;
                 let awaited = seen.is_inherited()

@@ -103,8 +103,9 @@ impl Kubernetes {
         Access { verb, resource }: Access,
         namespace: Option<&str>,
     ) -> Result<bool> {
-        let attributes =
-            json!({"verb": verb, "group": api_group(resource), "resource": resource, "namespace": namespace});
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let attributes = json!({"verb": verb, "group": api_group(resource), "resource": resource,
+            "subresource": subresource, "namespace": namespace});
         let (reviews, spec) = match account {
             None => ("selfsubjectaccessreviews", json!({"resourceAttributes": attributes})),
             Some((home, name)) => {

@@ -72,6 +72,7 @@ reasons! {
     ConsulError, Warning: "Read the agent's log. The call is retried.",
     AwaitingRejoin, Critical: "Wait up to a minute. If it lasts, check that gossip (TCP and UDP) reaches this agent.",
     CatalogDrift, Warning: "Wait: it is mended. If it returns, find what else writes to this node's catalog entry.",
+    SyncConflict, Warning: "Give each cluster a tag of its own, with syncCatalog.k8sTag or --services-tag, or give the services other names.",
     CannotStay, Warning: "Correct the agent's settings, or use --leave auto.",
     VersionSkew, Info: "Finish or roll back the servers' upgrade.",
     StorageError, Warning: "Free space on that volume if it is full, or make it writable for the sidecar's user.",
@@ -84,6 +85,7 @@ reasons! {
     InvalidPod, Warning: "Correct the pod's annotations.",
     InvalidService, Warning: "Correct the Kubernetes Service before the next rollout of the clients, which loses what it has registered.",
     InvalidRegistration, Warning: "Change how the application registers, as the message says.",
+    AwaitingRegistration, Warning: "Mend what the message names. The pod turns Ready once its services pass in the catalog.",
     Ghost, Info: "Deregister it, or set --follow-pods.",
     Withheld, Warning: "Change how the application registers: with its pod's IP, and no script check or unknown field.",
     ServicesMissing, Critical: "Mend the other conditions of this node, which name the cause. If there is none, read the agent's log.",
@@ -103,6 +105,7 @@ impl Reason {
                 | Self::InvalidPod
                 | Self::InvalidService
                 | Self::InvalidRegistration
+                | Self::AwaitingRegistration
                 | Self::Ghost
                 | Self::NoLongerAllowed
                 | Self::Withheld

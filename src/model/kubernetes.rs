@@ -1,5 +1,6 @@
 //! The little of Kubernetes' objects that we need. The rest is never decoded.
 
+mod condition;
 mod daemon_set;
 mod error;
 mod injected;
@@ -10,6 +11,7 @@ mod pods;
 mod service;
 mod watched;
 
+pub use self::condition::{KubeCondition, NODE_CONDITION, READINESS_GATE, STARTUP_TAINT, Truth};
 pub use self::daemon_set::{CONTAINER_NAME, DaemonSet, PodSpec, PodTemplate};
 pub use self::error::{Access, KubeError, MAX_KEPT, NO_ROOM, Refusal, Result, api_group};
 pub use self::injected::{Injected, MESH_PREFIX, Pairs};

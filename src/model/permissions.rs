@@ -52,6 +52,21 @@ pub struct Features {
     #[arg(long, env = "TENDER_LEAVE", value_name = "MODE", value_parser = parse::choice::<LeaveMode>())]
     #[arg(default_value = "auto")]
     pub leave: LeaveMode,
+
+    /// Keep the Node's condition ConsulReady, with the reason and the next step
+    #[arg(long, env = "TENDER_NODE_CONDITION", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub node_condition: bool,
+
+    /// Remove the Node's taint consul-tender/not-ready once this node is Ready
+    #[arg(long, env = "TENDER_STARTUP_TAINT", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub startup_taint: bool,
+
+    /// Open a pod's readiness gate consul-tender/registered once its services pass in the catalog
+    #[arg(long, env = "TENDER_READINESS_GATE", value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub readiness_gate: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
@@ -81,6 +96,9 @@ pub enum Feature {
     /// Always asked for, and never needed.
     Events,
     Mesh,
+    NodeCondition,
+    StartupTaint,
+    ReadinessGate,
 }
 
 impl Features {
@@ -111,10 +129,17 @@ impl Features {
             Feature::JournalAndDisk => self.journal_namespace.is_some() && self.registrations_dir.is_some(),
             Feature::ReadingTheDaemonSet => self.keeps_registrations() || self.leave == LeaveMode::WithNode,
             Feature::ReadingTheNode => {
-                self.keeps_registrations() || self.asks_for_handover() || self.registers_node_facts()
+                self.keeps_registrations()
+                    || self.asks_for_handover()
+                    || self.registers_node_facts()
+                    || self.node_condition
+                    || self.startup_taint
             }
             Feature::MeshOrServices => self.mesh || self.has_services(),
             Feature::Mesh => self.mesh,
+            Feature::NodeCondition => self.node_condition,
+            Feature::StartupTaint => self.startup_taint,
+            Feature::ReadinessGate => self.readiness_gate,
         }
     }
 
@@ -150,7 +175,7 @@ const KUBERNETES: &[KubernetesRule] = &[
     KubernetesRule { feature: Feature::Events, scope: Scope::Cluster, resource: "events", verbs: &["create", "patch"],
         why: "Show conditions and repairs on the pods that they concern. Optional" },
     KubernetesRule { feature: Feature::ReadingTheNode, scope: Scope::Cluster, resource: "nodes", verbs: &["get"],
-        why: "Make the Node own its journal; see that it stays, when the client pod ends; read its addresses and labels" },
+        why: "Make the Node own its journal; see that it stays, when the client pod ends; read its addresses, labels, taints and condition" },
     KubernetesRule { feature: Feature::Journal, scope: Scope::JournalNamespace, resource: "secrets", verbs: &["list", "watch", "create", "update"],
         why: "Keep this node's journal" },
     KubernetesRule { feature: Feature::JournalAndDisk, scope: Scope::JournalNamespace, resource: "secrets", verbs: &["delete"],
@@ -161,6 +186,12 @@ const KUBERNETES: &[KubernetesRule] = &[
         why: "Find the Services that select this node's pods" },
     KubernetesRule { feature: Feature::Mesh, scope: Scope::Cluster, resource: "namespaces", verbs: &["list", "watch"],
         why: "Read the label that turns transparent proxy on or off" },
+    KubernetesRule { feature: Feature::NodeCondition, scope: Scope::Cluster, resource: "nodes/status", verbs: &["patch"],
+        why: "Keep the Node's condition ConsulReady" },
+    KubernetesRule { feature: Feature::StartupTaint, scope: Scope::Cluster, resource: "nodes", verbs: &["patch"],
+        why: "Remove the Node's start-up taint" },
+    KubernetesRule { feature: Feature::ReadinessGate, scope: Scope::Cluster, resource: "pods/status", verbs: &["patch"],
+        why: "Open the readiness gates of this node's pods" },
 ];
 
 /// How far a Consul rule can be narrowed.

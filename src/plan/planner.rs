@@ -13,14 +13,18 @@ use uuid::Uuid;
 use super::missing::Missing;
 use super::policy::Policy;
 use super::readiness::{self, Awaited, Evidence, Progress};
+use super::readiness_gate::{GateConditions, Gates};
 use super::repair::catalog::WantedServices;
 use super::repair::context::Context;
 use super::repair::{ClusterRead, REST_PER_SERVICE, Repair};
 use super::service_planner::ServicePlanner;
 use super::services::converge::Plan;
 use super::services::inputs::Observed;
+use super::sync_conflict::SyncConflict;
 use super::{hints, leave, services, sparing};
-use crate::model::consul::{Agent, CatalogNode, ConsulError, ErrorKind, Members, Registrations, Result};
+use crate::model::consul::{
+    Agent, CatalogNode, ConsulError, ErrorKind, Health, Members, Registrations, Result,
+};
 use crate::model::kubernetes::{OwnPod, Pods};
 use crate::model::{Action, Allow, Condition, PersistedState, Reason, Source, Step, Wanted};
 use crate::util::clock::{Moment, jitter, millis, secs, times};
@@ -34,6 +38,8 @@ pub struct Planner {
     pub persisted: PersistedState,
     repair: Repair,
     missing: Missing,
+    gates: Gates,
+    sync_conflict: SyncConflict,
     /// The agent as the last pass read it.
     agent: Option<Agent>,
     policy: Policy,
@@ -44,12 +50,14 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(policy: Policy, persisted: PersistedState, now: Moment, rng: fastrand::Rng) -> Self {
-        let (services, repair, missing, agent) = Default::default();
+        let (services, repair, missing, gates, sync_conflict, agent) = Default::default();
         Self {
             services,
             persisted,
             repair,
             missing,
+            gates,
+            sync_conflict,
             agent,
             ready_by: now + policy.ready_timeout,
             policy,
@@ -113,6 +121,10 @@ impl Planner {
         {
             self.repair.read_soon();
         }
+        let planned = (&self.services.plan.findings, &steps[..]);
+        if self.policy.readiness_gate && self.gates.saw_agent(pods, on_agent, planned, now) {
+            self.repair.read_at_once();
+        }
         self.services.admit(
             if self.repair.must_yield { Vec::new() } else { steps },
             on_agent,
@@ -137,8 +149,23 @@ impl Planner {
     }
 
     /// A service has changed in the catalog.
-    pub fn catalog_changed(&mut self) {
-        self.repair.read_soon();
+    pub fn catalog_changed(&mut self, now: Moment) {
+        if self.gates.awaits_catalog(now) { self.repair.read_at_once() } else { self.repair.read_soon() }
+    }
+
+    /// Whether a pod's readiness gate waits for the next change in the catalog.
+    pub fn gate_is_urgent(&self, now: Moment) -> bool {
+        self.gates.is_urgent(now)
+    }
+
+    /// See [`Gates::report`].
+    pub fn report_gates(
+        &mut self,
+        pods: &Pods,
+        conditions: &mut Vec<Condition>,
+        now: Moment,
+    ) -> GateConditions {
+        self.gates.report(pods, conditions, &self.policy, now)
     }
 
     /// The node itself has changed in the catalog, or our credentials have. That concerns every service.
@@ -188,6 +215,7 @@ impl Planner {
         };
         let cx = &mut Context { now, policy: &self.policy, persisted: &self.persisted, rng: &mut self.rng };
         let steps = self.repair.plan(cx, agent, on_agent, &sources, read);
+        self.repair.entry.iter().for_each(|entry| self.gates.saw_catalog(entry, agent, on_agent));
         // An observer has registered nothing, so nothing is missing, and it proves nothing for a later, real run.
         if !self.policy.observe {
             let look_again = self.missing.look(wanted, self.repair.visible_entry(), now);
@@ -215,6 +243,11 @@ impl Planner {
         if error.is_none() && matches!(action, Action::SyncAgent(_)) {
             self.services.retries = Default::default();
         }
+        if let (Action::CopyToCatalog { id, .. }, None) = (action, error)
+            && self.was_deleted_from_catalog(id)
+        {
+            self.sync_conflict.note_put_back(id, now);
+        }
         // A registration that fails changes nothing in the catalog, and is missing there all the same.
         let is_unreported = action.registers() && !self.missing.has(action.target());
         match kind {
@@ -226,6 +259,16 @@ impl Planner {
         kind.is_none_or(|kind| !kind.is_general() && !action.is_precondition())
     }
 
+    /// Whether a Kubernetes Service's passing instance is missing from an entry that is otherwise sound.
+    fn was_deleted_from_catalog(&self, id: &str) -> bool {
+        let is_it = |one: &Wanted| {
+            one.id == id && one.source == Source::KubernetesService && one.health == Health::Passing
+        };
+        let mut entry = self.agent().zip(self.entry()).into_iter();
+        entry.any(|(agent, entry)| entry.is_sound(agent) && !entry.registrations.services.contains_key(id))
+            && self.wanted().iter().any(is_it)
+    }
+
     /// How long until the next pass, if nothing happens before.
     pub fn rest(&mut self, on_agent: &Registrations, now: Moment) -> Duration {
         let rest = times(REST_PER_SERVICE, on_agent.services.len());
@@ -234,6 +277,7 @@ impl Planner {
             self.repair.read_due(),
             self.services.retries.next_due(),
             self.services.plan.findings.next_look,
+            self.gates.next_look(now),
             Some(self.ready_by).filter(|at| *at > now),
         ];
         let due = due.into_iter().flatten().min();
@@ -284,7 +328,7 @@ impl Planner {
         conditions.extend(self.repair.conditions().chain(self.services.retries.conditions()));
         conditions
             .extend(self.services.plan.findings.conditions.iter().chain(&self.missing.condition).cloned());
-        conditions.extend(self.cannot_stay());
+        conditions.extend(self.cannot_stay().into_iter().chain(self.sync_conflict.condition(now)));
         let brake = self.brake();
         let awaited = match self.persisted.was_ready {
             false if !brake.is_empty() => None,

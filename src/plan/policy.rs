@@ -27,6 +27,7 @@ pub struct Policy {
     pub ready_timeout: Duration,
     pub observe: bool,
     pub accept_loss: bool,
+    pub readiness_gate: bool,
     /// The node's disk or the journal says what the last pod was serving.
     pub keeps_registrations: bool,
     /// With `--leave with-node`: the address that the agent must have.

@@ -12,6 +12,7 @@ use std::time::Duration;
 use self::catalog::{CatalogRepair, Observation, WantedServices};
 use self::context::{Context, Findings};
 use self::drift::Drift;
+pub use self::drift::has_service;
 use self::duplicates::{DuplicateAgent, Evidence};
 use self::gossip::Membership;
 use super::retries::Retries;
@@ -124,6 +125,11 @@ impl Repair {
 
     pub fn read_despite_budget(&mut self) {
         self.read_by(self.last_read + BURST);
+    }
+
+    /// Also ahead of further writes.
+    pub fn read_at_once(&mut self) {
+        self.read_by(Moment::ZERO);
     }
 
     /// Whether the budget is spent, and a read will follow by the time that it allows one.

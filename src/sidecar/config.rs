@@ -321,6 +321,7 @@ impl Config {
             pod_labels: parse::all(&self.pod_labels).cloned().collect(),
             node_labels: parse::all(&self.features.node_labels).cloned().collect(),
             accept_loss: self.accept_loss,
+            readiness_gate: self.features.readiness_gate,
             keeps_registrations: self.features.keeps_registrations(),
             stays_at: self.pod.host_ip.filter(|_| self.features.leave == LeaveMode::WithNode),
             following: Following {

@@ -22,14 +22,14 @@ use super::placeholders::Placeholders;
 use super::report::board::{Board, Outcome};
 use super::restarts::Restarts;
 use super::vetting::Vetting;
-use super::watchers::Watchers;
+use super::watchers::{Watchers, publish};
 use super::writer::Writer;
 use crate::consul::Consul;
 use crate::disk::{Gate, StateDir, last_own_token, record_own_token, services_with_token};
 use crate::model::consul::{Agent, CatalogNode, Gossip, Members, Registrations, Result};
 use crate::model::kubernetes::{OwnPod, Pods};
 use crate::model::{Action, Condition, NodeStatus, Reason, Step, status};
-use crate::plan::{FROM_THE_JOURNAL, Mesh, Planner};
+use crate::plan::{FROM_THE_JOURNAL, Mesh, Planner, node_condition};
 use crate::util::clock::{self, Backoff, Moment, millis, secs};
 
 pub struct Reconciler<'a> {
@@ -279,6 +279,19 @@ impl<'a> Reconciler<'a> {
         }
     }
 
+    /// Hands on what the Node and the pods should say, and adds the conditions that come of that.
+    fn tell_kubernetes(&mut self, conditions: &mut Vec<Condition>) {
+        let (Self { watchers, planner, .. }, now) = (self, clock::now());
+        let pods = watchers.pods.borrow();
+        // Only the list of pods shows whether --node-name is another node's.
+        let may_write = pods.is_this_nodes() || pods.list.by_key.is_none() && pods.list.error.is_some();
+        let condition = may_write.then(|| node_condition(conditions, planner.persisted.was_ready));
+        publish(&watchers.node_writer.wanted, condition);
+        conditions.extend(watchers.write_faults.conditions());
+        publish(&watchers.gates, planner.report_gates(&pods, conditions, now));
+        publish(&watchers.is_urgent, planner.gate_is_urgent(now));
+    }
+
     /// Shows the node in `/status`, as the last pass has read it.
     fn show_node(&self) {
         let (mut board, entry) = (self.board.borrow_mut(), self.planner.entry());
@@ -441,6 +454,7 @@ impl Io for Reconciler<'_> {
         let storage_errors = storage_errors.into_iter().flatten();
         conditions
             .extend(storage_errors.map(|error| Condition::new(Reason::StorageError, &error).about(error)));
+        self.tell_kubernetes(&mut conditions);
 
         let (agent, entry) = (self.planner.agent(), self.planner.entry());
         self.watchers.watch_catalog(agent.filter(|_| entry.is_some()).map(|agent| agent.name.clone()));

@@ -3,7 +3,10 @@
 mod access;
 pub mod board;
 pub mod events;
+pub mod faults;
 pub mod freshness;
 pub mod http;
 mod metrics;
+pub mod node;
 mod outbox;
+pub mod readiness_gates;

@@ -4,10 +4,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use futures_util::StreamExt;
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, join};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::attached::Attached;
@@ -24,6 +25,8 @@ use crate::disk::health_token_files;
 use crate::kubernetes::Kubernetes;
 use crate::model::consul::Tls;
 use crate::model::{Condition, Reason};
+use crate::plan::node_condition;
+use crate::util::clock::secs;
 use crate::util::logging;
 use crate::util::setting::BadSetting;
 
@@ -61,6 +64,7 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
     let board = Rc::new(RefCell::new(Board::new(&config)));
     let watchers = Watchers::start(&config, &consul, &api, &credentials, board.borrow().freshness.clone());
     let (pods, services) = (watchers.pods.clone(), watchers.services.clone());
+    let node_writer = watchers.node_writer.clone();
     let mut reconciler = Reconciler::new(&config, &consul, &board, watchers);
     let token_files =
         health_token_files(config.health_token_file.as_deref(), config.pod.state_dir.as_deref());
@@ -79,11 +83,17 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
         Some(()) = OptionFuture::from(unwanted) => return Ok(()),
         never = reconciler.run() => match never {},
         never = credentials.keep() => match never {},
+        never = node_writer.keep_condition(), if config.features.node_condition => match never {},
+        never = node_writer.keep_untainted(), if config.features.startup_taint => match never {},
     }
     // Its replies are large, and would compete with the leave.
     reconciler.watchers.watch_catalog(None);
     let stopping = Condition::new(Reason::Leaving, "the sidecar was told to stop");
+    let last_word = node_condition(std::slice::from_ref(&stopping), true);
     board.borrow_mut().set_conditions(vec![stopping], true);
+    // No sidecar may follow, and the Node must not say for good that Consul is ready.
+    let has_spoken = config.features.node_condition && node_writer.wanted.borrow().is_some();
+    let tell_the_node = has_spoken.then(|| timeout(secs(1), node_writer.write(&last_word)));
     let shutdown = Shutdown {
         config: &config,
         consul: &consul,
@@ -95,7 +105,7 @@ pub async fn run(config: Config) -> Result<(), BadSetting> {
         successor: Default::default(),
     };
     tokio::select! {
-        () = shutdown.run() => {}
+        _ = join(shutdown.run(), OptionFuture::from(tell_the_node)) => {}
         _ = signals.next() => warn!("a second signal ends the wait; the leave, if any, is unconfirmed"),
     }
     Ok(())

@@ -27,14 +27,18 @@ use self::services::ServiceWatch;
 use self::siblings::SiblingWatch;
 use super::config::Config;
 use super::credentials::Credentials;
+use super::report::faults::Faults;
 use super::report::freshness::Freshness;
+use super::report::node::NodeWriter;
+use super::report::readiness_gates::GateWriter;
 use crate::consul::{Consul, Feed};
 use crate::journal::Journal;
 use crate::kubernetes::{self, Kubernetes, MemoryBudget};
 use crate::model::consul::Registrations;
 use crate::model::kubernetes::{KubeError, Pod, Pods};
 use crate::model::{Condition, Feature};
-use crate::plan::{Planner, injected};
+use crate::plan::{GateConditions, Planner, injected};
+use crate::util::clock;
 
 pub struct Watchers {
     pub api: Kubernetes,
@@ -56,7 +60,12 @@ pub struct Watchers {
     node_changed: Rc<Notify>,
     /// A read of the catalog is waiting for its turn.
     pub is_behind: Rc<Cell<bool>>,
+    /// A pod's readiness gate waits for the next change in the catalog.
+    pub is_urgent: watch::Sender<bool>,
     watched_node: watch::Sender<Option<String>>,
+    pub node_writer: Rc<NodeWriter>,
+    pub gates: watch::Sender<GateConditions>,
+    pub write_faults: Faults,
 }
 
 impl Watchers {
@@ -83,13 +92,14 @@ impl Watchers {
         spawn_local(agent::ping_agent(consul.clone(), ping_now.clone(), liveness_out));
 
         let (watched_node, node) = watch::channel(None);
-        let is_behind = Rc::<Cell<bool>>::default();
+        let (is_behind, is_urgent) = (Rc::<Cell<bool>>::default(), watch::Sender::new(false));
         let watch = CatalogWatch {
             consul: consul.clone(),
             node,
             changed: catalog_changed.clone(),
             node_changed: node_changed.clone(),
             is_behind: is_behind.clone(),
+            is_urgent: is_urgent.subscribe(),
             freshness,
             ping_now,
         };
@@ -123,6 +133,16 @@ impl Watchers {
             let tries_daemon_set = config.features.has(Feature::ReadingTheDaemonSet);
             spawn_local(own_pod::read_own_pod(api.clone(), name, tries_daemon_set, own_pod_out));
         }
+        let (write_faults, (gates, wanted)) =
+            (Faults::new(changed.clone()), watch::channel(Default::default()));
+        if config.features.readiness_gate {
+            spawn_local(
+                GateWriter { api: api.clone(), pods: pods.clone(), wanted, faults: write_faults.clone() }
+                    .run(),
+            );
+        }
+        let node_writer =
+            Rc::new(NodeWriter::new(api.clone(), config.node_name.clone(), write_faults.clone()));
         let (api, credentials, sources_changed) = (api.clone(), credentials.conditions(), changed);
         Self {
             api,
@@ -141,7 +161,11 @@ impl Watchers {
             catalog_changed,
             node_changed,
             is_behind,
+            is_urgent,
             watched_node,
+            node_writer,
+            gates,
+            write_faults,
         }
     }
 
@@ -155,7 +179,7 @@ impl Watchers {
             Ok(()) = self.node.changed() => {}
             Ok(()) = self.credentials.changed() => planner.node_changed(),
             () = self.node_changed.notified() => planner.node_changed(),
-            () = self.catalog_changed.notified() => planner.catalog_changed(),
+            () = self.catalog_changed.notified() => planner.catalog_changed(clock::now()),
         }
     }
 
@@ -184,7 +208,7 @@ impl Watchers {
 
     /// `None` stops the watch.
     pub fn watch_catalog(&self, node: Option<String>) {
-        self.watched_node.send_if_modified(|watched| std::mem::replace(watched, node.clone()) != node);
+        publish(&self.watched_node, node);
     }
 
     pub fn conditions(&self, agent_answers: bool) -> Vec<Condition> {
@@ -197,4 +221,9 @@ impl Watchers {
         conditions.extend(self.own_pod.borrow().error.iter().map(KubeError::condition));
         conditions
     }
+}
+
+/// Wakes the receivers only if the value is another.
+pub fn publish<T: PartialEq>(to: &watch::Sender<T>, value: T) {
+    to.send_if_modified(|last| std::mem::replace(last, value) != *last);
 }

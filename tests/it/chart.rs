@@ -1,6 +1,7 @@
 //! The chart, rendered by real Helm. `tests/charts` runs these with HashiCorp's own charts.
 
 mod acls;
+mod admission;
 mod agent;
 mod disk;
 mod package;
@@ -143,7 +144,7 @@ fn the_global_values_reach_our_container_and_objects() {
     let charts = Charts::new();
     let all = charts.rendered(&[ACLS, ALLOW, global, more]);
     let ours: Vec<_> = all.iter().filter(|object| is_ours(object)).collect();
-    assert_eq!(ours.len(), 12);
+    assert_eq!(ours.len(), 14);
     assert!(ours.iter().all(|object| object["metadata"]["labels"]["team"] == "mesh"));
 
     let job = &one(&all, "Job", "-tender-policy-")["spec"]["template"];

@@ -64,10 +64,12 @@ fn an_endpoint_follows_its_pod_and_its_service() {
         .exec(&["status", "quiet"])
         .shows(1, &["lacks the annotation consul.hashicorp.com/service-sync"]);
 
-    for (ready, health, tags) in [(false, "critical", json!([])), (true, "passing", json!(["k8s"]))] {
+    for (ready, health) in [(false, "critical"), (true, "passing")] {
         world.pods.set_status("p", "192.0.2.1", ready);
         world.await_health(ID, health);
-        eventually("the tag to follow", || world.entry()["Services"][ID]["Tags"] == tags);
+        sidecar.await_fresh_pass();
+        // Catalog sync copies a service into Kubernetes if this list lacks its tag.
+        assert_eq!(world.server().get("catalog/services")["web"], json!(["k8s"]));
     }
     world.pods.annotate_service("web", json!({"consul.hashicorp.com/service-port": "81"}));
     eventually("the new port", || world.entry()["Services"][ID]["Port"] == 81);
@@ -84,6 +86,87 @@ fn an_endpoint_follows_its_pod_and_its_service() {
     eventually("it to be hidden", || !world.is_listed(ID));
     world.pods.delete("p");
     world.await_catalog(&[]);
+}
+
+#[test]
+fn every_port_can_be_found_whatever_the_type() {
+    let world = world();
+    let addresses = json!({"status": {"addresses": [{"type": "InternalIP", "address": "198.51.100.1"}]}});
+    world.pods.plane.must(Method::PATCH, &format!("/api/v1/nodes/{}/status", world.node), addresses);
+    let ports = json!([{"name": "http", "port": 80, "targetPort": "http"}, {"name": "admin", "port": 90, "targetPort": 9090}]);
+    let [node_ports, _] = [("node", "NodePort"), ("balanced", "LoadBalancer")].map(|(name, kind)| {
+        world.pods.expose(name, json!({"type": kind, "selector": {"app": "web"}, "ports": ports}));
+        let annotations =
+            json!({"consul.hashicorp.com/service-name": name, "consul-tender/all-ports": "true"});
+        let service = world.pods.annotate_service(name, annotations);
+        [0, 1].map(|n| service["spec"]["ports"][n]["nodePort"].as_u64().unwrap())
+    });
+    let (_agent, sidecar) = new_pod(&world, &["--services-default", "--services-load-balancer"]);
+    sidecar.await_state("ready");
+    for (name, address, [http, admin]) in
+        [("node", "198.51.100.1", node_ports), ("balanced", "192.0.2.1", [8080, 9090])]
+    {
+        for (suffix, port) in [("", http), ("-http", http), ("-admin", admin)] {
+            let found =
+                world.server().get(&format!("health/service/{name}{suffix}?passing"))[0]["Service"].take();
+            assert_eq!(json!([found["Address"], found["Port"]]), json!([address, port]), "{name}{suffix}");
+            assert_eq!(found["Meta"]["tender-port-admin"], admin.to_string());
+        }
+    }
+    world.pods.annotate_service("node", json!({"consul-tender/all-ports": null}));
+    eventually("two of the seven to go", || world.catalog().len() == 5);
+
+    world.pods.annotate_service("node", json!({"consul.hashicorp.com/service-name": "web"}));
+    sidecar
+        .await_condition("InvalidService", "/node: consul.hashicorp.com/service-name: web is registered at");
+    assert_eq!(world.entry()["Services"][ID]["Port"], 8080);
+}
+
+#[test]
+fn a_writer_that_keeps_deleting_an_instance_is_reported() {
+    let world = world();
+    let (_agent, sidecar) = new_pod(&world, &["--services"]);
+    sidecar.await_state("ready");
+    eventually("SyncConflict", || {
+        // As another cluster's catalog sync does, which knows the name and not the ID.
+        world.server().put("catalog/deregister", json!({"Node": world.node, "ServiceID": ID}));
+        world.await_catalog(&[ID]);
+        sidecar.await_fresh_pass();
+        sidecar.condition("SyncConflict").contains(ID)
+    });
+    assert!(sidecar.is_ready() && sidecar.status().to_string().contains("--services-tag"));
+}
+
+#[test]
+fn doctor_names_what_a_later_sync_registers_and_the_sidecars_would_not() {
+    let world = world();
+    let ips = json!({"podIPs": [{"ip": "192.0.2.1"}, {"ip": "2001:db8::1"}]});
+    world.pods.patch_status("p", ips);
+    // The second ID is from `printf web-2001:db8::1 | sha1sum`.
+    for (id, address) in [(ID, "192.0.2.1"), ("web-b4adb567c414", "2001:db8::1")] {
+        let meta = json!({"external-k8s-ns": world.pods.name});
+        let service = json!({"ID": id, "Service": "web", "Address": address, "Tags": ["k8s"], "Meta": meta});
+        world
+            .server()
+            .put("catalog/register", json!({"Node": "k8s-sync", "Address": "sync", "Service": service}));
+    }
+    let agent = world.client(10).start(&world);
+    eventually("a leader", || agent.has_leader());
+    let (proxy, spec) = world.proxy_agent(world.sidecar(&agent.spec));
+    // The tests' Consul is too old to store the list.
+    let add_ports = |node: &mut Value| {
+        node["Services"][ID]["Ports"] =
+            json!([{"Name": "a", "Port": 8080, "Default": true}, {"Name": "b", "Port": 9090}]);
+    };
+    proxy.treat(move |request| match request.contains("/catalog/node/k8s-sync") {
+        true => Treatment::Rewrite(Box::new(add_ports)),
+        false => Treatment::Pass,
+    });
+    let report = spec.exec(&["doctor", "--services", "--json"]).out;
+    assert!(
+        report.contains("not sync's list of 2") && report.contains("only its first IP family"),
+        "{report}"
+    );
 }
 
 #[test]

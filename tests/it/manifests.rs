@@ -49,6 +49,9 @@ fn the_shipped_roles_are_those_of_the_permission_table() {
         ("tender: {leave: with-node}", &["--leave=with-node"]),
         ("tender: {services: true}", &["--services"]),
         ("tender: {nodeLabels: a}", &["--node-labels=a"]),
+        ("tender: {nodeCondition: true}", &["--node-condition"]),
+        ("tender: {startupTaint: true}", &["--startup-taint"]),
+        ("tender: {readinessGate: true}", &["--readiness-gate"]),
     ] {
         let chart = charts
             .rendered(&["{client: {hostNetwork: true}, tender: {journal: false, hostPath: ''}}", values]);

@@ -45,7 +45,7 @@ fn entries_of(world: &World, agent: &Agent, pod: &str) -> Value {
 }
 
 /// One reconcile of consul-k8s's endpoints controller: both services always, the check if it is missing.
-fn register_as_controller(world: &World, agent: &Agent, pod: &str, ip: &str, status: &str) {
+pub fn register_as_controller(world: &World, agent: &Agent, pod: &str, ip: &str, status: &str) {
     let meta = json!({"pod-name": pod, "k8s-service-name": "web", "k8s-namespace": world.pods.name, "managed-by": MANAGER});
     let id = format!("{pod}-web");
     let service = json!({"ID": id, "Name": "web", "Address": ip, "Port": 8080, "Meta": meta});

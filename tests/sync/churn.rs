@@ -20,7 +20,8 @@ fn neither_removes_the_others_live_entries() {
     // Often enough to look many times, and slowly enough that a pod can change between a look and its removal.
     let _sync = lab.start_sync(&of_sync.address, &["-consul-write-interval=3s"]);
     let client = world.client(10);
-    let (of_sidecar, spec) = world.proxy_agent(world.sidecar(&client).args(&["--services-default"]));
+    let (of_sidecar, spec) =
+        world.proxy_agent(world.sidecar(&client).args(&["--services-default", "--hide=deregister"]));
     let (_agent, sidecar) = world.start_pod(&client, &spec);
     sidecar.await_state("ready");
 

@@ -145,3 +145,8 @@ fn with_only_those_that_opt_in() {
 fn without_cluster_ip_services() {
     compare(&["-sync-clusterip-services=false"], &["--services-default", "--services-cluster-ip=false"]);
 }
+
+#[test]
+fn with_the_pods_of_load_balancers() {
+    compare(&["-sync-lb-services-endpoints"], &["--services-default", "--services-load-balancer"]);
+}

@@ -42,7 +42,7 @@ external-name: {spec: {type: ExternalName, externalName: db.example}}
 no-selector: {spec: {selector: null}}
 
 external-ips: {spec: {externalIPs: [203.0.113.9]}, differs: has external IPs}
-load-balancer: {spec: {type: LoadBalancer}, ingress: 203.0.113.10, differs: not of type ClusterIP or NodePort}
+load-balancer: {spec: {type: LoadBalancer}, ingress: 203.0.113.10, mayDiffer: is of type LoadBalancer}
 unknown-port: {with: {port: grpc}, differs: no port named}
 mesh: {pod: {metadata: {annotations: {consul.hashicorp.com/connect-inject-status: injected}}}, differs: mesh pod}
 elsewhere: {pod: {spec: {nodeName: no-agent}}, differs: "no agent is named after its node, no-agent"}

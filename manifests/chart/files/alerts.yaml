@@ -7,7 +7,7 @@ groups:
       - record: namespace_reason:consul_tender_shared_outage:count
         expr: |
           (count by (namespace, reason) (
-            consul_tender_conditions{reason!~"ServiceRefused|InvalidPod|InvalidService|InvalidRegistration|Ghost|NoLongerAllowed|Withheld|VersionSkew"} > 0
+            consul_tender_conditions{reason!~"ServiceRefused|InvalidPod|InvalidService|InvalidRegistration|AwaitingRegistration|Ghost|NoLongerAllowed|Withheld|VersionSkew"} > 0
           ) > 1)
           > on (namespace) group_left () (count by (namespace) (consul_tender_ready) / 2)
 
@@ -71,7 +71,7 @@ groups:
         expr: |
           count by (namespace, reason, severity) (
             consul_tender_severities{
-              severity!="critical", reason!~"ServiceRefused|InvalidPod|InvalidService|InvalidRegistration|Ghost|NoLongerAllowed|Withheld"
+              severity!="critical", reason!~"ServiceRefused|InvalidPod|InvalidService|InvalidRegistration|AwaitingRegistration|Ghost|NoLongerAllowed|Withheld"
             } > 0
             and on (namespace, pod) consul_tender_ready == 1
           ) unless on (namespace) namespace_reason:consul_tender_shared_outage:count
@@ -84,7 +84,7 @@ groups:
         expr: |
           sum by (namespace, reason, severity) (
             consul_tender_severities{
-              severity!="critical", reason=~"ServiceRefused|InvalidPod|InvalidService|InvalidRegistration|Ghost|NoLongerAllowed|Withheld"
+              severity!="critical", reason=~"ServiceRefused|InvalidPod|InvalidService|InvalidRegistration|AwaitingRegistration|Ghost|NoLongerAllowed|Withheld"
             }
           ) > 0
         for: 30m

@@ -106,6 +106,24 @@ fn an_address_that_is_not_the_pods_own_is_named() {
 }
 
 #[test]
+fn any_port_of_a_list_can_lead_to_the_owner() {
+    for default in [9000, 9001] {
+        let mut node = node();
+        (node.pods[0].host_ports, node.pods[0].node_addresses) =
+            (vec![(9000, 80)], vec!["198.51.100.1".into()]);
+        let ports = [9000, 9001]
+            .map(|port| json!({"Name": port.to_string(), "Port": port, "Default": port == default}));
+        node.register_as(
+            "b",
+            json!({"Name": "b", "Address": "198.51.100.1", "Ports": ports}),
+            json!({"TTL": 1}),
+        );
+        node.after(1);
+        assert_eq!(node.stored.entries["b"].owner.as_ref().unwrap().pods[0].name, "web");
+    }
+}
+
+#[test]
 fn a_reaped_service_is_named_while_its_pod_runs_without_it() {
     let says = |critical_for, afterwards: fn(&mut Node)| {
         let mut node = node();

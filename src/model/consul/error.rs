@@ -192,6 +192,10 @@ impl ConsulError {
 }
 
 pub fn forbidden(Purpose { what, needs }: Purpose, evidence: &str) -> Condition {
+    // From 1.12 Consul names what is missing, and a later version may ask for more than we know of: 2.0 wants
+    // `mesh:write` for a proxy with an `envoy_*_json` key.
+    let named = evidence.split_once("lacks permission '").and_then(|(_, rest)| rest.split_once('\''));
+    let needs = named.map(|(named, _)| named).filter(|named| !needs.contains(named)).unwrap_or(needs);
     Condition::new(
         Reason::Forbidden,
         format!("Consul does not let us {what}: the token needs {needs} ({evidence})"),
@@ -220,6 +224,15 @@ mod tests {
         let text = "Failed to join 127.0.0.1: Member 'b' has conflicting node ID 'x' with member 'a'";
         let error = ConsulError::new(ErrorKind::Failed, READ_MEMBERS, text);
         assert!(error.is_conflict_over("x") && !error.is_conflict_over("y"));
+    }
+
+    #[test]
+    fn a_permission_that_we_do_not_know_of_is_named() {
+        let purpose = Purpose { what: "register a service", needs: "service:write" };
+        let message = |text| ConsulError::new(ErrorKind::Forbidden, purpose, text).condition().message;
+        let denied = "Permission denied: token with AccessorID 'a' lacks permission 'mesh:write'";
+        assert!(message(denied).contains("the token needs mesh:write ("));
+        assert!(message("Permission denied").contains("the token needs service:write ("));
     }
 
     #[test]

@@ -59,6 +59,8 @@ pub struct Service {
     pub name: String,
     pub address: String,
     pub port: i64,
+    /// The list that Consul 1.22 takes in place of one port.
+    pub ports: Box<[NamedPort]>,
     /// The part of its meta that is in [`MARKS`].
     pub marks: Box<[(&'static str, Box<str>)]>,
     pub meta_digest: u64,
@@ -71,6 +73,13 @@ pub struct Service {
     pub modify_index: u64,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct NamedPort {
+    pub port: i32,
+    pub default: bool,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Wire {
@@ -78,6 +87,8 @@ struct Wire {
     service: String,
     address: String,
     port: i64,
+    #[serde(deserialize_with = "or_default")]
+    ports: Box<[NamedPort]>,
     #[serde(deserialize_with = "or_default")]
     tags: Vec<String>,
     #[serde(deserialize_with = "or_default")]
@@ -99,6 +110,7 @@ impl From<Wire> for Service {
             name: wire.service,
             address: wire.address,
             port: wire.port,
+            ports: wire.ports,
             marks: wire.meta.iter().filter_map(mark).collect(),
             meta_digest: digest(&wire.meta),
             tags_digest: digest(&wire.tags),
@@ -139,7 +151,11 @@ impl Service {
     pub fn bytes(&self) -> usize {
         let tags = self.role_tags.iter().flatten().map(|tag| tag.len() + size_of_val(tag));
         let marks = self.marks.iter().map(|(_, value)| value.len());
-        self.kind.len() + self.name.len() + self.address.len() + tags.chain(marks).sum::<usize>()
+        self.kind.len()
+            + self.name.len()
+            + self.address.len()
+            + size_of_val(&*self.ports)
+            + tags.chain(marks).sum::<usize>()
     }
 }
 
@@ -201,13 +217,14 @@ pub struct Registration {
 impl Registration {
     /// Compares only what we set: the agent adds tagged addresses of its own.
     pub fn matches(&self, service: &Service) -> bool {
-        self.matches_with_tags(service, &self.tags)
-    }
-
-    pub fn matches_with_tags(&self, service: &Service, tags: &[String]) -> bool {
         (&self.name, &self.address, self.port, self.weights)
             == (&service.name, &service.address, service.port, service.weights)
-            && (digest(tags), digest(&self.meta)) == (service.tags_digest, service.meta_digest)
+            && (digest(&self.tags), digest(&self.meta)) == (service.tags_digest, service.meta_digest)
+    }
+
+    /// A digest of what a caller looks it up by, and is sent to.
+    pub fn offer(&self) -> u64 {
+        digest(&(&self.address, self.port, &self.tags))
     }
 
     /// What its tags and meta take in memory, roughly.

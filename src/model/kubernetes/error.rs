@@ -108,11 +108,13 @@ impl KubeError {
             Condition::new(Reason::Forbidden, message).about(format!("{verb} {resource}"))
         } else {
             let message = format!("cannot {verb} {resource}: {}", self.detail);
-            let condition = Condition::new(Reason::KubernetesUnreachable, message).about(resource);
+            let reason =
+                if self.refusal.is_some() { Reason::Forbidden } else { Reason::KubernetesUnreachable };
+            let condition = Condition::new(reason, message).about(resource);
             match self.code {
                 Some(401) => condition.next("The API server does not take the pod's service account token. Delete this pod, to get a new one."),
                 Some(429) => condition.next("The API server is shedding load. Wait, or give the sidecars a larger share in its flow control."),
-                _ => condition,
+                _ => condition.next(self.refusal.map(Refusal::hint)),
             }
         }
     }

@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::NodeAddress;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::condition::{KubeCondition, NODE_CONDITION};
 use super::injected::Pairs;
-use super::pod::PodCondition;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
@@ -13,6 +13,7 @@ pub struct Node {
     pub uid: String,
     /// A kubelet that is shutting its node down says that it is not.
     pub ready: bool,
+    pub consul_ready: Option<KubeCondition>,
     pub cordoned: bool,
     pub deleted: bool,
     pub taints: Vec<Taint>,
@@ -55,7 +56,7 @@ pub struct Taint {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Status {
-    conditions: Option<Vec<PodCondition>>,
+    conditions: Option<Vec<KubeCondition>>,
     addresses: Option<Vec<NodeAddress>>,
 }
 
@@ -64,12 +65,14 @@ impl From<Wire> for Node {
         let first = |kind| {
             status.addresses.iter().flatten().find(|one| one.type_ == kind).map(|one| one.address.clone())
         };
+        let conditions = status.conditions.as_deref().unwrap_or_default();
         Self {
             labels: metadata.labels,
             external_ip: first("ExternalIP"),
             internal_ip: first("InternalIP"),
             uid: metadata.uid,
-            ready: status.conditions.iter().flatten().any(PodCondition::is_ready),
+            ready: KubeCondition::holds(conditions, "Ready"),
+            consul_ready: KubeCondition::find(conditions, NODE_CONDITION).cloned(),
             cordoned: spec.unschedulable,
             deleted: metadata.deletion_timestamp.is_some(),
             taints: spec.taints.unwrap_or_default(),

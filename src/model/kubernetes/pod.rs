@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::condition::{KubeCondition, READINESS_GATE};
 use super::injected::{Container, Injected, Pairs, Protocol};
 use crate::util::text::cut;
 
@@ -56,7 +57,10 @@ pub struct Pod {
     pub started: Timestamp,
     /// Its init containers are done.
     pub running: bool,
+    /// Ready, or kept from that by our readiness gate alone. No source may wait for what the gate holds back.
     pub ready: bool,
+    /// Set while it lists our readiness gate, and that is not open.
+    pub shut_gate: Option<Box<ShutGate>>,
     pub terminating: bool,
     /// Succeeded or Failed: its address may already be another pod's.
     pub finished: bool,
@@ -64,6 +68,13 @@ pub struct Pod {
     pub bytes: usize,
     /// Its labels, annotations and ports have been dropped, because it has finished or memory was short.
     pub is_stripped: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ShutGate {
+    /// The pod's `resourceVersion`, so that a write from an old view cannot shut a gate that has opened.
+    pub version: String,
+    pub condition: Option<KubeCondition>,
 }
 
 impl Pod {
@@ -92,6 +103,11 @@ impl Pod {
         let own =
             self.other_protocols.iter().find(|(port, _)| port == name).map_or(Protocol::Tcp, |(_, own)| *own);
         self.ports.iter().find(|(declared, _)| declared == name && own == protocol).map(|(_, number)| *number)
+    }
+
+    /// The node's port that leads to this port of the pod.
+    pub fn host_port(&self, port: u16) -> Option<u16> {
+        self.host_ports.iter().find(|(_, inside)| *inside == port).map(|(on_node, _)| *on_node)
     }
 
     /// Whether `address` is one of its own IPs, one of its DNS names, or its host name.
@@ -140,6 +156,7 @@ struct Metadata {
     name: String,
     namespace: String,
     uid: String,
+    resource_version: String,
     labels: Pairs,
     annotations: Option<BTreeMap<String, String>>,
     creation_timestamp: Option<Timestamp>,
@@ -155,6 +172,13 @@ struct Spec {
     subdomain: Option<String>,
     host_network: bool,
     node_name: Option<String>,
+    readiness_gates: Option<Vec<ReadinessGate>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ReadinessGate {
+    condition_type: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -171,26 +195,13 @@ struct Status {
     host_ips: Option<Vec<PodIp>>,
     #[serde(rename = "startTime")]
     start_time: Option<Timestamp>,
-    conditions: Option<Vec<PodCondition>>,
+    conditions: Option<Vec<KubeCondition>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct PodIp {
     ip: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct PodCondition {
-    r#type: String,
-    status: String,
-}
-
-impl PodCondition {
-    pub fn is_ready(&self) -> bool {
-        self.r#type == "Ready" && self.status == "True"
-    }
 }
 
 impl From<Wire> for Pod {
@@ -227,6 +238,14 @@ impl From<Wire> for Pod {
             .filter(|_| !host_ports.is_empty())
             .collect();
         let static_hash = annotations.get(MIRROR_ANNOTATION).map(|hash| Box::from(cut(hash, 64)));
+        let conditions = status.conditions.unwrap_or_default();
+        let holds = |name: &str| KubeCondition::holds(&conditions, name);
+        let gates = spec.readiness_gates.iter().flatten().map(|gate| gate.condition_type.as_str());
+        let (ours, others): (Vec<_>, Vec<_>) = gates.partition(|name| *name == READINESS_GATE);
+        let shut_gate = (!ours.is_empty() && !holds(READINESS_GATE)).then(|| {
+            let condition = KubeCondition::find(&conditions, READINESS_GATE).cloned();
+            Box::new(ShutGate { version: metadata.resource_version, condition })
+        });
         let pod = Self {
             bytes: 0,
             is_stripped: false,
@@ -252,7 +271,9 @@ impl From<Wire> for Pod {
             host_network: spec.host_network,
             started: status.start_time.or(metadata.creation_timestamp).unwrap_or_default(),
             running: status.phase == "Running",
-            ready: status.conditions.iter().flatten().any(PodCondition::is_ready),
+            ready: holds("Ready")
+                || !ours.is_empty() && holds("ContainersReady") && others.into_iter().all(holds),
+            shut_gate,
             // Deleting a mirror pod stops no container.
             terminating: metadata.deletion_timestamp.is_some() && static_hash.is_none(),
             static_hash,
@@ -288,6 +309,25 @@ mod tests {
         assert!(dashed.iter().all(|name| plain.answers_to(name)) && !plain.answers_to("192-0-2-1.bank.pod"));
         let name = PodName { name: "a".repeat(62) + "-b", ..PodName::default() };
         assert!(Pod { name, ..Pod::default() }.answers_to(&"a".repeat(62)));
+    }
+
+    #[test]
+    fn a_pod_is_ready_if_only_our_gate_holds_it_back() {
+        let read = |gates: &[&str], true_ones: &[&str]| {
+            let gates = Vec::from_iter(gates.iter().map(|name| json!({"conditionType": name})));
+            let conditions =
+                Vec::from_iter(true_ones.iter().map(|name| json!({"type": name, "status": "True"})));
+            let pod = json!({"metadata": {}, "spec": {"readinessGates": gates}, "status": {"conditions": conditions}});
+            let pod: Pod = serde_json::from_value(pod).unwrap();
+            (pod.ready, pod.shut_gate.is_some())
+        };
+        assert_eq!(read(&[], &["ContainersReady"]), (false, false));
+        assert_eq!(read(&[READINESS_GATE], &[]), (false, true));
+        assert_eq!(read(&[READINESS_GATE], &["ContainersReady"]), (true, true));
+        // The kubelet has yet to see the open gate, and the pod's check must not fail meanwhile.
+        assert_eq!(read(&[READINESS_GATE], &["ContainersReady", READINESS_GATE]), (true, false));
+        assert_eq!(read(&[READINESS_GATE, "other"], &["ContainersReady"]), (false, true));
+        assert_eq!(read(&[READINESS_GATE, "other"], &["ContainersReady", "other"]), (true, true));
     }
 
     #[test]

@@ -67,6 +67,7 @@ pub enum ServiceType {
     #[default]
     ClusterIP,
     NodePort,
+    LoadBalancer,
     #[serde(other)]
     Other,
 }

@@ -434,7 +434,7 @@ fn a_large_node_that_keeps_changing_reads_its_entry_within_a_budget_unless_the_n
         };
         (0..80).filter(is_read).count()
     };
-    assert!((3..=8).contains(&reads_in_20_s(Planner::catalog_changed)));
+    assert!((3..=8).contains(&reads_in_20_s(|planner| planner.catalog_changed(secs(0)))));
     assert_eq!(reads_in_20_s(Planner::node_changed), 80);
 }
 

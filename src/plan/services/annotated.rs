@@ -18,12 +18,12 @@ pub fn desire<'a>(inputs: &Inputs<'a>, table: &mut Table<'a>) {
                 "the labels and annotations of pod {} are not read: {NO_ROOM}, or it is too large",
                 pod.name
             );
-            table.report(Condition::new(Reason::LimitExceeded, message).about(pod.name.to_string()));
+            table.refuse(pod, Condition::new(Reason::LimitExceeded, message).about(pod.name.to_string()));
         }
         match annotations::read(pod) {
             Ok(all_asked) => all_asked.iter().for_each(|asked| desire_one(pod, asked, inputs, table)),
             Err(unusable) => {
-                table.report(invalid(pod, "", &unusable));
+                table.refuse(pod, invalid(pod, "", &unusable));
                 table.undecided.pods.insert((&pod.uid, None));
             }
         }
@@ -32,7 +32,7 @@ pub fn desire<'a>(inputs: &Inputs<'a>, table: &mut Table<'a>) {
 
 fn desire_one<'a>(pod: &'a Pod, asked: &Asked, inputs: &Inputs, table: &mut Table<'a>) {
     if let Err(denial) = inputs.policy.allow.check(&pod.name.namespace, &asked.name) {
-        table.report(invalid(pod, &asked.name, &Unusable::denied(annotations::SERVICE, &denial)));
+        table.refuse(pod, invalid(pod, &asked.name, &Unusable::denied(annotations::SERVICE, &denial)));
         let dropped =
             Dropped { name: served_name(&pod.name.namespace, &asked.name), setting: Setting::Allow };
         return table.findings.dropped.extend((!pod.terminating).then_some(dropped));
@@ -44,7 +44,7 @@ fn desire_one<'a>(pod: &'a Pod, asked: &Asked, inputs: &Inputs, table: &mut Tabl
             let source = Source::Annotation;
             return Instance { source, pod, service: None, registration, health }.enter(inputs, table);
         }
-        Some(Err(Obstacle::Unusable(unusable))) => table.report(invalid(pod, &asked.name, &unusable)),
+        Some(Err(Obstacle::Unusable(unusable))) => table.refuse(pod, invalid(pod, &asked.name, &unusable)),
         Some(Err(Obstacle::NodeUnknown)) => table.note_unread(Source::Annotation),
         None => {}
     }
@@ -68,5 +68,5 @@ fn registration(
     let Asked { name, port, options } = asked;
     let marks = OWN_META.into_iter().zip([MANAGER, &pod.name.name, &pod.name.namespace, &pod.uid]);
     let marks = marks.map(|(key, value)| (key.into(), value.into())).collect();
-    Draft { id, name, pod, ip, port: *port, health, options, marks }.finish(inputs)
+    Draft { id, name, pod, ip, port: *port, main_port: *port, health, options, marks }.finish(inputs)
 }

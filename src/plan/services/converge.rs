@@ -72,7 +72,7 @@ fn steps_for(id: &str, entry: &Entry, on_agent: &Registrations, trust: Trust) ->
             // Registering again keeps the check's status, so the new address would pass.
             Held::Outdated if fails => [health, None],
             // Callers then wait for one write, and not for two.
-            Held::Untagged | Held::OldToken if health.is_some() => [health, None],
+            Held::OldToken if health.is_some() => [health, None],
             _ => return vec![register(id, body, held)],
         },
         Intent::Remove { why, proof } => match (trust, &entry.readiness) {
@@ -95,7 +95,7 @@ fn register(id: &str, body: &Body, held: &Held) -> Step {
         Held::Absent => "the agent lacks it",
         Held::Unfinished => "its check is missing",
         Held::OfDeadPod => "a dead pod has its ID",
-        Held::Outdated | Held::Untagged => "its pod has changed",
+        Held::Outdated => "its pod has changed",
         Held::OldToken => "our token has changed",
     };
     let action = match body {

@@ -9,13 +9,13 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use self::request::{NAME, POD_META, Refusal, Request};
+use self::request::{Listing, NAME, POD_META, Refusal, Request};
 use self::settings::ServiceSettings;
 use super::inputs::Inputs;
 use super::instance::{Draft, Obstacle};
-use super::options::Unusable;
+use super::options::{MAX_META, Unusable};
 use super::owned::{Instance, Owner, endpoint_id, is_listed};
-use super::table::{MAX_SERVICES_PER_POD, Table, Unread};
+use super::table::{Entry, MAX_MANAGED, MAX_SERVICES_PER_POD, Readiness, Table, Unread};
 use crate::model::consul::{ALWAYS_PASSING_MARK, Health, Meta, POD_MARK, SERVICE_MARK};
 use crate::model::kubernetes::{Pod, SERVICE_SYNC, Service};
 use crate::model::{Condition, LeftOut, Reason, Source, Subject, View};
@@ -32,15 +32,19 @@ pub fn desire<'a>(inputs: &Inputs<'a>, table: &mut Table<'a>) {
     }
     let owners = inputs.on_agent.services.iter().filter_map(|(id, entry)| Owner::of(id, entry));
     let held = owners.filter_map(|owner| Some((owner.uid, owner.service?))).collect();
-    let mut round = Round { settings, note: settings.note(), taken: BTreeMap::new(), held, inputs, table };
+    let (taken, contested) = Default::default();
+    let mut round = Round { settings, note: settings.note(), taken, held, contested, inputs, table };
     for (namespace, pods) in by_namespace {
         for service in round.services_in(namespace) {
             let may_select = |pod: &&Pod| service.is_partial || service.selects(pod);
             let selected: Vec<_> = pods.iter().copied().filter(may_select).collect();
             if !selected.is_empty() {
-                round.take(namespace, service, &selected);
+                round.take(namespace, service, &selected, None);
             }
         }
+    }
+    for (service, name, pod) in std::mem::take(&mut round.contested) {
+        round.take(&pod.name.namespace, service, &[pod], Some(&name));
     }
 }
 
@@ -51,6 +55,8 @@ struct Round<'a, 'r> {
     taken: BTreeMap<&'a str, usize>,
     /// The pods, by UID, that the agent has an entry for, each with its Service.
     held: BTreeSet<(&'a str, &'a str)>,
+    /// The instances whose ID the agent has for another Service. They come last, so that the other keeps it.
+    contested: Vec<(&'a Service, String, &'a Pod)>,
     inputs: &'r Inputs<'a>,
     table: &'r mut Table<'a>,
 }
@@ -73,49 +79,84 @@ impl<'a> Round<'a, '_> {
             .map(Arc::as_ref)
     }
 
-    fn take(&mut self, namespace: &str, service: &'a Service, pods: &[&'a Pod]) {
-        let request = request::read(self.settings, namespace, service, self.inputs.observed.node.as_deref())
-            .and_then(|request| self.allow(request, namespace, service, pods));
-        for &pod in pods {
-            let instance = match &request {
-                Ok(_) if self.taken.get(&*pod.uid) == Some(&MAX_SERVICES_PER_POD) => {
-                    let cause = format!(
-                        "selects the pod {}, which has {MAX_SERVICES_PER_POD} Services already",
-                        pod.name
-                    );
-                    Err(Unusable::new("spec.selector", cause).into())
+    /// With `contested`, only the instances of that name.
+    fn take(&mut self, namespace: &str, service: &'a Service, pods: &[&'a Pod], contested: Option<&str>) {
+        let request =
+            match request::read(self.settings, namespace, service, self.inputs.observed.node.as_deref()) {
+                Ok(request) => request,
+                Err(refusal) => {
+                    return pods.iter().for_each(|pod| self.report(refusal.clone(), namespace, service, pod));
                 }
-                Ok(request) => instance(self.settings, request, service, pod, self.inputs),
-                Err(refusal) => Err(refusal.clone()),
             };
-            match instance {
-                Ok(instance) => {
-                    if self.inputs.on_agent.services.contains_key(&instance.registration.id) {
-                        let name = served_name(namespace, &instance.registration.name);
-                        self.table
-                            .findings
-                            .served_notes
-                            .insert(format!("{name} {} {}", service.name, self.note));
+        for listing in request.listings().filter(|listing| contested.is_none_or(|name| name == listing.name))
+        {
+            let allowed = self.allow(&listing.name, namespace, service, pods);
+            for &pod in pods {
+                let instance = || instance(self.settings, (&request, listing), service, pod, self.inputs);
+                match allowed.clone().and_then(|()| instance()).and_then(|instance| self.admit(instance)) {
+                    Ok(instance) if contested.is_none() && self.is_contested(&instance) => {
+                        self.contested.push((service, listing.name.clone(), pod));
                     }
-                    *self.taken.entry(&pod.uid).or_default() += 1;
-                    instance.enter(self.inputs, self.table);
+                    Ok(instance) => {
+                        if self.inputs.on_agent.services.contains_key(&instance.registration.id) {
+                            let note = format!(
+                                "{} {} {}",
+                                served_name(namespace, &listing.name),
+                                service.name,
+                                self.note
+                            );
+                            self.table.findings.served_notes.insert(note);
+                        }
+                        *self.taken.entry(&pod.uid).or_default() += 1;
+                        instance.enter(self.inputs, self.table);
+                    }
+                    Err(refusal) => self.report(refusal, namespace, service, pod),
                 }
-                Err(refusal) => self.report(refusal, namespace, service, pod),
             }
+        }
+    }
+
+    fn is_contested(&self, Instance { registration, service, pod, .. }: &Instance) -> bool {
+        let id = &registration.id;
+        let owner = self.inputs.on_agent.services.get(id).and_then(|entry| Owner::of(id, entry));
+        self.contested.len() < MAX_MANAGED
+            && owner.is_some_and(|owner| (owner.namespace, owner.service) != (&pod.name.namespace, *service))
+    }
+
+    /// Refuses an instance that is one too many for its pod, or whose ID stands for another port or other tags.
+    fn admit(&self, instance: Instance<'a>) -> Result<Instance<'a>, Refusal> {
+        let Instance { pod, registration, .. } = &instance;
+        if self.taken.get(&*pod.uid) == Some(&MAX_SERVICES_PER_POD) {
+            let cause =
+                format!("selects the pod {}, which has {MAX_SERVICES_PER_POD} Services already", pod.name);
+            return Err(Unusable::new("spec.selector", cause).into());
+        }
+        match self.table.entries.get(&registration.id) {
+            // A pod that is ending hands its ID to the next one at its address.
+            Some(Entry { readiness: Some(Readiness::Own(other, _)), offer, .. })
+                if *offer != registration.offer()
+                    && (other.uid == pod.uid || other.serves() && pod.serves()) =>
+            {
+                let cause = format!(
+                    "{} is registered at the IP of pod {} already, with another port or other tags. Consul gets \
+                     one instance of a name for each IP, so choose another name",
+                    registration.name, pod.name
+                );
+                Err(Unusable::new(NAME, cause).into())
+            }
+            _ => Ok(instance),
         }
     }
 
     fn allow(
         &mut self,
-        request: Request<'a>,
+        name: &str,
         namespace: &str,
         service: &Service,
         pods: &[&Pod],
-    ) -> Result<Request<'a>, Refusal> {
-        let Err(denial) = self.inputs.policy.allow.check(namespace, &request.name) else {
-            return Ok(request);
-        };
-        let dropped = Dropped { name: served_name(namespace, &request.name), setting: Setting::Allow };
+    ) -> Result<(), Refusal> {
+        let Err(denial) = self.inputs.policy.allow.check(namespace, name) else { return Ok(()) };
+        let dropped = Dropped { name: served_name(namespace, name), setting: Setting::Allow };
         self.table.findings.dropped.extend(pods.iter().any(|pod| !pod.terminating).then_some(dropped));
         // With --services-default, --allow is how an operator chooses. Only a Service that asks is at fault.
         Err(match [NAME, SERVICE_SYNC].into_iter().find(|key| service.annotations.get(key).is_some()) {
@@ -138,6 +179,7 @@ impl<'a> Round<'a, '_> {
             Refusal::Obstacle(Obstacle::NodeUnknown) => self.table.note_unread(Source::KubernetesService),
             Refusal::Obstacle(Obstacle::Unusable(unusable)) => {
                 let message = format!("Service {}: {unusable}", name());
+                self.table.findings.obstruct(pod, &message);
                 let condition = Condition::new(Reason::InvalidService, message)
                     .about(Subject::KubernetesService(name()))
                     .next(unusable.hint);
@@ -159,7 +201,7 @@ impl<'a> Round<'a, '_> {
 /// The instance of a pod that the Service selects.
 fn instance<'a>(
     settings: &ServiceSettings,
-    request: &Request,
+    (request, listing): (&Request, &Listing),
     service: &'a Service,
     pod: &'a Pod,
     inputs: &Inputs,
@@ -170,8 +212,9 @@ fn instance<'a>(
     let ip =
         service.address_of(pod).ok_or(Refusal::LeftOut("selects a pod that has no IP address for it yet"))?;
     let lacks_port = Refusal::LeftOut("names a port that this pod does not have");
-    let (port, node_port) = request.ports(service, pod).ok_or(lacks_port)?;
-    let (id, name, options) = (endpoint_id(&request.name, ip), &request.name, &request.options);
+    let (port, node_port) = request.ports(listing, service, pod).ok_or(lacks_port)?;
+    let main_port = request.ports(&request.main, service, pod).map_or(port, |(main, _)| main);
+    let (id, name, options) = (endpoint_id(&listing.name, ip), &listing.name, &request.options);
     let serves = is_listed(pod, &id, inputs) || service.spec.publish_not_ready_addresses;
     let health = if serves { Health::Passing } else { Health::Critical };
 
@@ -181,14 +224,17 @@ fn instance<'a>(
     let marks =
         marks.chain(service.spec.publish_not_ready_addresses.then_some((ALWAYS_PASSING_MARK, "true")));
     let marks: Meta = marks.map(|(key, value)| (key.into(), value.into())).collect();
-    let draft = Draft { id, name, pod, ip, port, health, options, marks };
+    let draft = Draft { id, name, pod, ip, port, main_port, health, options, marks };
     let mut registration = draft.finish(inputs).map_err(Refusal::Obstacle)?;
     if let Some(address) = request.node_address {
         (registration.address, registration.port) = (address.into(), node_port.into());
     }
-    // A running sync finds entries by this tag, on any node, and some time later removes those of unready pods.
-    // By then the pod may serve.
-    registration.tags.splice(..0, serves.then(|| settings.tag.clone()));
+    for (key, value) in request.port_meta(service, pod).take(MAX_META.saturating_sub(registration.meta.len()))
+    {
+        registration.meta.entry(key).or_insert(value);
+    }
+    // Whatever the pod's health: catalog sync copies a service that lacks this tag back into Kubernetes.
+    registration.tags.insert(0, settings.tag.clone());
     Ok(Instance {
         source: Source::KubernetesService,
         pod,
@@ -218,7 +264,7 @@ pub fn find_dropped(inputs: &Inputs, table: &mut Table) {
                     service,
                     inputs.observed.node.as_deref(),
                 ) {
-                    Ok(request) => Some(request.name == name),
+                    Ok(request) => Some(request.listings().any(|listing| listing.name == name)),
                     Err(Refusal::LeftOut(_)) => Some(false),
                     Err(Refusal::Obstacle(_)) => None,
                 };

@@ -37,6 +37,8 @@ pub struct Draft<'a> {
     pub pod: &'a Pod,
     pub ip: &'a str,
     pub port: u16,
+    /// Where a check that names no port goes.
+    pub main_port: u16,
     pub health: Health,
     pub options: &'a Options,
     /// The meta by which we recognise the service, and its pod, on the agent.
@@ -85,8 +87,7 @@ impl Draft<'_> {
         if !self.options.on_node || self.pod.host_network {
             return Ok((self.ip, self.port));
         }
-        let host_port =
-            self.pod.host_ports.iter().find(|(_, inside)| *inside == self.port).map(|(port, _)| *port);
+        let host_port = self.pod.host_port(self.port);
         let no_host_port =
             || Unusable::new(ADDRESS, format!("is node, but port {} has no hostPort", self.port));
         self.pod.node_addresses.first().map(String::as_str).zip(host_port).ok_or_else(no_host_port)
@@ -97,7 +98,7 @@ impl Draft<'_> {
         Probe { scheme, port, path }: &Probe,
         inputs: &Inputs,
     ) -> Result<CheckDefinition, Unusable> {
-        let port = match (port.as_str(), self.port) {
+        let port = match (port.as_str(), self.main_port) {
             ("", 0) => Err("needs a port, since the service has none".into()),
             ("", own) => Ok(own),
             (named, _) => options::port(named, self.pod),

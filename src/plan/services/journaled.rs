@@ -12,7 +12,10 @@ use crate::util::text::{escape_control, excerpt};
 pub const FROM_THE_JOURNAL: &str = "the journal has it, and the agent is new";
 
 pub fn desire(inputs: &Inputs, table: &mut Table) {
-    let Some(view) = &inputs.observed.journal else { return };
+    let Some(view) = &inputs.observed.journal else { return find_by_address(inputs, table) };
+    for (pod, id) in view.of_gated_pods.iter().filter_map(|(uid, id)| Some((inputs.pods.get(uid)?, id))) {
+        table.findings.need(pod, id);
+    }
     let has = |id: &str| inputs.on_agent.services.contains_key(id);
     table.findings.conditions.extend(view.withheld.iter().map(|one| withheld(one, has(&one.id))));
     table.findings.dropped.extend(view.dropped.iter().cloned());
@@ -40,6 +43,19 @@ pub fn desire(inputs: &Inputs, table: &mut Table) {
         table.findings.wanted.push(wanted.clone());
     }
     view.ended.iter().filter(|ended| has(&ended.id)).for_each(|ended| follow(ended, inputs, table));
+}
+
+/// Where the agent's files are not read, only its address ties a service to a pod that waits at its readiness gate.
+fn find_by_address(inputs: &Inputs, table: &mut Table) {
+    for pod in inputs.pods.values().filter(|pod| pod.shut_gate.is_some()) {
+        for (id, service) in inputs.on_agent.services.iter().filter(|(_, service)| !service.is_managed()) {
+            let is_on_node =
+                service.port.try_into().is_ok_and(|port| pod.answers_on_node(&service.address, port));
+            if is_on_node || pod.answers_to(&service.address) {
+                table.findings.need(pod, id);
+            }
+        }
+    }
 }
 
 /// Hiding needs no further read and can be undone, so a service that is to be removed is hidden too.

@@ -72,8 +72,9 @@ impl Mesh {
         for member in round.members() {
             let ids = round.enter(&member);
             let (uid, health) = (member.pod.uid.clone(), member.health());
-            let agreed =
-                earlier.remove(&member.id).filter(|agreed| (&agreed.uid, agreed.health) == (&uid, health));
+            // The controller fails a pod for its shut readiness gate, which waits for that very check.
+            let agreed = earlier.remove(&member.id).filter(|_| member.pod.shut_gate.is_none());
+            let agreed = agreed.filter(|agreed| (&agreed.uid, agreed.health) == (&uid, health));
             if ids.contains(&member.id) && ids.iter().all(|id| round.is_settled(id)) {
                 agreements.insert(member.id, Agreement { uid, health, broken_at: None });
             } else if let Some(mut agreed) = agreed {
@@ -130,7 +131,8 @@ impl<'a> Round<'a, '_> {
                     pod.name,
                     MAX_MANAGED / 2
                 );
-                self.table.report(Condition::new(Reason::LimitExceeded, message).about(pod.name.to_string()));
+                self.table
+                    .refuse(pod, Condition::new(Reason::LimitExceeded, message).about(pod.name.to_string()));
                 self.passed_over.insert(&pod.uid);
             } else {
                 members.append(&mut own);
@@ -146,6 +148,7 @@ impl<'a> Round<'a, '_> {
         let has_check = on_agent.checks.contains_key(&member.check().id);
         let (mut entered, mut lacking) = (Vec::new(), Vec::new());
         for (id, service) in ids.iter().zip(services) {
+            self.table.findings.need(member.pod, id);
             let Some(service) = service.filter(|service| service.address == member.ip) else {
                 lacking.push((id, if service.is_some() { Held::OfDeadPod } else { Held::Absent }));
                 continue;
@@ -201,7 +204,10 @@ impl<'a> Round<'a, '_> {
         let is_dead = instance.as_ref().is_some_and(|instance| self.view.dead.contains_key(instance));
         if !is_dead && instance.is_none_or(|instance| self.pod_of(&instance).is_some()) {
             let message = format!("pod {}: the ID {} is another's", member.pod.name, excerpt(id, 200));
-            self.table.report(Condition::new(Reason::ServiceRefused, message).about(id).next(ID_IS_TAKEN));
+            self.table.refuse(
+                member.pod,
+                Condition::new(Reason::ServiceRefused, message).about(id).next(ID_IS_TAKEN),
+            );
         }
         is_dead
     }
@@ -228,12 +234,12 @@ impl<'a> Round<'a, '_> {
         if let Err(denial) = self.inputs.policy.allow.check(&pod.namespace, member.name) {
             let dropped = Dropped { name: served_name(&pod.namespace, member.name), setting: Setting::Allow };
             findings.dropped.extend((!member.pod.terminating).then_some(dropped));
-            self.table.report(invalid(denial.to_string()).next(denial.hint()));
+            self.table.refuse(member.pod, invalid(denial.to_string()).next(denial.hint()));
             return None;
         }
         match registration::build(member, self.settings, self.view) {
             Ok(bodies) => return Some(bodies),
-            Err(Obstacle::Invalid(cause)) => self.table.report(invalid(cause)),
+            Err(Obstacle::Invalid(cause)) => self.table.refuse(member.pod, invalid(cause)),
             Err(unknown) => {
                 findings.lookups.gateway_mode |= unknown == Obstacle::GatewayModeUnknown;
                 self.table.note_unread(Source::Mesh);

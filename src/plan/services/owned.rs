@@ -28,6 +28,7 @@ impl<'a> Instance<'a> {
     /// Enters the instance in the table, unless a limit, another writer or a fitter pod is in the way.
     pub fn enter(self, inputs: &Inputs, table: &mut Table<'a>) {
         let (Self { pod, health, .. }, id) = (&self, &self.registration.id);
+        table.findings.need(pod, id);
         let (on_agent, rival) = (inputs.on_agent.services.get(id), table.entries.get(id));
         if inputs.policy.following.hide == Hide::Deregister && *health != Health::Passing {
             table.undecided.unlisted.insert(id.clone());
@@ -41,13 +42,14 @@ impl<'a> Instance<'a> {
         }
         if on_agent.is_some_and(|service| Owner::of(id, service).is_none()) {
             let message = format!("pod {}: another writer has registered the ID {id}", pod.name);
-            return table.report(Condition::new(Reason::ServiceRefused, message).about(id).next(ID_IS_TAKEN));
+            return table
+                .refuse(pod, Condition::new(Reason::ServiceRefused, message).about(id).next(ID_IS_TAKEN));
         }
         let is_new = on_agent.is_none() && rival.is_none();
         if is_new && table.managed >= MAX_MANAGED {
             let message =
                 format!("this node has its {MAX_MANAGED} services, so further pods are not registered");
-            return table.report(Condition::new(Reason::LimitExceeded, message).about("instances"));
+            return table.refuse(pod, Condition::new(Reason::LimitExceeded, message).about("instances"));
         }
         if rival.is_some() {
             table.findings.wanted.retain(|wanted| wanted.id != *id);
@@ -62,6 +64,7 @@ impl<'a> Instance<'a> {
         let (id, surplus_checks) = (id.clone(), self.surplus_checks(inputs));
         let entry = Entry {
             ending: on_agent.and_then(|service| ending(pod, service, *health)),
+            offer: self.registration.offer(),
             readiness: Some(Readiness::Own(self.pod, *health)),
             intent: held
                 .map_or(Intent::Keep, |held| Intent::Present(Body::Own(self.registration.into()), held)),
@@ -81,11 +84,9 @@ impl<'a> Instance<'a> {
         let Some(service) = on_agent.services.get(&registration.id) else { return Some(Held::Absent) };
         if !on_agent.checks.contains_key(&readiness_check(&registration.id)) {
             Some(Held::Unfinished)
-        } else if !registration.matches(service) {
-            let later_tags = registration.tags.get(1..).unwrap_or_default();
-            let is_untagged = self.service.is_some() && registration.matches_with_tags(service, later_tags);
-            Some(if is_untagged { Held::Untagged } else { Held::Outdated })
-        } else if registration.checks.iter().any(|check| !on_agent.checks.contains_key(&check.id)) {
+        } else if !registration.matches(service)
+            || registration.checks.iter().any(|check| !on_agent.checks.contains_key(&check.id))
+        {
             Some(Held::Outdated)
         } else {
             observed.renewal.is_due_for(&registration.id).then_some(Held::OldToken)

@@ -40,6 +40,8 @@ pub struct Entry<'a> {
     pub surplus_checks: Vec<String>,
     /// Set if the service's pod is terminating or gone.
     pub ending: Option<Ending>,
+    /// Of our own instance: [`Registration::offer`], by which a second claim to the ID is told from the same one.
+    pub offer: u64,
 }
 
 #[derive(Debug, Default)]
@@ -78,8 +80,6 @@ pub enum Held {
     /// The service of a dead pod that had the same name.
     OfDeadPod,
     Outdated,
-    /// Only catalog sync's tag is missing, which follows the pod's health.
-    Untagged,
     /// The agent syncs it with a token that we no longer use.
     OldToken,
 }
@@ -143,11 +143,38 @@ pub struct Findings {
     /// What the next sidecar's brake needs to tell whether its own settings drop a Kubernetes Service.
     pub served_notes: BTreeSet<String>,
     pub left_out: Vec<LeftOut>,
+    /// What each pod needs whose readiness gate is shut, by UID.
+    pub gated: BTreeMap<String, Needs>,
     pub lookups: PendingLookups,
     /// When a source's own wait ends.
     pub next_look: Option<Moment>,
     /// The table lacks services that are wanted: they did not fit, or the agent has yet to load them.
     pub is_partial: bool,
+}
+
+/// What stands between a pod and its readiness gate.
+#[derive(Debug, Default)]
+pub struct Needs {
+    /// The services that must pass.
+    pub ids: Vec<String>,
+    /// Why one of its services cannot be registered.
+    pub obstacle: Option<String>,
+}
+
+impl Findings {
+    fn needs_of(&mut self, pod: &Pod) -> Option<&mut Needs> {
+        pod.shut_gate.as_ref().map(|_| self.gated.entry(pod.uid.clone()).or_default())
+    }
+
+    /// Has the pod's readiness gate wait until this service passes.
+    pub fn need(&mut self, pod: &Pod, id: &str) {
+        self.needs_of(pod).into_iter().for_each(|needs| needs.ids.push(id.into()));
+    }
+
+    /// Keeps the pod's readiness gate shut, since a rollout would otherwise replace instances with none.
+    pub fn obstruct(&mut self, pod: &Pod, cause: &str) {
+        self.needs_of(pod).map(|needs| needs.obstacle.get_or_insert_with(|| cause.into()));
+    }
 }
 
 impl<'a> Table<'a> {
@@ -166,6 +193,12 @@ impl<'a> Table<'a> {
 
     pub fn report(&mut self, condition: Condition) {
         self.findings.conditions.push(condition);
+    }
+
+    /// Reports why one of the pod's services is not registered.
+    pub fn refuse(&mut self, pod: &Pod, condition: Condition) {
+        self.findings.obstruct(pod, &condition.message);
+        self.report(condition);
     }
 
     /// Notes that a source may want services which it cannot work out yet.

@@ -3,13 +3,16 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::consul::{Consul, Feed, Fingerprint};
 use crate::sidecar::report::freshness::Freshness;
 use crate::util::clock::{Backoff, millis, secs};
+
+const URGENT_PAUSE: Duration = millis(50);
 
 #[derive(Clone)]
 pub struct CatalogWatch {
@@ -21,6 +24,8 @@ pub struct CatalogWatch {
     pub node_changed: Rc<Notify>,
     /// A read of the whole entry is coming anyway, so until then its services need no watching.
     pub is_behind: Rc<Cell<bool>>,
+    /// A pod's readiness gate waits for the next change, so no read waits long, and each wakes a pass.
+    pub is_urgent: watch::Receiver<bool>,
     pub freshness: Rc<Freshness>,
     /// A held connection is the first thing to notice that the agent has died.
     pub ping_now: Rc<Notify>,
@@ -65,6 +70,7 @@ impl CatalogWatch {
                     let is_new = last != Some(now);
                     match last.replace(now) {
                         Some(before) if before.node != now.node => self.node_changed.notify_one(),
+                        Some(_) if is_brief && *self.is_urgent.borrow() => self.changed.notify_one(),
                         Some(_) if is_brief => {}
                         Some(before) if before.digest == now.digest => self.freshness.catalog.confirm(),
                         _ => self.changed.notify_one(),
@@ -84,8 +90,15 @@ impl CatalogWatch {
                 }
             }
             // Other nodes' changes wake a node that has no services, so idle wakes must slow us down.
-            if timeout(backoff.next_pause(), self.await_other_node()).await.is_ok() {
-                return;
+            let mut is_urgent = self.is_urgent.clone();
+            let urgency = async {
+                sleep(URGENT_PAUSE).await;
+                is_urgent.wait_for(|is_urgent| *is_urgent && last.is_some()).await.is_ok()
+            };
+            tokio::select! {
+                () = sleep(backoff.next_pause()) => {}
+                true = urgency => {}
+                () = self.await_other_node() => return,
             }
         }
     }

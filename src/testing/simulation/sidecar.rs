@@ -82,7 +82,7 @@ impl Sidecar {
         // Now and then a blocking read misses a change, until its wait is over.
         if self.catalog_index != world.cluster.index && !world.one_in(2) {
             self.catalog_index = world.cluster.index;
-            self.planner.catalog_changed();
+            self.planner.catalog_changed(world.now);
         }
         let mut io =
             ModelIo { was_ready: self.planner.persisted.was_ready, sidecar: self, world, broken: None };

@@ -56,7 +56,6 @@ fn a_wrong_value_is_named_with_the_reason() {
             &["Vault", "policy --grant=prod-"],
         ),
         (&[SERVICES, "syncCatalog: {ingress: {enabled: true}}"], &["syncCatalog.ingress.enabled"]),
-        (&[SERVICES, "syncCatalog: {syncLoadBalancerEndpoints: true}"], &["LoadBalancer Services"]),
         (
             &[SERVICES, "syncCatalog: {enabled: true, toConsul: false}"],
             &["toConsul", "tender.servicesDefault"],

@@ -286,6 +286,8 @@ fn the_hook_is_there_only_while_stock_clients_run_and_the_role_outlasts_the_way_
         );
         place.upgrade("prod", &charts.ours, &way_out).shows(0, &[]);
         assert_eq!(place.get(&role).unwrap()["rules"], rules);
+        let policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
+        assert!(place.get(&format!("{policies}/{0}-client-tender-{0}", place.name)).is_some());
         place.run_client();
         place.upgrade("prod", &charts.official, &way_out).shows(0, &[]);
         assert_eq!(place.get(&role), None);

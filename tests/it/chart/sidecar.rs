@@ -186,11 +186,11 @@ fn our_values_for_services_come_before_those_of_catalog_sync() {
     assert_eq!(
         settings("tender: {services: true}"),
         "PREFIX=k8s- NAMESPACE_SUFFIX=false TAG=kubernetes ALLOW_NAMESPACES=shop,bank DENY_NAMESPACES=, \
-         CLUSTER_IP=false NODE_PORT=InternalOnly"
+         CLUSTER_IP=false NODE_PORT=InternalOnly LOAD_BALANCER=true"
     );
     let ours = "syncCatalog: {toConsul: false}
 tender: {services: true, servicesDefault: true, servicesClusterIP: 'true', servicesTag: k8s,
-  servicesNodePort: none, servicesAllowNamespaces: '*', servicesDenyNamespaces: [a]}";
+  servicesLoadBalancer: false, servicesNodePort: none, servicesAllowNamespaces: '*', servicesDenyNamespaces: [a]}";
     assert_eq!(
         settings(ours),
         "DEFAULT=true PREFIX=k8s- NAMESPACE_SUFFIX=false DENY_NAMESPACES=a NODE_PORT=none"

@@ -9,6 +9,13 @@ use serde_json::{Value, json};
 use super::{Process, Signal, Site, http, json_merge, secs, tool, within};
 
 pub const ADMIN_TOKEN: &str = "admin-token";
+pub const READINESS_GATE: &str = "consul-tender/registered";
+
+/// One condition of a pod or a Node, or null.
+pub fn condition_of(object: &Value, name: &str) -> Value {
+    let mut all = object["status"]["conditions"].as_array().into_iter().flatten();
+    all.find(|one| one["type"] == name).cloned().unwrap_or_default()
+}
 
 pub struct ControlPlane {
     api_server: Mutex<Process>,
@@ -111,9 +118,17 @@ impl ControlPlane {
     }
 
     pub fn call(&self, method: Method, path: &str, body: &Value) -> (u16, Value) {
-        let content_type =
-            if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request = self.client.request(method, self.url() + path).bearer_auth(ADMIN_TOKEN);
+        self.call_as(ADMIN_TOKEN, "merge-patch", method, path, body)
+    }
+
+    /// A patch is of this `kind`.
+    pub fn call_as(&self, token: &str, kind: &str, method: Method, path: &str, body: &Value) -> (u16, Value) {
+        let content_type = if method == Method::PATCH {
+            format!("application/{kind}+json")
+        } else {
+            "application/json".into()
+        };
+        let request = self.client.request(method, self.url() + path).bearer_auth(token);
         let request =
             if body.is_null() { request } else { request.header("Content-Type", content_type).json(body) };
         request
@@ -182,6 +197,10 @@ impl Namespace {
 
     /// A pod with the label `app`, as consul-k8s's webhook leaves it. `more` has annotations without their prefix.
     pub fn inject(&self, pod: &str, app: &str, more: Value) {
+        self.create(pod, Self::injected(app, more));
+    }
+
+    pub fn injected(app: &str, more: Value) -> Value {
         let containers = |probe_port: Value| {
             json!([{"name": "app", "image": "app", "ports": [{"name": "http", "containerPort": 8080}],
                 "env": [{"name": "KEY", "value": "environment-secret"}],
@@ -197,7 +216,7 @@ impl Namespace {
             .map(|(key, value)| (format!("consul.hashicorp.com/{key}"), value.clone()));
         let labels = json!({"app": app, "consul.hashicorp.com/connect-inject-managed-by": "consul-k8s-endpoints-controller"});
         let metadata = json!({"labels": labels, "annotations": Value::from_iter(prefixed)});
-        self.create(pod, json!({"metadata": metadata, "spec": {"containers": containers(json!(20400))}}));
+        json!({"metadata": metadata, "spec": {"containers": containers(json!(20400))}})
     }
 
     /// A Service for the pods whose label `app` is its name, with `more` merged into its spec.
@@ -221,6 +240,32 @@ impl Namespace {
 
     pub fn patch_status(&self, pod: &str, status: Value) {
         self.plane.must(Method::PATCH, &self.path(&format!("pods/{pod}/status")), json!({"status": status}));
+    }
+
+    /// A pod that lists our readiness gate, with `more` merged into its manifest.
+    pub fn create_gated(&self, pod: &str, mut more: Value) {
+        json_merge(&mut more, json!({"spec": {"readinessGates": [{"conditionType": READINESS_GATE}]}}));
+        self.create(pod, more);
+    }
+
+    /// As the kubelet reports a pod whose gate is shut. Like the kubelet, it keeps other writers' conditions.
+    pub fn set_containers_ready(&self, pod: &str, ip: &str, ready: bool) {
+        let conditions = json!([{"type": "Ready", "status": "False"},
+            {"type": "ContainersReady", "status": if ready { "True" } else { "False" }}]);
+        let status = json!({"status": {"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "conditions": conditions}});
+        let path = self.path(&format!("pods/{pod}/status"));
+        assert_eq!(
+            self.plane.call_as(ADMIN_TOKEN, "strategic-merge-patch", Method::PATCH, &path, &status).0,
+            200
+        );
+    }
+
+    /// The condition of the pod's readiness gate, or null.
+    pub fn gate(&self, pod: &str) -> Value {
+        condition_of(
+            &self.plane.must(Method::GET, &self.path(&format!("pods/{pod}")), Value::Null),
+            READINESS_GATE,
+        )
     }
 
     pub fn annotate(&self, pod: &str, annotations: Value) {
@@ -270,6 +315,17 @@ impl Namespace {
     pub fn grant(&self, rules: Value) {
         let role = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{}", self.name);
         self.plane.must(Method::PATCH, &role, json!({"rules": rules}));
+    }
+
+    /// Adds `patch` on these resources to what has been granted.
+    pub fn grant_patch(&self, resources: &[&str]) {
+        let role = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{}", self.name);
+        let mut rules = self.plane.must(Method::GET, &role, Value::Null)["rules"].take();
+        rules
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"apiGroups": [""], "resources": resources, "verbs": ["patch"]}));
+        self.grant(rules);
     }
 
     pub fn grant_on_pods(&self, verbs: &[&str]) {

@@ -9,11 +9,12 @@
     "servicesAllowNamespaces" ($sync.k8sSourceNamespace | default $sync.k8sAllowNamespaces)
     "servicesDenyNamespaces" $sync.k8sDenyNamespaces
     "servicesClusterIP" (not (empty $sync.syncClusterIPServices))
+    "servicesLoadBalancer" (not (empty $sync.syncLoadBalancerEndpoints))
     "servicesNodePort" ($sync.nodePortSyncType | default "ExternalFirst") }}
   {{- range $key := keys $settings }}
     {{- if hasKey $.tender $key }}{{ $_ := set $settings $key (get $.tender $key) }}{{ end }}
   {{- end }}
-  {{- include "tender.switches" (list $settings false "servicesDefault" "servicesNamespaceSuffix" "servicesClusterIP") }}
+  {{- include "tender.switches" (list $settings false "servicesDefault" "servicesNamespaceSuffix" "servicesClusterIP" "servicesLoadBalancer") }}
   {{- include "tender.lists" (list $settings "servicesAllowNamespaces" "servicesDenyNamespaces") }}
   {{- toJson $settings }}
 {{- end }}
@@ -45,6 +46,9 @@
 {{- if ne .servicesNodePort "ExternalFirst" }}
 - {name: TENDER_SERVICES_NODE_PORT, value: {{ quote .servicesNodePort }}}
 {{- end }}
+{{- if .servicesLoadBalancer }}
+- {name: TENDER_SERVICES_LOAD_BALANCER, value: "true"}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -58,9 +62,6 @@
   {{- end }}
   {{- if ($sync.ingress | default dict).enabled }}
     {{- fail "tender.services registers the addresses of pods, where syncCatalog.ingress.enabled asks for those of Ingresses: turn one of the two off" }}
-  {{- end }}
-  {{- if and $sync.syncLoadBalancerEndpoints (not (include "tender.syncWrites" .)) }}
-    {{- fail "tender.services does not register LoadBalancer Services, as syncCatalog.syncLoadBalancerEndpoints asks: turn that off, or keep catalog sync writing to Consul for them" }}
   {{- end }}
   {{- if and (not $sync.toConsul) $settings.servicesDefault (not (hasKey .tender "servicesDefault")) }}
     {{- fail "syncCatalog.toConsul is false, but tender.services would register every Service, since syncCatalog.default is true: set tender.servicesDefault to true for that, or to false for only the annotated ones" }}

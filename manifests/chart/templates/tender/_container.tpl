@@ -49,7 +49,7 @@ imagePullPolicy: {{ . }}
 
 {{/* The values that are flags of the same name. Other settings are variables, which a flag overrides. */}}
 {{- define "tender.flagValues" -}}
-observe journalNamespace hide acceptLoss bridge podLabels nodeLabels services nodeId readiness readyTimeout noRepair leave leaveAfter leaveTimeout logFormat logLevel
+observe journalNamespace hide acceptLoss bridge podLabels nodeLabels services nodeId readiness readyTimeout noRepair leave leaveAfter leaveTimeout nodeCondition startupTaint readinessGate logFormat logLevel
 {{- end }}
 
 {{- define "tender.flags" }}

@@ -38,6 +38,9 @@ With the sidecar on, it also has what tender.context.derive adds.
   {{- $_ := set . "objectName" (printf "%s-client-tender" .name) }}
   {{- $_ := set . "journalNamespace" ($tender.journalNamespace | default (printf "%s-tender" .root.Release.Namespace)) }}
 
+  {{- $_ := set . "writesToNodesOrPods" (or $tender.nodeCondition $tender.startupTaint $tender.readinessGate) }}
+  {{- $_ := set . "hasAdmissionPolicy" (and $tender.admissionPolicy (semverCompare ">=1.30.0-0" .root.Capabilities.KubeVersion.Version)) }}
+
   {{- /* HashiCorp's chart pastes hostNetwork as it is, so in this one value a quoted "false" is false. */}}
   {{- $hostNetwork := (fromYaml (printf "a: %v" $values.client.hostNetwork)).a | toString | eq "true" }}
   {{- $_ := set . "keepsAddress" (or $hostNetwork $values.client.exposeGossipPorts) }}

@@ -39,6 +39,10 @@
   {{- $leaveSeconds := div (add (include "tender.milliseconds" (.tender.leaveTimeout | default "8s")) 999) 1000 }}
   {{- $_ := set $spec "terminationGracePeriodSeconds" (max $spec.terminationGracePeriodSeconds (add $leaveSeconds 2)) }}
 
+  {{- if .tender.startupTaint }}
+    {{- $_ := set $spec "tolerations" (append ($spec.tolerations | default list) (dict "key" "consul-tender/not-ready" "operator" "Exists")) }}
+  {{- end }}
+
   {{- $eviction := "cluster-autoscaler.kubernetes.io/enable-ds-eviction" }}
   {{- $annotations := .pod.metadata.annotations | default dict }}
   {{- if and .tender.autoscalerEviction (not (hasKey $annotations $eviction)) }}

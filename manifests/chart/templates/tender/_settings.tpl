@@ -18,8 +18,8 @@ The defaults are here too, because `helm upgrade --reuse-values` ignores the new
   {{- $job := $tender.policyJob }}
   {{- $_ := set $job "tokenSecret" ($job.tokenSecret | default dict) }}
 
-  {{- include "tender.switches" (list $tender true "journal" "createJournalNamespace" "followPods" "autoscalerEviction") }}
-  {{- include "tender.switches" (list $tender false "enabled" "observe" "acceptLoss" "services" "agentService" "hostPort") }}
+  {{- include "tender.switches" (list $tender true "journal" "createJournalNamespace" "followPods" "autoscalerEviction" "admissionPolicy") }}
+  {{- include "tender.switches" (list $tender false "enabled" "observe" "acceptLoss" "services" "agentService" "hostPort" "nodeCondition" "startupTaint" "readinessGate") }}
   {{- include "tender.switches" (list $tender.monitoring false "podMonitor" "alerts" "dashboard") }}
   {{- if not (kindIs "invalid" $job.enabled) }}{{ include "tender.switches" (list $job false "enabled") }}{{ end }}
   {{- range keys (pick $tender "mesh" "bridge") }}{{ include "tender.switches" (list $tender false .) }}{{ end }}

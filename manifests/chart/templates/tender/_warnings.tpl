@@ -29,8 +29,12 @@ WARNING: the sidecar leaves mesh pods to their controller, because {{ if $global
 WARNING: syncCatalog.default is true, so every Service that does not opt out is registered. To choose, set tender.servicesDefault.
   {{- end }}
 
-  {{- if and .tender.services $values.syncCatalog.syncLoadBalancerEndpoints }}
-WARNING: the sidecars leave LoadBalancer Services to catalog sync, which must stay on for syncCatalog.syncLoadBalancerEndpoints.
+  {{- if and .writesToNodesOrPods (not .hasAdmissionPolicy) }}
+WARNING: no admission policy keeps a client pod's writes to its own Node and pods. That needs Kubernetes 1.30, and tender.admissionPolicy.
+  {{- end }}
+
+  {{- if and .tender.startupTaint .hasServers (not (include "tender.serversTolerateStartup" .)) }}
+WARNING: server.tolerations lacks consul-tender/not-ready, so where every node has that taint, the servers and the clients wait for each other. See docs/nodes.md.
   {{- end }}
 
   {{- if include "tender.lacksToken" . }}
@@ -64,5 +68,11 @@ WARNING: the journals are still in the namespace {{ $before }}. A client pod tha
       {{- $covers := or (hasPrefix "karpenter.sh/disrupt" $key) (and (not $key) (eq (toString .operator) "Exists")) }}
       {{- if and $covers (eq (.effect | default "NoSchedule") "NoSchedule") }}true{{ end }}
     {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- define "tender.serversTolerateStartup" }}
+  {{- range tpl (.values.server.tolerations | default "") .root | fromYamlArray }}
+    {{- if and (kindIs "map" .) (has (.key | default "") (list "" "consul-tender/not-ready")) }}true{{ end }}
   {{- end }}
 {{- end }}

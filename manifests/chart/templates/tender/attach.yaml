@@ -1,6 +1,6 @@
 {{- /*
 While stock client pods run, an upgrade begins with `consul-tender attach`, which saves their nodes' registrations. Helm runs
-a hook before it makes the release's own objects, so the hook brings copies of the sidecar's roles, and makes its policy.
+a hook before it makes the release's own objects, so the hook brings copies of the sidecar's roles and their limits, and makes its policy.
 */}}
 {{- $context := dict }}
 {{- include "tender.context" (list $ $context) }}
@@ -12,12 +12,13 @@ a hook before it makes the release's own objects, so the hook brings copies of t
 {{- $policy := dict }}
 {{- if $context.policyJob }}{{ $policy = (include "tender.policyJob.pod" $context | fromYaml).spec }}{{ end }}
 
-{{- range $file := list "rbac.yaml" "journal.yaml" }}
+{{- range $file := list "rbac.yaml" "journal.yaml" "admission-policy.yaml" }}
   {{- range regexSplit "(?m)^---$" (include (printf "%s/tender/%s" $.Template.BasePath $file) $) -1 }}
     {{- $object := fromYaml . }}
     {{- if $object.kind }}
       {{- $_ := set $object.metadata "annotations" $hook }}
       {{- range list $object.metadata ($object.roleRef | default dict) }}{{ $_ := set . "name" (printf "%v-attach" .name) }}{{ end }}
+      {{- if dig "spec" "policyName" "" $object }}{{ $_ := set $object.spec "policyName" $object.metadata.name }}{{ end }}
 ---
 {{ toYaml $object }}
     {{- end }}

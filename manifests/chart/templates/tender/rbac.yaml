@@ -18,7 +18,7 @@ rules:
     resources: [events]
     verbs: [create, patch]
   {{- $handsOver := or $context.keepsRegistrations $context.withNode }}
-  {{- if or $handsOver (and $context.tender.bridge (not $context.tender.observe)) $context.tender.services $context.tender.nodeLabels }}
+  {{- if or $handsOver (and $context.tender.bridge (not $context.tender.observe)) $context.tender.services $context.tender.nodeLabels $context.tender.nodeCondition $context.tender.startupTaint }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
@@ -38,6 +38,13 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
+  {{- end }}
+  {{- range $key, $resource := dict "nodeCondition" "nodes/status" "startupTaint" "nodes" "readinessGate" "pods/status" }}
+  {{- if get $context.tender $key }}
+  - apiGroups: [""]
+    resources: [{{ $resource }}]
+    verbs: [patch]
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -27,7 +27,6 @@ fn a_service_is_registered_only_when_that_lets_no_unready_address_pass() {
         (Some(Held::Absent), ["register"; 3]),
         (Some(Held::Unfinished), ["register"; 3]),
         (Some(Held::Outdated), ["set-health", "register", "register"]),
-        (Some(Held::Untagged), ["set-health", "set-health", "register"]),
         (Some(Held::OldToken), ["set-health", "set-health", "register"]),
         (Some(Held::OfDeadPod), ["set-health register", "set-health register", "register"]),
     ] {

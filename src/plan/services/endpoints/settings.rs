@@ -63,6 +63,12 @@ pub struct ServiceSettings {
     #[arg(value_parser = parse::choice::<NodePortAddress>(), default_value = "external-first")]
     pub node_port: NodePortAddress,
 
+    /// The chart's syncCatalog.syncLoadBalancerEndpoints: register the pods of LoadBalancer Services
+    #[arg(long = "services-load-balancer", env = "TENDER_SERVICES_LOAD_BALANCER")]
+    #[arg(value_name = "BOOL", value_parser = parse::boolean)]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    pub load_balancer: bool,
+
     /// Whether a Service with no `service-sync` annotation is taken.
     #[arg(skip)]
     pub by_default: bool,
@@ -94,9 +100,12 @@ impl ServiceSettings {
 
     /// All that can keep a Service of a covered namespace out, or change its name, as one word for the journal.
     pub fn note(&self) -> String {
-        let Self { prefix, namespace_suffix, cluster_ip, node_port, by_default, .. } = self;
+        let Self { prefix, namespace_suffix, cluster_ip, node_port, by_default, load_balancer, .. } = self;
         let node_port = node_port.to_possible_value().unwrap_or_default();
-        format!("{prefix},{namespace_suffix},{cluster_ip},{},{by_default}", node_port.get_name())
+        format!(
+            "{prefix},{namespace_suffix},{cluster_ip},{},{by_default},{load_balancer}",
+            node_port.get_name()
+        )
     }
 
     /// The settings of the sidecar that wrote that word.
@@ -108,6 +117,7 @@ impl ServiceSettings {
             cluster_ip: words.next()?.parse().ok()?,
             node_port: parse::keyword(words.next()?).ok()?,
             by_default: words.next()?.parse().ok()?,
+            load_balancer: words.next() == Some("true"),
             ..self.clone()
         })
     }

@@ -41,10 +41,15 @@ pub fn difference(
         now: Moment::ZERO,
     };
     let ours = request::read(settings, namespace, service, Some(&node)).and_then(|request| {
-        let has_id =
-            |pod: &&Pod| service.address_of(pod).is_some_and(|ip| endpoint_id(&request.name, ip) == id);
-        let pod = pods.iter().find(has_id).ok_or(Refusal::LeftOut("selects no pod at that address"))?;
-        super::instance(settings, &request, service, pod, &inputs)
+        let has_id = |ip: &str| endpoint_id(&request.main.name, ip) == id;
+        let Some(pod) = pods.iter().find(|pod| service.address_of(pod).is_some_and(has_id)) else {
+            let mut ips = pods.iter().flat_map(|pod| [&pod.ip, &pod.second_ip]).flatten();
+            return Err(Refusal::LeftOut(match ips.any(|ip| has_id(ip)) {
+                true => "is dual-stack, and the sidecars register only its first IP family",
+                false => "selects no pod at that address",
+            }));
+        };
+        super::instance(settings, (&request, &request.main), service, pod, &inputs)
     });
     let subject = format!("the Service {namespace}/{}", service.name);
     match ours.map(|instance| instance.registration) {
@@ -53,12 +58,17 @@ pub fn difference(
         Err(Refusal::Obstacle(Obstacle::NodeUnknown)) => None,
         Ok(ours) => {
             policy.allow.check(namespace, &ours.name).err().map(|denial| denial.to_string()).or_else(|| {
-                // A newer sync registers a list of ports in place of one.
-                if entry.port != 0 && entry.port != ours.port {
+                // From 1.9, sync registers a list of ports in place of one.
+                let port =
+                    entry.ports.iter().find(|port| port.default).map_or(entry.port, |it| it.port.into());
+                if port != 0 && port != ours.port {
                     let cure = "choose with consul.hashicorp.com/service-port";
+                    Some(format!("{subject} would have the port {}, and not {port}; {cure}", ours.port))
+                } else if entry.ports.len() > 1 {
+                    let cure = "have callers use the meta tender-port-NAME, or set consul-tender/all-ports";
                     Some(format!(
-                        "{subject} would have the port {}, and not {}; {cure}",
-                        ours.port, entry.port
+                        "{subject} would have one port, and not sync's list of {}; {cure}",
+                        entry.ports.len()
                     ))
                 } else {
                     (!entry.has_first_tag(&settings.tag))

@@ -131,7 +131,7 @@ impl Case {
 }
 
 #[test]
-fn an_instance_is_syncs_with_two_marks_of_ours() {
+fn an_instance_is_syncs_with_our_marks_and_ports() {
     let mut case = Case::new("").annotate("tags", r"a, b\,c").annotate("meta-managed-by", "helm");
     let Registration { id, name, address, port, tags, meta, .. } = case.registration();
     assert_eq!(
@@ -140,6 +140,7 @@ fn an_instance_is_syncs_with_two_marks_of_ours() {
     );
     let expected = json!({
         "external-source": "kubernetes", "external-k8s-ns": "shop", "port-web": "80", "port-ops": "90",
+        "tender-port-web": "8080", "tender-port-ops": "9090",
         "external-k8s-ref-kind": "Pod", "external-k8s-ref-name": "p", "external-k8s-node-name": "node-1",
         "managed-by": "helm", "tender-service": "web", "tender-pod": "shop/p/p"});
     assert_eq!(json!(meta), expected);
@@ -175,7 +176,7 @@ fn a_service_that_is_not_ours_is_left_out_with_the_reason() {
         (Case::new("").annotate("sync", Value::Null), "lacks the annotation"),
         (Case::new("--services-default").annotate("sync", " No\n"), "set to false"),
         (Case::new("--services-cluster-ip=false"), "--services-cluster-ip"),
-        (with_spec("", "type", json!("LoadBalancer")), "not of type"),
+        (with_spec("", "type", json!("LoadBalancer")), "--services-load-balancer"),
         (with_spec("", "externalIPs", json!(["203.0.113.1"])), "external IPs"),
         (with_spec("", "ipFamilies", json!(["IPv6"])), "no IP address"),
         (with_spec("--services-node-port=ExternalOnly", "type", json!("NodePort")), "lacks the address"),
@@ -196,6 +197,7 @@ fn an_unusable_annotation_is_named_and_changes_nothing_but_health() {
         ("name", " ", "letters, digits"),
         ("name", "consul", "belongs to the Consul servers"),
         ("sync", "maybe", "neither true nor false"),
+        ("consul-tender/all-ports", "http", "neither true nor false"),
         ("meta-a.b", "v", "only letters"),
         ("meta-tender-pod", "v", "set by consul-tender"),
         ("meta-k8s-namespace", "bank", "a pod's proxy"),
@@ -243,19 +245,14 @@ fn only_a_current_list_of_services_deletes() {
 }
 
 #[test]
-fn syncs_tag_is_only_on_an_instance_that_sync_would_have() {
-    let mut case = Case::new("").annotate("tags", "a");
+fn an_unready_pod_keeps_syncs_tag_or_is_not_listed() {
+    let mut case = Case::new("");
     case.settle();
     case.set_ready(false);
-    assert_eq!(case.settle(), ["set-health", "register"]);
-    assert_eq!((case.health(), case.on_agent.services[ID].has_first_tag("a")), (Health::Critical, true));
-    case.set_ready(true);
-    assert_eq!(case.settle(), ["set-health", "register"]);
-    assert!(case.on_agent.services[ID].has_first_tag("k8s"));
-
-    case.set_ready(false);
+    assert_eq!(case.settle(), ["set-health"]);
+    assert_eq!((case.health(), case.on_agent.services[ID].has_first_tag("k8s")), (Health::Critical, true));
     case.services[0]["spec"]["publishNotReadyAddresses"] = true.into();
-    assert_eq!((case.settle(), case.health()), (vec!["register"], Health::Passing));
+    assert_eq!((case.settle(), case.health()), (vec!["register", "set-health"], Health::Passing));
     case.services[0]["spec"]["publishNotReadyAddresses"] = false.into();
     case.policy.following.hide = Hide::Deregister;
     assert_eq!(case.settle(), ["deregister"]);
@@ -299,6 +296,52 @@ fn of_two_pods_with_one_address_the_one_that_serves_has_the_id() {
     assert_eq!(case.settle(), ["register"]);
     case.pods.remove(0);
     assert_eq!((case.settle(), case.on_agent.services[ID].mark("tender-pod")), (vec![], "shop/q/q"));
+}
+
+#[test]
+fn a_second_claim_to_a_name_at_one_ip_is_refused_unless_it_is_the_same() {
+    for (key, value, is_refused) in [("port", "ops", true), ("tags", "a", true), ("port", "web", false)] {
+        let mut case = Case::new("");
+        case.settle();
+        // Its name sorts first, and it must not take the ID from the Service that has it.
+        case.services.insert(0, service("a"));
+        let mut case = case.annotate("name", "web-shop").annotate(key, value);
+        assert_eq!(case.settle(), [""; 0], "{key}");
+        let messages = Vec::from_iter(case.plan().findings.conditions.into_iter().map(|one| one.message));
+        assert_eq!(messages.concat().starts_with("Service shop/a: "), is_refused, "{messages:?}");
+    }
+}
+
+#[test]
+fn each_port_can_have_a_name_of_its_own() {
+    let listed = |mut case: Case| {
+        let of = |step: &Step| match &step.action {
+            Action::Register(of) => format!("{} {} {}", of.name, of.port, json!(of.checks[1])["TCP"]),
+            other => panic!("{other:?}"),
+        };
+        let mut all = Vec::from_iter(case.plan().steps.iter().map(of));
+        all.sort();
+        all.join(", ").replace("192.0.2.1", "")
+    };
+    let case =
+        || Case::new("").annotate("consul-tender/all-ports", " Yes").annotate("consul-tender/check", "tcp");
+    assert_eq!(
+        listed(case()),
+        r#"web-shop 8080 ":8080", web-shop-ops 9090 ":8080", web-shop-web 8080 ":8080""#
+    );
+    let mut narrow = case();
+    narrow.policy.allow = Allow::new(&[Rules::parse("shop=web-shop-ops").unwrap()]);
+    assert_eq!(listed(narrow), r#"web-shop-ops 9090 ":8080""#);
+
+    let with_ports = |mut case: Case, count| {
+        let port = |n| json!({"name": format!("p{n}"), "port": n, "targetPort": n});
+        case.services[0]["spec"]["ports"] = Value::from_iter((1..=count).map(port));
+        case
+    };
+    assert_eq!(with_ports(case(), 31).settle().len(), 32);
+    assert!(with_ports(case(), 32).plan().findings.conditions[0].message.contains("at most 31 ports"));
+    // The meta of the ports is left out where it would not fit, and costs no instance.
+    assert_eq!(with_ports(Case::new(""), 50).registration().meta.len(), 64);
 }
 
 #[test]

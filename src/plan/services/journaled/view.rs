@@ -27,6 +27,8 @@ pub struct JournalView {
     pub needs_reload: bool,
     /// The services that have a file, and live.
     pub kept: Vec<Wanted>,
+    /// The IDs of the services whose pods wait at their readiness gates, each after its pod's UID.
+    pub of_gated_pods: Vec<(String, String)>,
     pub withheld: Vec<Withheld>,
     pub ended: Vec<Ended>,
     pub dropped: Vec<Dropped>,
