@@ -27,6 +27,7 @@ mod support;
 #[path = "../common/usage.rs"]
 #[allow(dead_code, reason = "the soak uses the rest")]
 mod usage;
+mod waiting;
 
 use std::time::{Duration, Instant};
 
@@ -50,6 +51,7 @@ const FIGURES: &[(&str, fn())] = &[
     ("services-footprint", services::footprint),
     ("hide", following::hide),
     ("following-footprint", following::footprint),
+    ("waiting", waiting::waiting),
     ("takeover", repair::takeover),
     ("drift", repair::drift),
     ("gossip", repair::gossip),

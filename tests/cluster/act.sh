@@ -37,6 +37,18 @@ register_by_hand() { # NODE ID
 
 deregister() { agent "$1" "agent/service/deregister/$2" --request PUT; } # NODE ID
 
+start_late() { # JQ_FILTER: manifests/late.yaml, with that change to its pods' spec
+  kube create --filename "$HERE/manifests/late.yaml" --dry-run=client --output json |
+    jq ".spec.template.spec |= ($1)" | kube apply --filename - >/dev/null
+}
+
+late_passing() { server 'health/service/late?passing' | jq length; }
+
+stop_late() {
+  kube delete deployment late --cascade=foreground >/dev/null
+  wait_for 60 "its instances to go" is '[]' server catalog/service/late
+}
+
 new_session() { agent "$1" session/create --request PUT | jq -er .ID; } # NODE
 
 in_catalog() { server "catalog/node/$1" | jq -e --arg id "$2" '.Services[$id]' >/dev/null; } # NODE ID
