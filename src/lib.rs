@@ -1,7 +1,7 @@
 //! A sidecar for the Consul client agent on a Kubernetes node. It keeps three views equal: the pods on the
 //! node, the agent's state, and the node's entry in the catalog.
 //!
-//! docs/architecture.md shows the modules, and the way that data takes through them.
+//! docs/contributing/architecture.md shows the modules, and the way that data takes through them.
 //!
 //! The program is the interface. The library exposes nothing but its entry point.
 

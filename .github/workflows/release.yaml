@@ -1,4 +1,4 @@
-# Signatures name this file: renaming it changes the identity that users verify. See docs/releasing.md.
+# Signatures name this file: renaming it changes the identity that users verify. See docs/contributing/releasing.md.
 name: Release
 
 on:

@@ -11,7 +11,7 @@ tender:
   # Empty gives 32Mi and 100m, as both requests and limits.
   resources: {}
 
-  # --- Services. Null leaves a setting at the sidecar's default: see docs/configuration.md.
+  # --- Services. Null leaves a setting at the sidecar's default: see docs/reference/flags.md.
 
   # Write nothing to Consul, and list in /status what would be done.
   observe: false

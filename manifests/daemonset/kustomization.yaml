@@ -1,4 +1,4 @@
-# Consul client agents with consul-tender, without Helm. See docs/kustomize.md.
+# Consul client agents with consul-tender, without Helm. See docs/install.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 # Not the `namespace` field, which would move the journal's role beside Consul's own Secrets.

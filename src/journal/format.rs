@@ -1,4 +1,4 @@
-//! The journal as it is stored. docs/journal.md describes it, and every later release must read version 1.
+//! The journal as it is stored. docs/contributing/stored-data.md describes it. Every later release reads version 1.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Holds `src/` to the layout in docs/architecture.md.
+//! Holds `src/` to the layout in docs/contributing/architecture.md.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,4 +1,4 @@
-//! Real applications that register themselves, beside the built binary. See docs/client-tests.md.
+//! Real applications that register themselves, beside the built binary. See docs/contributing/testing.md.
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "a failed test panics")]
 
 mod node;

@@ -12,7 +12,7 @@ usage() { sed -n '2,/^set /s/^# \?//p' "$0" >&2; exit 2; }
 need() { # PROGRAM...
   local program
   for program; do
-    command -v "$program" >/dev/null || die "$program is missing; docs/cluster-tests.md lists what to install"
+    command -v "$program" >/dev/null || die "$program is missing; .ci/run lists what to install"
   done
 }
 

@@ -14,7 +14,7 @@ choose_control_plane() { # SCENARIO...
   [[ -n $CONTROL_PLANE ]] || return 0
   for variable in CONSUL_CHART CONSUL_K8S_BIN CONSUL_BIN; do
     [[ -e ${!variable:-} ]] ||
-      die "$1 needs the real control plane, but $variable names no file; see docs/cluster-tests.md"
+      die "$1 needs the real control plane, but $variable names no file; see docs/contributing/testing.md"
   done
   [[ $* != *callers* || -x ${ENVOY_BIN:-} ]] || die "ENVOY_BIN must name an envoy program"
   [[ $* != *from-0.2* || -d ${OLD_RELEASE:-} ]] || die "OLD_RELEASE must name a checkout of version 0.2.0"

@@ -69,7 +69,7 @@ patches:
 END
   for operation in "${@:4}"; do echo "      - $operation"; done >>"$folder/kustomization.yaml"
   kubectl kustomize --load-restrictor LoadRestrictionsNone "$folder" >"$folder.yaml"
-  # The steps of docs/kustomize.md.
+  # The steps of docs/install.md.
   if grep -q 'name: consul-tender$' "$folder.yaml"; then
     kubectl apply --filename "$folder.yaml" --selector app.kubernetes.io/name=consul-tender >/dev/null
     "$WORK/images/consul-tender" attach <"$folder.yaml" >"$folder.log" 2>&1 || { cat "$folder.log" >&2 && return 1; }
@@ -88,7 +88,7 @@ daemonset_sidecar() {
     operations+=("{op: add, path: /spec/template/spec/containers/1/args/-, value: '$flag'}")
   done
   [[ -z ${UPDATE_STRATEGY:-} ]] || operations+=("{op: add, path: /spec/updateStrategy, value: {type: $UPDATE_STRATEGY}}")
-  # The edits that docs/kustomize.md asks for.
+  # The edits that docs/install.md asks for.
   rm -rf "$WORK"/daemonset*
   cp -r "$ROOT"/manifests/daemonset* "$WORK"
   sed -i -e "s/namespace: consul}/namespace: $NAMESPACE}/" -e "s/consul-tender # the journal's/$NAMESPACE-tender/" \

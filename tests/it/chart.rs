@@ -172,8 +172,8 @@ fn every_value_is_in_the_schema_and_the_manual() {
     let schema: Value = serde_json::from_str(&read("manifests/chart/values.schema.json")).unwrap();
     let keys = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
     assert_eq!(keys(&values["tender"]), keys(&schema["definitions"]["tender"]["properties"]));
-    let manual = read("docs/values.md");
+    let manual = read("docs/reference/values.md");
     for key in keys(&values["tender"]) {
-        assert!(manual.contains(&format!("`{key}")), "add {key} to docs/values.md");
+        assert!(manual.contains(&format!("`{key}")), "add {key} to docs/reference/values.md");
     }
 }

@@ -26,7 +26,7 @@ fn status_and_metrics_describe_the_node() {
         status["services"],
         json!([{"id": web, "name": "web", "address": "192.0.2.1", "port": 8080, "source": "annotation",
                 "pod": format!("{}/p", world.pods.name), "kubernetes_service": null, "health": "passing",
-                "wanted": true, "on_agent": true, "in_catalog": true}])
+                "failing_check": null, "wanted": true, "on_agent": true, "in_catalog": true}])
     );
     assert_eq!(
         json!([status["actions"][0]["action"], status["actions"][0]["result"]]),

@@ -324,8 +324,14 @@ fn on_a_host_path_what_an_earlier_pod_restored_gets_the_new_pods_login() {
 }
 
 fn policy(world: &World, args: &[&str]) -> Ran {
-    let mut command = binary();
-    command.env("CONSUL_HTTP_ADDR", world.server().address()).env("CONSUL_HTTP_TOKEN", ROOT_TOKEN);
+    let (mut command, server) = (binary(), format!("http://{}", world.server().address()));
+    // Logins can expire from Consul 1.8 on, and an older one refuses the field.
+    let proxy = Proxy::start(&world.ip(201), &server);
+    proxy.treat(|request| match request.starts_with("PUT /v1/acl/auth-method") && !consul_is_at_least(8) {
+        true => Treatment::PassWithout("MaxTokenTTL"),
+        false => Treatment::Pass,
+    });
+    command.env("CONSUL_HTTP_ADDR", &proxy.address).env("CONSUL_HTTP_TOKEN", ROOT_TOKEN);
     Ran::of(command.arg("policy").args(args))
 }
 
@@ -360,7 +366,6 @@ fn with_an_auth_method_of_our_own_the_agent_gains_nothing_and_a_revocation_leave
     assert_eq!(policy(&world, &grant).shows(0, &[]).out.matches("unchanged").count(), 4);
     let (later, ours) = (log_in(METHOD, "client"), log_in("consul-tender", "consul-tender"));
     assert_eq!([roles(&agents), roles(&later), roles(&ours)], [["client"], ["client"], ["consul-tender"]]);
-    // Logins can expire from Consul 1.8 on.
     assert_eq!(ours["ExpirationTime"].is_string(), consul_is_at_least(8));
     world.server().revoke(later["SecretID"].as_str().unwrap());
 

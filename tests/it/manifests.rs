@@ -76,6 +76,10 @@ fn the_daemonset_has_the_charts_sidecar_and_volumes() {
     let chart = Charts::new().client_pod(&[image, values])["spec"].to_string();
     let mut chart: Value = serde_json::from_str(&chart.replace("/ns/prod", "/consul/consul-client")).unwrap();
     chart["initContainers"][0]["image"] = pod["containers"][0]["image"].clone();
+    // With Kustomize the rules are flags, and a file would widen those.
+    for (list, name) in [("env", "TENDER_ALLOW_FILE"), ("volumeMounts", "tender-allow")] {
+        chart["containers"][1][list].as_array_mut().unwrap().retain(|item| item["name"] != name);
+    }
     assert_eq!(pod["initContainers"], chart["initContainers"]);
     assert_eq!(pod["containers"][1], chart["containers"][1]);
     for volume in pod["volumes"].as_array().unwrap().iter().filter(|volume| volume["name"] != "data") {

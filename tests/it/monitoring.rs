@@ -10,8 +10,13 @@ use crate::support::*;
 fn monitoring(helm: &str) -> [Value; 3] {
     let values =
         "tender: {monitoring: {podMonitor: true, alerts: true, dashboard: true, labels: {release: metrics}}}";
-    let all = objects(&render(helm, &Charts::new().ours, &[CLIENTS, ON, values]).shows(0, &[]).out);
+    let mut all = objects(&render(helm, &Charts::new().ours, &[CLIENTS, ON, values]).shows(0, &[]).out);
+    all.retain(is_for_monitoring);
     ["PodMonitor", "PrometheusRule", "ConfigMap"].map(|kind| one(&all, kind, "-tender"))
+}
+
+fn is_for_monitoring(object: &Value) -> bool {
+    object["apiVersion"] == "monitoring.coreos.com/v1" || object["data"]["consul-tender.json"].is_string()
 }
 
 struct Prometheus {
@@ -70,7 +75,7 @@ fn prometheus_finds_a_sidecar_that_declares_no_port() {
 #[test]
 fn monitoring_is_optional_and_fits_the_shipped_pods() {
     let plain = Charts::of(&skeleton_chart()).rendered(&[]);
-    assert!(plain.iter().all(|o| o["kind"] != "ConfigMap" && o["apiVersion"] != "monitoring.coreos.com/v1"));
+    assert!(!plain.iter().any(is_for_monitoring));
     let objects = monitoring("helm");
     assert_eq!(objects, monitoring("helm3"));
     assert!(objects.iter().all(|object| object["metadata"]["labels"]["release"] == "metrics"));

@@ -217,7 +217,8 @@ fn an_agent_that_shut_down_its_gossip_is_restarted_once() {
     eventually("the fault", || agent.log().contains("minority in name conflict resolution"));
     assert!(agent.has_leader() && agent.member_status(&world.node) == Some(1), "it no longer looks healthy");
 
-    eventually("doctor to name it", || world.sidecar(&moved).exec(&["doctor"]).out.contains("GossipDown"));
+    let doctor = || world.sidecar(&moved).exec(&["doctor"]).out;
+    eventually("doctor to point to it", || doctor().contains("its gossip has shut down"));
     let sidecar = world.sidecar(&moved).start(&world);
     sidecar.await_condition("GossipDown", "");
     within(secs(120), "the agent to exit", || {

@@ -24,7 +24,8 @@ fn a_ghost_is_untidy_and_a_service_that_stays_out_of_the_catalog_is_critical() {
     eventually("the journal to have it", || sidecar.metric("services", "wanted") == 1.0);
     world.pods.delete("app");
     assert_eq!([&first(&sidecar, "Ghost")["severity"], &sidecar.status()["severity"]], ["info", "info"]);
-    spec.exec(&["status"]).shows(1, &["Nothing is lost"]);
+    spec.exec(&["status"]).shows(0, &["Nothing is lost"]);
+    spec.exec(&["status", "--fail-on=info"]).shows(1, &["Ghost"]);
 
     world.pods.serve("db-0", "db", "192.0.2.2");
     assert!(first(&sidecar, "InvalidPod")["hint"].as_str().unwrap().starts_with("Add an --allow rule"));

@@ -1,4 +1,4 @@
-//! `--services` beside consul-k8s's own catalog sync. See docs/testing.md.
+//! `--services` beside consul-k8s's own catalog sync. See docs/contributing/testing.md.
 #![allow(
     clippy::unwrap_used,
     clippy::expect_used,

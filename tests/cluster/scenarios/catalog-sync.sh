@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The steps of docs/catalog-sync.md, from the real catalog sync to the sidecars and back, while a caller watches.
+# The steps of docs/services.md, from the real catalog sync to the sidecars and back, while a caller watches.
 export CONTROL_PLANE=plain
 export FLAVOURS=chart
 

@@ -10,7 +10,7 @@ with_sidecar() {
   clients=$(client_containers)
 
   output=$(deploy_sidecar "$SIDECAR_IMAGE" "--allow=$NAMESPACE=web*" 2>&1) && die "a rollout that would lose a service has begun"
-  check "it says why" says "$output" 'register "by-hand"'
+  check "it says why" says "$output" "carried would not come back"
   check "no pod is replaced" is "$clients" client_containers
 
   deploy_sidecar "$SIDECAR_IMAGE"

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# A stock release gets the sidecar by the README's commands, read from that page. Only the image is built otherwise.
-export FLAVOURS=chart
-# shellcheck source=tests/cluster/scenarios/install.sh
-. "$HERE/scenarios/install.sh"
+# A secured stock release gets the sidecar by the README's commands, read from that page. Only the image is built otherwise.
+export CONTROL_PLANE=secured-stock
+# shellcheck source=tests/cluster/upgrades.sh
+. "$HERE/upgrades.sh"
 
 # Stands where HashiCorp's repository would.
 serve_chart() { # FOLDER
@@ -14,9 +14,10 @@ serve_chart() { # FOLDER
   wait_for 10 "the repository" curl -fsS --noproxy '*' "$CONSUL_CHART_REPOSITORY/index.yaml"
 }
 
-with_sidecar() {
+from_stock() {
   local folder=$WORK/readme servers install
-  returning_to_stock
+  wait_for 180 "the stock clients to register" on_every_node node_registered
+  on_every_node register own
   servers=$(server_pods)
   rm -rf "$folder" && mkdir "$folder" && cd "$folder" || return
   ln -s "$ROOT/scripts" .
@@ -27,8 +28,10 @@ with_sidecar() {
   check "values that have gone missing are refused" not bash -ec "${install/--reuse-values/}"
   note "$(bash -ec "$install" | grep 'is installed from')"
   kill "$REPOSITORY_SERVER"
-  await_rollout daemonset/consul-client
+  check "the services have come through" on_every_node passes own
+  on_every_node deregister own
   wait_until_in_step
   check "no server is replaced" is "$servers" server_pods
   wait_for 60 "every sidecar to be ready" is "3 nodes: 3 ready." "$WORK/images/consul-tender" fleet
+  returning_to_stock
 }

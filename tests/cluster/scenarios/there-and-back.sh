@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # A secured stock release is surveyed, gets the sidecar and a new team, and goes back to stock, under a caller that counts
-# its failures. The commands are read from docs/install.md and docs/commands.md.
+# its failures. The commands are read from the manual.
 export CONTROL_PLANE=secured-stock
 # shellcheck source=tests/cluster/upgrades.sh
 . "$HERE/upgrades.sh"
@@ -35,7 +35,7 @@ survey() { # NODE
     is "$(printf "$NAMESPACE=%s," "${NODES[@]/#/app-}" shop web web-admin)" echo "$RULES,"
   agent "$1" "session/destroy/$session" --request PUT >/dev/null
 
-  report=$(POD=$(client_name "$1") CONSUL_HTTP_TOKEN=$ROOT_TOKEN as_documented docs/commands.md 'kubectl port-forward')
+  report=$(POD=$(client_name "$1") CONSUL_HTTP_TOKEN=$ROOT_TOKEN as_documented docs/reference/commands.md 'kubectl port-forward')
   check "doctor reaches a stock agent" says "$report" "the catalog agrees with the agent"
 }
 
@@ -98,8 +98,8 @@ way_out() {
   consul() { kubectl -n "$NAMESPACE" exec --stdin consul-server-0 -- env "CONSUL_HTTP_TOKEN=$ROOT_TOKEN" consul "$@"; }
   export -f consul
   export NAMESPACE
-  as_documented docs/install.md 'consul-tender policy | consul' >/dev/null
-  as_documented docs/install.md 'KEPT=' >/dev/null
+  as_documented docs/uninstall.md 'consul-tender policy | consul' >/dev/null
+  as_documented docs/uninstall.md 'KEPT=' >/dev/null
 }
 
 from_stock() {

@@ -219,6 +219,7 @@ fn the_notes_warn_of_what_may_surprise() {
         ("tender: {services: true}", "every Service that does not opt out"),
         ("{tender: {hostPath: /a}, client: {dataDirectoryHostPath: /b}}", "tender.hostPath is not used"),
         ("{tender: {hostPath: /a}, global: {openshift: {enabled: true}}}", "container_file_t"),
+        ("tender: {acceptLoss: true}", "--reuse-values keeps it true"),
         ("tender: {authMethod: m}", "policy --grant=m "),
     ] {
         assert!(notes(more).contains(text), "{more}");

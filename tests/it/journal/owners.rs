@@ -57,7 +57,7 @@ fn what_a_rollout_would_lose_is_named_at_once_by_status_and_by_doctor() {
     let causes = ["--allow does not let", "is a script"];
     sidecar.await_condition("Withheld", "banned would not come back after a rollout");
     causes.iter().for_each(|cause| sidecar.await_condition("Withheld", cause));
-    spec.exec(&["doctor"]).shows(0, &["2 of 3 services would not come back", causes[0], causes[1]]);
+    spec.exec(&["doctor"]).shows(1, &["2 of 3 services would not come back", causes[0], causes[1]]);
 
     // Neither was ever ours to bring back, so neither stops the rollout.
     await_saved(&world, &["app-fine", "app-script", "banned"]);

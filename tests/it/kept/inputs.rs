@@ -180,3 +180,33 @@ fn a_sidecar_service_keeps_its_status_and_still_goes_with_its_parent() {
     pod.0.put("agent/service/deregister/api", Value::Null);
     node.await_catalog(&[]);
 }
+
+#[test]
+fn an_annotation_that_has_turned_bad_costs_no_instance_in_the_next_rollout() {
+    let node = Node::new();
+    let start = |host| {
+        let client = node.client(host);
+        let pod = node.start_gated_pod(&client, &node.spec(&client).args(&["--services-default"]));
+        eventually("Ready", || pod.1.is_ready());
+        pod
+    };
+    node.pods.serve("annotated", "web", "192.0.2.1");
+    node.pods.expose("shop", json!({}));
+    let container =
+        json!({"name": "app", "image": "app", "ports": [{"name": "http", "containerPort": 8080}]});
+    let manifest = json!({"metadata": {"labels": {"app": "shop"}}, "spec": {"containers": [container]}});
+    node.pods.run("selected", "192.0.2.2", manifest);
+    let pod = start(10);
+    let instances = node.catalog();
+    assert_eq!(instances.len(), 2);
+
+    let bad = json!({"metadata": {"annotations": {"consul-tender/port": "htpp"}}});
+    node.pods.plane.must(Method::PATCH, &node.pods.path("pods/annotated"), bad);
+    node.pods.annotate_service("shop", json!({"consul.hashicorp.com/service-port": "htpp"}));
+    pod.1.await_condition("InvalidPod", "htpp");
+    pod.1.await_condition("InvalidService", "htpp");
+    node.end(pod);
+    let (agent, _sidecar) = start(11);
+    assert_eq!(keys(&agent.get("agent/services")), instances);
+    eventually("both to pass", || instances.iter().all(|id| node.health(id) == "passing"));
+}

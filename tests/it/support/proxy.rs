@@ -15,6 +15,8 @@ pub enum Treatment {
     PassAs(String),
     /// Gets this URL in its place, as the API server's pod proxy does: with every header but `Authorization`.
     PassToPod(String),
+    /// Passes it on without this field of its body.
+    PassWithout(&'static str),
     Reply(u16, String),
     /// Answers 429 as the API server's flow control does, with this many seconds in `Retry-After`.
     Throttle(u64),
@@ -153,6 +155,11 @@ impl Shared {
         match rule(request) {
             Treatment::Pass => {}
             Treatment::PassAs(other) => passed = other,
+            Treatment::PassWithout(field) => {
+                let mut object: serde_json::Map<_, _> = serde_json::from_slice(&body)?;
+                object.remove(field);
+                body = serde_json::to_vec(&object)?;
+            }
             Treatment::Reply(status, body) => {
                 return write!(stream, "HTTP/1.1 {status} -\r\nConnection: close\r\n\r\n{body}");
             }
@@ -182,7 +189,9 @@ impl Shared {
         let url = pod.clone().unwrap_or_else(|| format!("{}{path}", self.upstream));
         let forward = client.request(method.parse().unwrap(), url).body(body);
         let forward = headers()
-            .filter(|(name, _)| !["host", "accept-encoding"].contains(&&*name.to_ascii_lowercase()))
+            .filter(|(name, _)| {
+                !["host", "accept-encoding", "content-length"].contains(&&*name.to_ascii_lowercase())
+            })
             .filter(|(name, _)| pod.is_none() || !name.eq_ignore_ascii_case("authorization"))
             .fold(forward, |to, (name, value)| to.header(name, value));
         let mut reply = forward.send().map_err(io::Error::other)?;
