@@ -13,7 +13,7 @@ use crate::support::*;
 use crate::{report, service_of, time_until, usage};
 
 const PODS: usize = 110;
-const REPLACEMENTS: u8 = 9;
+const REPLACEMENTS: u8 = 5;
 const CHANGES: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
