@@ -68,7 +68,7 @@ fn main() {
             return discovery::print_gaps(agent, lookup, instances, port);
         }
         ["chart", folder] => return chart::print(folder),
-        ["peers"] => return peers::peers(),
+        ["peers", ref chosen @ ..] => return peers::peers(chosen),
         _ => {}
     }
     let names: Vec<_> = FIGURES.iter().map(|(name, _)| *name).collect();

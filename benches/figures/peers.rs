@@ -35,10 +35,10 @@ struct Node {
     registrar: Registrar,
 }
 
-pub fn peers() {
-    for registrar in
-        [TenderOfMeshPods, EndpointsController, TenderOfAnnotatedPods, KatalogSync, ConsulSidecar]
-    {
+/// Those that `chosen` names, or all.
+pub fn peers(chosen: &[&str]) {
+    let all = [TenderOfMeshPods, EndpointsController, TenderOfAnnotatedPods, KatalogSync, ConsulSidecar];
+    for registrar in all.into_iter().filter(|it| chosen.is_empty() || chosen.contains(&&*format!("{it:?}"))) {
         println!("\n== {registrar:?}");
         let mut node = Node::new(registrar);
         node.rest();
