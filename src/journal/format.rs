@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::migration::{GROWTH_PER_ENTRY, OldEntry};
 use super::owner::{Endpoint, Owner, parent_of};
@@ -92,6 +93,15 @@ pub struct Document {
     pub farewell: Option<ExitNote>,
 }
 
+/// See `Document::encode_as_copy`.
+pub fn copy_of(json: &[u8]) -> Option<Uuid> {
+    #[derive(Deserialize)]
+    struct Head {
+        copy_of: Uuid,
+    }
+    serde_json::from_slice(json).ok().map(|head: Head| head.copy_of)
+}
+
 impl Document {
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty() && self.unreadable.is_empty() && self.served.is_empty()
@@ -157,6 +167,11 @@ impl Document {
     }
 
     pub fn encode(&self) -> Vec<u8> {
+        self.encode_as_copy(None)
+    }
+
+    /// `copy_of` is the ID of the directory that has all of it. Any other writer drops that field.
+    pub fn encode_as_copy(&self, copy_of: Option<Uuid>) -> Vec<u8> {
         #[derive(Serialize)]
         #[serde(untagged)]
         enum Any<'a> {
@@ -171,10 +186,12 @@ impl Document {
             served: &'a BTreeSet<String>,
             #[serde(skip_serializing_if = "Option::is_none")]
             farewell: Option<ExitNote>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            copy_of: Option<Uuid>,
         }
         let entries = self.entries.values().map(|entry| Any::Entry(entry));
         let entries = entries.chain(self.unreadable.iter().map(|(_, raw)| Any::Unreadable(raw))).collect();
-        let body = Body { version: VERSION, entries, served: &self.served, farewell: self.farewell };
+        let body = Body { version: VERSION, entries, served: &self.served, farewell: self.farewell, copy_of };
         let mut json = serde_json::to_vec(&body).unwrap_or_default();
         json.shrink_to_fit();
         json

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::format::copy_of;
 use crate::model::ExitNote;
 use crate::model::consul::Health;
 
@@ -19,6 +20,8 @@ const ABANDONED_AFTER: SignedDuration = SignedDuration::from_hours(24);
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notes {
+    /// Tells these files from those in any other directory.
+    pub id: Uuid,
     pub node_name: String,
     pub boot_id: String,
     /// When a sidecar last saw an agent run on these files.
@@ -31,8 +34,8 @@ pub struct Notes {
     pub farewell: Option<ExitNote>,
     /// When the client pod began to end.
     pub ended_at: Option<Timestamp>,
-    /// Digests of the last two journals that were read or written. These files have all that those had.
-    pub journals: [Option<Uuid>; 2],
+    /// The digest of the last journal that was read. These files have all that it had.
+    pub journal: Option<Uuid>,
     /// Files have been added since the agent loaded them.
     pub needs_reload: bool,
 }
@@ -60,9 +63,8 @@ impl Notes {
         } else if self.seen_at.is_some_and(|at| now.duration_since(at) > ABANDONED_AFTER) {
             Some("no agent has used them for over a day")
         } else {
-            let is_newer =
-                journal.is_some_and(|journal| !self.journals.contains(&Some(Self::digest(journal))));
-            is_newer.then_some("the journal is newer")
+            let is_known = |json| copy_of(json) == Some(self.id) || self.journal == Some(Self::digest(json));
+            journal.is_some_and(|json| !is_known(json)).then_some("the journal is newer")
         }
     }
 }
@@ -70,13 +72,17 @@ impl Notes {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::journal::format::Document;
 
     #[test]
     fn files_are_outdated_if_another_nodes_or_old_or_behind_the_journal() {
-        let (now, journals) = (Timestamp::now(), [Some(Notes::digest(b"ours")), None]);
-        let notes = Notes { node_name: "n".into(), seen_at: Some(now), journals, ..Notes::default() };
+        let (now, id, journal) = (Timestamp::now(), Uuid::new_v4(), Some(Notes::digest(b"read")));
+        let notes = Notes { id, node_name: "n".into(), seen_at: Some(now), journal, ..Notes::default() };
+        let copy = |of| Document::default().encode_as_copy(Some(of));
+        assert_eq!(notes.why_outdated("n", Some(&copy(id)), now), None);
+        assert_eq!(notes.why_outdated("n", Some(&copy(Uuid::new_v4())), now), Some("the journal is newer"));
         let later = |hours| now + SignedDuration::from_hours(hours);
-        assert_eq!(notes.why_outdated("n", Some(b"ours"), later(23)), None);
+        assert_eq!(notes.why_outdated("n", Some(b"read"), later(23)), None);
         assert_eq!(notes.why_outdated("n", None, later(-100)), None, "a clock that is set back");
         assert_eq!(notes.why_outdated("clone", None, now), Some("they are another node's"));
         assert_eq!(notes.why_outdated("n", Some(b"newer"), now), Some("the journal is newer"));

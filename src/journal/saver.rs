@@ -163,14 +163,13 @@ impl Journal {
             return Ok(());
         }
         debug!(entries = document.entries.len(), "saving the journal");
-        let json = document.encode();
-        // First, or the next pod could take our own copy for a journal that is newer than the node's disk.
-        self.state.borrow_mut().note_journal(&json);
+        // Otherwise the next pod would take our own copy for a journal that is newer than the node's disk.
+        let json = || document.encode_as_copy(self.state.borrow().kept_id());
         let without_owner = as_read.filter(|as_read| *as_read != head);
-        let head = match (self.api.write_secret(name, head, json).await, without_owner) {
+        let head = match (self.api.write_secret(name, head, json()).await, without_owner) {
             // With OwnerReferencesPermissionEnforcement, adding an owner needs `delete`.
             (Err(error), Some(head)) if error.refusal == Some(Refusal::Admission) => {
-                let head = self.api.write_secret(name, head, document.encode()).await?;
+                let head = self.api.write_secret(name, head, json()).await?;
                 warn!("the journal is saved without an owner, and will outlive its Node: {}", error.detail);
                 self.owner_is_refused.set(true);
                 head

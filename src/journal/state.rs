@@ -88,7 +88,9 @@ impl State {
         self.history.note_removed(take_restores(&home.path), Timestamp::now());
         self.is_whole = home.is_kept && self.notes.seen_at.is_some();
         (self.is_saving, self.home) = (self.stored.is_some() && !home.is_kept, home);
-        self.note(|notes| &mut notes.node_name, node_name.into());
+        if self.note(|notes| &mut notes.node_name, node_name.into()) {
+            self.notes.id = Uuid::new_v4();
+        }
     }
 
     /// Sets one field of the notes, and returns whether that is news.
@@ -104,17 +106,17 @@ impl State {
         self.stored.iter_mut().for_each(|stored| stored.pacing.dirty |= is_unsaved);
     }
 
-    pub fn note_journal(&mut self, json: &[u8]) {
-        let (digest, [_, last]) = (Some(Notes::digest(json)), self.notes.journals);
-        if self.home.is_kept && digest != last {
-            (self.notes.journals, self.notes_have_changed) = ([last, digest], true);
-            self.save_notes();
-        }
+    /// Of the directory, if that outlives the pod.
+    pub fn kept_id(&self) -> Option<Uuid> {
+        self.home.is_kept.then_some(self.notes.id)
     }
 
     /// Returns true if the Secret has changed, other than by our own save.
     pub fn saw_secret(&mut self, secret: Option<Secret>) -> bool {
-        secret.iter().filter_map(|secret| secret.content.as_ref()).for_each(|json| self.note_journal(json));
+        if let Some(json) = secret.as_ref().and_then(|it| it.content.as_ref()).filter(|_| self.home.is_kept) {
+            (self.notes.journal, self.notes_have_changed) = (Some(Notes::digest(json)), true);
+            self.save_notes();
+        }
         self.stored.as_mut().is_some_and(|stored| stored.saw(secret))
     }
 

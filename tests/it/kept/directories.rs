@@ -137,6 +137,23 @@ fn the_way_to_the_journal_and_back_to_an_older_directory_loses_and_revives_nothi
 }
 
 #[test]
+fn a_disk_that_is_full_while_its_pod_ends_is_not_taken_for_older_than_that_pods_journal() {
+    let node = Node::new();
+    let pod = node.start_ready(10);
+    node.application(&pod.0, "app", 21, ttl_check());
+    node.await_noted("service:app", "passing");
+    // A folder in the draft's place fails each write of the notes, for root too.
+    let draft = node.home().join("consul-tender.notes.draft");
+    eventually("no write to be under way", || fs::create_dir(&draft).is_ok());
+    node.roll_out(json!({"volumes": null}));
+    node.end(pod);
+    assert!(!journal(&node).is_empty());
+    fs::remove_dir(draft).unwrap();
+    let (agent, sidecar) = node.start_ready(11);
+    assert_eq!((agent.services(), sidecar.count("restore")), (vec!["app".into()], 0));
+}
+
+#[test]
 fn a_sidecar_that_comes_after_the_gate_has_run_out_joins_both_sets_of_files() {
     let node = after_a_pod();
     let client = node.client(11);
