@@ -121,9 +121,11 @@ pub fn metered(client: AgentSpec) -> AgentSpec {
     client.with(json!({"telemetry": {"prometheus_retention_time": "1h", "disable_hostname": true}}))
 }
 
+/// The agent's counter also has those that it could not send, of which it logs each.
 pub fn server_requests(agent: &Agent) -> f64 {
     let metrics = agent.call(Method::GET, "agent/metrics?format=prometheus", &Value::Null).1;
-    metrics.lines().find_map(|line| line.strip_prefix("consul_client_rpc ")?.parse().ok()).unwrap()
+    let tried = metrics.lines().find_map(|line| line.strip_prefix("consul_client_rpc ")?.parse::<f64>().ok());
+    tried.unwrap() - agent.log().matches("No servers available").count() as f64
 }
 
 /// Its HTTP address stays, as a host port does.

@@ -2,6 +2,7 @@
 
 mod programs;
 
+use std::net::TcpListener;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -37,6 +38,9 @@ struct Node {
 
 /// Those that `chosen` names, or all.
 pub fn peers(chosen: &[&str]) {
+    // The proxies' checks find this in place of each Envoy's port.
+    let listener = TcpListener::bind("0.0.0.0:20000").unwrap();
+    std::thread::spawn(move || listener.incoming().for_each(drop));
     let all = [TenderOfMeshPods, EndpointsController, TenderOfAnnotatedPods, KatalogSync, ConsulSidecar];
     for registrar in all.into_iter().filter(|it| chosen.is_empty() || chosen.contains(&&*format!("{it:?}"))) {
         println!("\n== {registrar:?}");
@@ -104,22 +108,25 @@ impl Node {
         node
     }
 
-    /// There is no Envoy, so a proxy counts once it is listed.
-    fn await_whole(&self) {
-        let (world, is_mesh) =
-            (&self.lab.world, matches!(self.registrar, TenderOfMeshPods | EndpointsController));
-        // The text is searched and not parsed, so that looking costs little.
-        let count = |from: &Agent, path: &str, text| {
-            from.call(Method::GET, path, &Value::Null).1.matches(text).count()
-        };
-        let passing = format!("health/node/{}?filter=Status==passing and Type==ttl", world.node);
-        let proxies = format!("health/node/{}?filter=Type==alias", world.node);
+    /// The moments at which the catalog first lists every instance, has them all passing, and has no placeholder.
+    fn await_whole(&self) -> [Instant; 3] {
+        let world = &self.lab.world;
+        let each = if matches!(self.registrar, TenderOfMeshPods | EndpointsController) { 3 } else { 1 };
+        let (path, mut moments) = (format!("health/node/{}", world.node), [None; 3]);
         time_until(50, || {
-            count(world.server(), &passing, "\"CheckID\"") == PODS
-                && (!is_mesh || count(world.server(), &proxies, "\"CheckID\"") == PODS)
-                // And not as the leaving agent's last sync has written them back.
-                && count(&self.agent, "agent/checks?filter=Type==ttl", "\"CheckID\"") == PODS
+            // The text is searched and not parsed, so that looking costs little.
+            let checks = world.server().call(Method::GET, &path, &Value::Null).1;
+            let [all, ours, of_node, critical] =
+                ["\"CheckID\"", "\"tender-gate:", "\"ServiceID\":\"\"", "\"critical\""]
+                    .map(|it| checks.matches(it).count());
+            let is_listed = all - ours - of_node == each * PODS;
+            let reached = [is_listed, is_listed && critical == 0, is_listed && critical + ours == 0];
+            for (moment, _) in moments.iter_mut().zip(reached).filter(|(_, is_reached)| *is_reached) {
+                moment.get_or_insert_with(Instant::now);
+            }
+            reached[2]
         });
+        moments.map(Option::unwrap)
     }
 
     fn processes(&self) -> impl Iterator<Item = &Process> {
@@ -177,35 +184,38 @@ impl Node {
 
     /// Each from the new pod's start until the catalog has every service.
     fn replace_client(&mut self) {
-        let (mut gates, mut starts, mut times, mut totals) = (Vec::new(), Vec::new(), Vec::new(), [0.0; 4]);
+        let (mut times, mut totals) = (<[Vec<_>; 5]>::default(), [0.0; 4]);
         for run in 0..REPLACEMENTS {
             let world = &self.lab.world;
             world.pods.begin_deleting(OWN_POD);
             self.sidecar.iter().for_each(|sidecar| sidecar.signal(Signal::SIGTERM));
             self.agent.stop(Signal::SIGTERM);
             self.sidecar.take().map(|mut sidecar| sidecar.wait());
+            // A bridge is whole from the first moment. So it goes, as it would in the leader's round.
+            world.server().put("catalog/deregister", json!({"Node": world.node}));
             // A peer that polls is met at any point of its period.
             sleep(Duration::from_millis(fastrand::u64(1000..3000)));
             let server: &Process = world.server();
             let (began, peers_before, server_before) = (Instant::now(), cpu(&self.peers), cpu([server]));
             let gate;
             (self.agent, self.sidecar, gate) = start_client_pod(world, self.registrar, 11 + run);
-            gates.push(gate);
-            starts.push(began.elapsed());
-            // A bridge is whole from the first moment, so wait until the new agent has synced.
-            let entry = format!("catalog/node/{}?filter=ID==none", world.node);
-            time_until(20, || world.server().get(&entry)["Node"]["Address"] == world.ip(11 + run));
-            self.await_whole();
-            times.push(began.elapsed());
+            let started = began.elapsed();
+            let whole = self.await_whole().map(|moment| moment - began);
+            times
+                .iter_mut()
+                .zip([gate, started].into_iter().chain(whole))
+                .for_each(|(all, one)| all.push(one));
             let used =
                 [cpu(self.processes()) - peers_before, cpu([&*self.agent]), cpu([server]) - server_before];
             sleep(secs(5));
             let used = used.into_iter().chain([server_requests(&self.agent)]);
             totals.iter_mut().zip(used).for_each(|(total, used)| *total += used);
         }
-        report("a restore", times);
-        report("of that, until the agent started", gates);
-        report("of that, until the agent knew the leader", starts);
+        let stages =
+            ["the agent starts", "it answers", "all are listed", "all pass", "all have their real checks"];
+        for (stage, times) in stages.iter().zip(times) {
+            report(&format!("until {stage}"), times);
+        }
         let [own, agent, server, requests] = totals.map(|total| total / f64::from(REPLACEMENTS));
         println!("seconds of CPU for each: {own:.2}, the agent {agent:.2}, the server {server:.2}");
         println!("requests to the servers for each, and for 5 s more: {requests:.0}");
