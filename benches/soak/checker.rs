@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::agreement::{Expect, Expected, await_agreement};
 use crate::faults::{Ends, Fault};
 use crate::lane::Lane;
+use crate::stock::Comparison;
 use crate::support::*;
 use crate::usage;
 use crate::writes::effect;
@@ -28,6 +29,8 @@ pub struct Tally {
     /// Instances that died or turned unready during a fault, and before its restore.
     pub not_brought_back: usize,
     pub lost_after_warning: usize,
+    pub answers: usize,
+    pub better_than_stock: usize,
 }
 
 pub struct Checker {
@@ -48,6 +51,7 @@ impl Checker {
         let live = await_agreement(lane, &[]);
         eventually("the neighbour's service", || neighbour(lane).is_object());
         lane.to_agent.take_writes();
+        lane.stock.catch_up(&lane.population.registered);
         Self {
             neighbour: neighbour(lane),
             live,
@@ -73,6 +77,7 @@ impl Checker {
         assert_eq!(neighbour(lane), self.neighbour, "another node's service was written");
         assert!(lane.neighbour.is_running());
         self.check_usage(fault, &lane.sidecar);
+        self.compare_with_stock(lane, &now);
         assert!(!lane.has_host_path || self.tally.lost_after_warning == 0, "the node's disk lost a service");
         (self.live, self.agreed_at, self.warned_of) = (now, Instant::now(), warnings(lane));
         (self.on_ready_pods, lane.restore_began) = (on_ready_pods(lane), None);
@@ -120,6 +125,21 @@ impl Checker {
                 effect.passing.iter().find(|id| at > restore && unfit.iter().any(|dead| dead == *id));
             forbid(revived.is_some(), &format!("it brought back {revived:?}, which is dead or unready"));
         }
+    }
+
+    /// Only for instances that have served throughout. With the journal alone, some start critical.
+    fn compare_with_stock(&mut self, lane: &Lane, now: &Expected) {
+        let Comparison { answers, better, mut worse } = lane.stock.take_comparison();
+        worse.retain(|id, _| {
+            now.get(id).is_some_and(|(_, expect)| *expect == Expect::Passing)
+                && self.live.get(id) == now.get(id)
+                && lane.population.ended.get(id).is_none_or(|at| *at < self.agreed_at)
+        });
+        if lane.has_host_path {
+            assert!(worse.is_empty(), "callers got these from stock, and not from us: {worse:#?}");
+            (self.tally.answers, self.tally.better_than_stock) = (answers, better);
+        }
+        lane.stock.catch_up(&lane.population.registered);
     }
 
     fn check_usage(&mut self, fault: &Fault, sidecar: &Sidecar) {

@@ -32,11 +32,11 @@ pub const FAULTS: &[Fault] = &[
     fault("agent killed, data wiped", Ends::Nothing, |lane| kill_agent(lane, wipe)),
     fault("agent killed, new address", Ends::Nothing, |lane| kill_agent(lane, Lane::move_agent)),
     fault("leader killed", Ends::Nothing, kill_leader),
-    fault("agent frozen", Ends::Nothing, |lane| freeze(lane, |lane| &lane.agent)),
-    fault("sidecar frozen", Ends::Nothing, |lane| freeze(lane, |lane| &lane.sidecar)),
+    fault("agent frozen", Ends::Nothing, |lane| freeze(lane, |lane| vec![&lane.agent, &lane.stock.agent])),
+    fault("sidecar frozen", Ends::Nothing, |lane| freeze(lane, |lane| vec![&lane.sidecar])),
     fault("leader frozen", Ends::Nothing, |lane| {
         let leader = lane.leader();
-        freeze(lane, move |lane| &lane.world.servers[leader]);
+        freeze(lane, move |lane| vec![&lane.world.servers[leader]]);
     }),
     fault("API server unreachable", Ends::Nothing, cut_off_api),
     fault("API server killed", Ends::Nothing, |lane| {
@@ -88,7 +88,7 @@ pub const FAULTS: &[Fault] = &[
 ];
 
 fn kill_agent(lane: &mut Lane, meanwhile: fn(&mut Lane)) {
-    lane.agent.stop(Signal::SIGKILL);
+    lane.stop_agents(Signal::SIGKILL);
     meanwhile(lane);
     lane.linger(4);
     lane.start_agent();
@@ -96,6 +96,7 @@ fn kill_agent(lane: &mut Lane, meanwhile: fn(&mut Lane)) {
 
 /// The directory itself is a mount, and stays.
 fn wipe(lane: &mut Lane) {
+    lane.stock.agent.spec.data_dir = lane.world.new_path("data");
     for entry in std::fs::read_dir(&lane.agent.spec.data_dir).unwrap() {
         let path = entry.unwrap().path();
         let _ = std::fs::remove_dir_all(&path).or_else(|_| std::fs::remove_file(&path));
@@ -109,10 +110,10 @@ fn kill_leader(lane: &mut Lane) {
     lane.world.servers[leader] = lane.world.servers[leader].spec.start(&lane.world);
 }
 
-fn freeze(lane: &mut Lane, victim: impl Fn(&Lane) -> &Process) {
-    victim(lane).signal(Signal::SIGSTOP);
+fn freeze(lane: &mut Lane, victims: impl Fn(&Lane) -> Vec<&Process>) {
+    victims(lane).iter().for_each(|victim| victim.signal(Signal::SIGSTOP));
     lane.linger(12);
-    victim(lane).signal(Signal::SIGCONT);
+    victims(lane).iter().for_each(|victim| victim.signal(Signal::SIGCONT));
 }
 
 fn cut_off_api(lane: &mut Lane) {
@@ -166,7 +167,7 @@ fn stop_sidecar(lane: &mut Lane) {
 
 fn kill_pod(lane: &mut Lane) {
     lane.sidecar.stop(Signal::SIGKILL);
-    lane.agent.stop(Signal::SIGKILL);
+    lane.stop_agents(Signal::SIGKILL);
 }
 
 /// While it prepares the files, or while it replaces the placeholders.
@@ -190,7 +191,7 @@ fn kill_sidecar_at_the_gate(lane: &mut Lane) {
 fn kill_agent_as_it_starts(lane: &mut Lane) {
     kill_agent(lane, |_| ());
     pause_briefly(lane);
-    lane.agent.stop(Signal::SIGKILL);
+    lane.stop_agents(Signal::SIGKILL);
     lane.start_agent();
 }
 
@@ -239,7 +240,7 @@ fn reboot(lane: &mut Lane) {
 fn end_pod(lane: &mut Lane) {
     lane.world.pods.begin_deleting(OWN_POD);
     lane.sidecar.signal(Signal::SIGTERM);
-    lane.agent.stop(Signal::SIGTERM);
+    lane.stop_agents(Signal::SIGTERM);
     assert!(lane.sidecar.wait().success());
     lane.move_agent();
 }

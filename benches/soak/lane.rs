@@ -5,10 +5,11 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::disk::Disk;
 use crate::pods::Population;
+use crate::stock::Stock;
 use crate::support::*;
 
 pub struct Lane {
@@ -16,6 +17,7 @@ pub struct Lane {
     pub agent: Agent,
     /// On another node, with a service of its own.
     pub neighbour: Agent,
+    pub stock: Stock,
     pub to_agent: Proxy,
     pub to_api: Proxy,
     pub disk: Disk,
@@ -33,10 +35,12 @@ pub struct Lane {
     /// Where the applications' TCP checks connect.
     pub listener: SocketAddr,
     gossip_host: u8,
+    /// The client pods' spec, if they have a DaemonSet.
+    template: Option<Value>,
 }
 
 impl Lane {
-    pub fn new(rng: fastrand::Rng, has_host_path: bool) -> Self {
+    pub fn new(rng: fastrand::Rng, has_host_path: bool, has_daemon_set: bool) -> Self {
         let world = World::build(&ControlPlane::start(), 3, Some(json!({"connect": {"enabled": true}})));
         world.allow_every_feature();
         world.pods.expose("mesh", json!({}));
@@ -46,6 +50,7 @@ impl Lane {
         world.pods.annotate_service("shop", synced);
         let neighbour = world.client(29).with(json!({"node_name": "neighbour"})).start(&world);
         neighbour.register("theirs");
+        let stock = Stock::start(&world, &neighbour);
 
         let disk = Disk::mount(world.path("disk"));
         let client = AgentSpec { data_dir: disk.empty_dir("data"), ..world.client(10) };
@@ -54,6 +59,8 @@ impl Lane {
         if has_host_path {
             spec = spec.env("TENDER_REGISTRATIONS_DIR", disk.empty_dir("node").display());
         }
+        let template = has_daemon_set.then(|| world.pods.own_daemon_set(&world.path("disk/node")));
+        template.iter().for_each(|spec| world.pods.next_own_pod(spec));
         let listener = TcpListener::bind((world.ip(28), 0)).unwrap();
         let listens_at = listener.local_addr().unwrap();
         std::thread::spawn(move || listener.incoming().for_each(drop));
@@ -66,6 +73,7 @@ impl Lane {
             sidecar,
             agent,
             neighbour,
+            stock,
             to_agent,
             to_api,
             disk,
@@ -79,6 +87,7 @@ impl Lane {
             has_host_path,
             listener: listens_at,
             gossip_host: 10,
+            template,
         };
         (0..24).for_each(|_| lane.add_pod(true));
         lane
@@ -90,7 +99,23 @@ impl Lane {
         self.agent.spec = self.agent.spec.clone().with(json!({"bind_addr": self.world.ip(self.gossip_host)}));
     }
 
+    pub fn stop_agents(&mut self, signal: Signal) {
+        let agents = [&mut self.agent, &mut self.stock.agent];
+        agents.iter().for_each(|agent| agent.signal(signal));
+        for agent in agents {
+            agent.wait();
+        }
+    }
+
+    /// It has no gate to wait at.
+    fn start_stock(&mut self) {
+        if !self.stock.agent.is_running() {
+            self.stock.agent = self.stock.agent.spec.spawn(&self.world);
+        }
+    }
+
     pub fn start_agent(&mut self) {
+        self.start_stock();
         self.restore_began.get_or_insert_with(Instant::now);
         self.set_gate("held");
         let (go, held) = (self.sidecar.spec.state_dir.join("go"), Instant::now());
@@ -108,6 +133,7 @@ impl Lane {
 
     /// As after a gate that has run out.
     pub fn start_agent_at_once(&mut self) {
+        self.start_stock();
         self.set_gate("passed");
         self.agent = self.agent.spec.start(&self.world);
         self.agent_started = Instant::now();
@@ -125,9 +151,13 @@ impl Lane {
 
     /// The next client pod, with empty directories, before any container has started.
     pub fn renew_pod(&mut self) {
-        self.world.renew_own_pod();
+        match &self.template {
+            Some(spec) => self.world.pods.next_own_pod(spec),
+            None => self.world.renew_own_pod(),
+        }
         self.disk.empty_dir("data");
         self.disk.empty_dir("state");
+        self.stock.agent.spec.data_dir = self.world.new_path("data");
     }
 
     pub fn start_next_pod(&mut self) {

@@ -13,6 +13,7 @@ mod disk;
 mod faults;
 mod lane;
 mod pods;
+mod stock;
 #[path = "../../tests/it/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
@@ -61,12 +62,14 @@ fn main() {
     }
     println!("{} instances died or turned unready before a restore, and stayed out", tally.not_brought_back);
     println!("{} services were lost, each after a warning", tally.lost_after_warning);
+    println!("{} answers were compared with stock, and {} had more", tally.answers, tally.better_than_stock);
     println!("{} faults passed, and {failed} failed", times.values().flatten().count());
     assert_eq!(failed, 0);
 }
 
 fn run(seed: u64, count: u64, results: &Mutex<Results>) {
-    let mut lane = Lane::new(fastrand::Rng::with_seed(seed), seed % 4 != 3);
+    // Six lanes in eight have the shipped defaults. One has no DaemonSet, and one has only the journal.
+    let mut lane = Lane::new(fastrand::Rng::with_seed(seed), seed % 8 != 7, seed % 8 < 6);
     // A leak shows only in a sidecar that lives long, so some lanes never end their own.
     let choices: Vec<_> =
         FAULTS.iter().filter(|fault| !seed.is_multiple_of(4) || fault.ends == Ends::Nothing).collect();
@@ -80,6 +83,8 @@ fn run(seed: u64, count: u64, results: &Mutex<Results>) {
         results.times.entry(fault.name).or_default().push(took);
         results.tally.not_brought_back += tally.not_brought_back;
         results.tally.lost_after_warning += tally.lost_after_warning;
+        results.tally.answers += tally.answers;
+        results.tally.better_than_stock += tally.better_than_stock;
     }
     println!("seed {seed}: {}", checker.longest_life());
 }

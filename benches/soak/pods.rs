@@ -60,10 +60,10 @@ impl Lane {
         use Kind::*;
         let kinds = [Annotated, Annotated, Mesh, Endpoint, Bystander, RegistersItself, RegistersItself];
         let kind = *self.rng.choice(&kinds[..if in_calm { 7 } else { 5 }]).unwrap();
-        self.add(kind);
+        self.add(kind, in_calm);
     }
 
-    fn add(&mut self, kind: Kind) {
+    fn add(&mut self, kind: Kind, in_calm: bool) {
         use Kind::*;
         let (pods, population) = (&self.world.pods, &mut self.population);
         population.made += 1;
@@ -90,17 +90,19 @@ impl Lane {
         population.unfit.retain(|id, _| !ids.contains(id));
         if kind == RegistersItself {
             population.unseen.push(name.clone());
-            self.register(&name, &ip);
+            self.register(&name, &ip, in_calm);
         }
         self.population.pods.push(Pod { name, ip, kind, ids, ready: true, terminating: false });
     }
 
-    /// The journal cannot bring back some of these. The checker is not told which.
-    fn register(&mut self, id: &str, address: &str) {
+    /// The journal cannot bring back some of these, which the checker learns only from a warning `in_calm`.
+    fn register(&mut self, id: &str, address: &str, in_calm: bool) {
         let mut service = json!({"ID": id, "Name": "app", "Address": address});
         match self.rng.usize(..6) {
             0 => {}
-            1 => service["Check"] = json!({"Args": ["true"], "Interval": "1s"}),
+            1 if in_calm || self.has_host_path => {
+                service["Check"] = json!({"Args": ["true"], "Interval": "1s"})
+            }
             2 | 3 => service["Check"] = json!({"TCP": self.listener, "Interval": "2s"}),
             _ => service["Check"] = json!({"TTL": "1h", "Status": "passing"}),
         }
@@ -117,7 +119,7 @@ impl Lane {
         }
         self.population.made += 1;
         let address = self.rng.choice(["198.51.100.7", "db.example"]).unwrap();
-        self.register(&format!("outside-{}-db", self.population.made), address);
+        self.register(&format!("outside-{}-db", self.population.made), address, true);
     }
 
     /// Returns that pod.
@@ -180,7 +182,7 @@ impl Lane {
         let place =
             |lane: &Lane, name: &String| lane.population.pods.iter().position(|pod| pod.name == *name);
         for name in &old {
-            self.add(kind);
+            self.add(kind, false);
             self.terminate(place(self, name).unwrap());
         }
         meanwhile(self);

@@ -45,16 +45,7 @@ impl Node {
     fn of(world: World) -> Self {
         world.allow_every_feature();
         let disk = world.path("disk");
-        let template = json!({"volumes": [{"name": "disk", "hostPath": {"path": disk}}],
-            "containers": [{"name": "consul", "image": "consul:1"}, {"name": "consul-tender", "image": "tender:1"}]});
-        let labels = json!({"component": "client"});
-        let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": template}});
-        let node = Self { world, disk, template };
-        node.pods.plane.must(
-            Method::POST,
-            &node.daemon_sets(""),
-            json!({"metadata": {"name": "client"}, "spec": spec}),
-        );
+        let node = Self { template: world.pods.own_daemon_set(&disk), world, disk };
         node.next_own_pod();
         node
     }
@@ -73,13 +64,7 @@ impl Node {
     }
 
     fn next_own_pod(&self) {
-        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "client", "uid": "1"});
-        self.pods.delete(OWN_POD);
-        self.pods.run(
-            OWN_POD,
-            "192.0.2.250",
-            json!({"metadata": {"ownerReferences": [owner], "labels": {"component": "client"}}, "spec": self.template}),
-        );
+        self.pods.next_own_pod(&self.template);
     }
 
     fn spec(&self, client: &AgentSpec) -> SidecarSpec {

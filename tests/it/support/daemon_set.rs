@@ -1,9 +1,11 @@
 //! A client DaemonSet and its pods. The test plays the controller and the kubelets.
 
+use std::path::Path;
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Agent, Namespace, Treatment, json_merge};
+use super::{Agent, Namespace, OWN_POD, Treatment, json_merge};
 
 const NAME: &str = "consul-client";
 
@@ -19,6 +21,28 @@ impl Namespace {
         let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
         let spec = json!({"selector": {"matchLabels": labels}, "template": template});
         self.plane.must(Method::POST, &self.daemon_sets(), json!({"metadata": {"name": NAME}, "spec": spec}));
+    }
+
+    /// Makes the DaemonSet `client`, whose pods keep their registrations on `disk`. Returns their spec.
+    pub fn own_daemon_set(&self, disk: &Path) -> Value {
+        let pod = json!({"volumes": [{"name": "disk", "hostPath": {"path": disk}}],
+            "containers": [{"name": "consul", "image": "consul:1"}, {"name": "consul-tender", "image": "tender:1"}]});
+        let labels = json!({"component": "client"});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+        self.plane.must(
+            Method::POST,
+            &self.daemon_sets(),
+            json!({"metadata": {"name": "client"}, "spec": spec}),
+        );
+        pod
+    }
+
+    /// Replaces the sidecar's own pod by one of that DaemonSet.
+    pub fn next_own_pod(&self, spec: &Value) {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "client", "uid": "1"});
+        let metadata = json!({"ownerReferences": [owner], "labels": {"component": "client"}});
+        self.delete(OWN_POD);
+        self.run(OWN_POD, "192.0.2.250", json!({"metadata": metadata, "spec": spec}));
     }
 
     pub fn set_rollout(&self, desired: usize, updated: usize, available: usize) {
