@@ -32,7 +32,7 @@ pub use self::records::{Contents, FolderId, Found};
 pub use self::saved::{FOLDERS, Naming, SavedFiles};
 pub use self::snapshot::Snapshot;
 pub use self::state_dir::{
-    ALLOW_FILE, ATTACHED_FILE, LOGIN_FILE, MAX_ROOTS, ROOTS_FILE, StateDir, boot_id, gate_was_opened,
+    ALLOW_FILE, ATTACHED_FILE, LOGIN_FILE, MAX_ROOTS, ROOTS_FILE, StateDir, boot_id, gate_was_reached,
     health_token_files, let_the_agent_stop,
 };
 pub use self::tokens::{last_own_token, record_own_token, service_tokens, services_with_token};

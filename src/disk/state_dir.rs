@@ -11,8 +11,8 @@ use crate::model::PersistedState;
 use crate::util::files;
 
 const GATE: &str = "go";
-/// The gate's file while that is shut again, for the next start of the agent's container.
-const GATE_WAS_OPEN: &str = "go.last";
+/// The gate's file while no agent waits for it.
+const SHUT_GATE: &str = "go.last";
 const STOP: &str = "stop";
 const STATE: &str = "tender.state";
 const HEALTH_TOKEN: &str = "health.secret";
@@ -30,8 +30,8 @@ struct State {
     persisted: PersistedState,
 }
 
-pub fn gate_was_opened(state_dir: &Path) -> bool {
-    [GATE, GATE_WAS_OPEN].iter().any(|name| state_dir.join(name).exists())
+pub fn gate_was_reached(state_dir: &Path) -> bool {
+    [GATE, SHUT_GATE].iter().any(|name| state_dir.join(name).exists())
 }
 
 /// Changes when the node reboots.
@@ -81,24 +81,25 @@ impl StateDir {
         &self.state.persisted
     }
 
-    /// Whether no run of the sidecar in this pod has got as far as opening the gate.
+    /// Whether no run of the sidecar in this pod has got as far as the gate.
     pub fn is_first_start(&self) -> bool {
-        self.directory.as_deref().is_some_and(|directory| !gate_was_opened(directory))
+        self.directory.as_deref().is_some_and(|directory| !gate_was_reached(directory))
     }
 
     pub fn gate_is_shut(&self) -> bool {
         self.directory.as_deref().is_some_and(|directory| !directory.join(GATE).exists())
     }
 
-    /// If that fails, the agent's next start is merely unprepared.
-    pub fn shut_gate(&self) {
-        let _ = self.directory.as_ref().map(|dir| std::fs::rename(dir.join(GATE), dir.join(GATE_WAS_OPEN)));
+    pub fn shut_gate(&self) -> Result<(), String> {
+        let Some(directory) = &self.directory else { return Ok(()) };
+        let _ = std::fs::rename(directory.join(GATE), directory.join(SHUT_GATE));
+        if self.is_first_start() { self.write(SHUT_GATE, b"", files::PUBLIC) } else { Ok(()) }
     }
 
     pub fn open_gate(&self) -> Result<(), String> {
         // A pod that a node's shutdown has ended starts again with the same directory.
         self.directory.iter().for_each(|directory| drop(std::fs::remove_file(directory.join(STOP))));
-        if self.gate_is_shut() { self.write(GATE, b"", files::PUBLIC) } else { Ok(()) }
+        self.write(GATE, b"", files::PUBLIC)
     }
 
     /// Writes only what has changed or is missing.

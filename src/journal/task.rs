@@ -158,6 +158,10 @@ impl Journal {
         restored
     }
 
+    pub fn needs_reload(&self) -> bool {
+        self.state.borrow().notes.needs_reload
+    }
+
     /// Set it before files are added for an agent that runs, and clear it once that has loaded them.
     pub fn set_needs_reload(&self, needs_reload: bool) {
         self.note(|notes| &mut notes.needs_reload, needs_reload);

@@ -104,11 +104,11 @@ impl<'a> Reconciler<'a> {
         self.read_rules();
         // This also saves the pod's token, which must be on disk before the node ID's record names it.
         self.report();
-        self.let_the_agent_start().await;
+        self.settle_the_data_directory().await;
         let mut backoff = Backoff::new(millis(100), secs(5));
         let mut absences = 0;
         loop {
-            self.retry_the_start().await;
+            self.retry_the_node_id().await;
             self.read_rules();
             let current = self.watchers.liveness.borrow_and_update().clone();
             if std::mem::replace(&mut absences, current.absences) != current.absences {
@@ -175,9 +175,8 @@ impl<'a> Reconciler<'a> {
         self.vetting.update(self.consul, if is_at_stake { self.planner.wanted() } else { &[] }).await;
     }
 
-    /// The gate opens whatever has become of the ID and the files: we must never keep the agent from starting.
-    async fn let_the_agent_start(&mut self) {
-        let (first_start, data_dir) = (self.state.is_first_start(), self.config.pod.data_dir.as_deref());
+    async fn settle_the_data_directory(&mut self) {
+        let first_start = self.state.is_first_start();
         if let Some(identity) = &mut self.identity {
             identity.prepare(self.consul, first_start).await;
         }
@@ -189,41 +188,37 @@ impl<'a> Reconciler<'a> {
         }
         self.recorded_token = self.home.as_deref().and_then(last_own_token);
         self.planner.persisted.token = self.planner.persisted.token.or(self.recorded_token);
-        if first_start || data_dir.and_then(Gate::read) == Some(Gate::Held) {
-            self.open_the_gate().await;
-        }
     }
 
-    /// The gate is shut again behind the agent, so that its container's next start waits for us too.
+    /// Where files are prepared, the gate is open only while an agent waits at it. An agent that came later, as after
+    /// a failed pull or a crash, would start on files that have gone stale.
     async fn tend_the_gate(&mut self, agent_answers: bool) {
-        let prepares = self.watchers.journal.is_some() && !self.config.features.observe;
-        match self.config.pod.data_dir.as_deref().filter(|_| prepares).and_then(Gate::read) {
-            Some(Gate::Held) if self.state.gate_is_shut() && self.gate_error.is_none() => {
-                self.open_the_gate().await
-            }
-            Some(Gate::Passed) if agent_answers && !self.state.gate_is_shut() => self.state.shut_gate(),
-            _ => {}
-        }
-    }
-
-    async fn open_the_gate(&mut self) {
         let Self { config, consul, watchers, planner, .. } = self;
-        if let Some(journal) = watchers.journal.clone().filter(|_| !config.features.observe) {
-            match gate::prepare(config, consul, &journal, watchers, planner).await {
-                Some(restored) => {
+        let journal = watchers.journal.clone().filter(|_| !config.features.observe);
+        match journal.zip(config.pod.data_dir.as_deref()) {
+            Some((journal, data_dir)) if Gate::read(data_dir) != Some(Gate::Held) => {
+                // What is on the node's disk may have yet to be prepared, and that ends with a reload.
+                if agent_answers && !journal.needs_reload() {
+                    planner.note_loaded(false);
+                }
+                self.gate_error = self.state.shut_gate().err();
+                return;
+            }
+            _ if !self.state.gate_is_shut() => return,
+            Some((journal, _)) => {
+                if let Some(restored) = gate::prepare(config, consul, &journal, watchers, planner).await {
                     journal.set_needs_reload(false);
                     for id in restored {
                         let step = Step::new(Action::Restore(id), FROM_THE_JOURNAL);
                         self.board.borrow_mut().record(&step, Outcome::Done);
                     }
                     self.note_loaded();
+                    let _ = self.state.save(&self.planner.persisted);
                 }
-                // What is on the node's disk has yet to be prepared, and that ends with a reload.
-                None if journal.last_view().needs_reload => {}
-                None => planner.note_loaded(false),
             }
-            let _ = self.state.save(&self.planner.persisted);
+            None => {}
         }
+        // Whatever has become of the ID and the files: we must never keep the agent from starting.
         self.gate_error = self.state.open_gate().err();
     }
 
@@ -249,11 +244,10 @@ impl<'a> Reconciler<'a> {
     }
 
     /// A volume that was full or read-only at the start may have been mended since.
-    async fn retry_the_start(&mut self) {
+    async fn retry_the_node_id(&mut self) {
         if let Some(identity) = self.identity.as_mut().filter(|identity| identity.error.is_some()) {
             identity.prepare(self.consul, self.state.is_first_start()).await;
         }
-        self.gate_error = self.gate_error.take().and_then(|_| self.state.open_gate().err());
     }
 
     fn tell_the_next_pod(&mut self) {

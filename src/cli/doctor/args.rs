@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use crate::cli::output::Output;
 use crate::consul::ServerApi;
-use crate::disk::gate_was_opened;
+use crate::disk::gate_was_reached;
 use crate::model::{AllowFlags, Features};
 use crate::plan::ServiceSettings;
 use crate::sidecar::config::PodFlags;
@@ -61,7 +61,7 @@ pub struct Args {
 impl Args {
     /// If not, this is before the install, or on the operator's own machine.
     pub fn is_beside_a_sidecar(&self) -> bool {
-        self.pod.state_dir.as_deref().is_some_and(gate_was_opened)
+        self.pod.state_dir.as_deref().is_some_and(gate_was_reached)
     }
 }
 

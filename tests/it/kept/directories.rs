@@ -154,6 +154,19 @@ fn a_disk_that_is_full_while_its_pod_ends_is_not_taken_for_older_than_that_pods_
 }
 
 #[test]
+fn an_agent_that_reaches_the_gate_long_after_its_sidecar_starts_on_files_that_are_prepared_then() {
+    let node = after_a_pod();
+    node.pods.delete("app");
+    let client = node.client(11);
+    fs::create_dir_all(&client.data_dir).unwrap();
+    let sidecar = node.spec(&client).start(&node);
+    sidecar.await_condition("AgentDown", "");
+    fs::write(client.data_dir.join("tender-gate"), "held\n").unwrap();
+    eventually("the gate", || sidecar.spec.state_dir.join("go").exists());
+    assert_eq!(fs::read_dir(node.home().join("services")).unwrap().count(), 0);
+}
+
+#[test]
 fn a_sidecar_that_comes_after_the_gate_has_run_out_joins_both_sets_of_files() {
     let node = after_a_pod();
     let client = node.client(11);

@@ -138,8 +138,13 @@ impl Sidecar {
     }
 
     #[track_caller]
+    /// Where files are prepared, it opens only if the test has played the agent's half.
     pub fn await_gate(&self) {
-        eventually("the gate to open", || self.spec.state_dir.join("go").exists());
+        let is_held = self.spec.env.get("TENDER_DATA_DIR").is_some_and(|data_dir| {
+            std::fs::read_to_string(format!("{data_dir}/tender-gate")).is_ok_and(|word| word.trim() == "held")
+        });
+        let has = |name| self.spec.state_dir.join(name).exists();
+        eventually("the gate", || has("go") || !is_held && has("go.last"));
     }
 
     /// The messages of the conditions with this reason, a line each.
