@@ -196,7 +196,9 @@ impl Lane {
         while let Some(chosen) = self.population.pods.iter().position(|pod| pod.terminating) {
             self.delete(chosen);
         }
-        let Population { pods, ended, unfit, .. } = &mut self.population;
+        let Population { pods, ended, unfit, registered, .. } = &mut self.population;
+        // Every check starts anew, at a moment of the agent's choice.
+        ended.extend(registered.keys().map(|id| (id.clone(), Instant::now())));
         let mut addresses = Vec::from_iter(pods.iter().map(|pod| pod.ip.clone()));
         addresses.rotate_left(1);
         for (pod, ip) in pods.iter_mut().zip(addresses) {

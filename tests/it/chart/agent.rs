@@ -1,7 +1,7 @@
 //! What the chart changes in the container of HashiCorp's agent. Its scripts run here, around a stand-in for Consul.
 
 use std::fs;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
@@ -80,7 +80,10 @@ fn the_gate_starts_the_agent_with_no_sidecar_and_nowhere_to_write() {
 
 /// A process with this name, which stands for the container's first, and the agent's hook aimed at it.
 fn hook_for(agent: &Value, name: &str) -> (Child, Value) {
-    let first = Command::new("cat").arg0(name).stdin(Stdio::piped()).spawn().unwrap();
+    // A shell's background job ignores SIGINT, and its children would inherit that.
+    let mut first = Command::new("env");
+    first.args(["--default-signal=INT", "bash", "-c", &format!("exec -a {name} cat")]);
+    let first = first.stdin(Stdio::piped()).spawn().unwrap();
     let mut hook = agent["lifecycle"]["preStop"]["exec"]["command"].clone();
     let script = hook[2].as_str().unwrap().replace("/proc/1/", &format!("/proc/{}/", first.id()));
     hook[2] = script.replace("-INT 1 ", &format!("-INT {} ", first.id())).into();
