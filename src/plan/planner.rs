@@ -78,7 +78,7 @@ impl Planner {
     pub fn agent_restarted(&mut self) {
         self.services.agent_restarted();
         self.repair.agent_restarted();
-        self.missing = Missing::default();
+        (self.missing, self.observed().agent_since) = Default::default();
     }
 
     /// Starts a pass. Returns false if the agent is about to leave, since a write would bring its node back.
@@ -87,6 +87,7 @@ impl Planner {
             self.repair = Repair::default();
             self.agent_restarted();
         }
+        self.observed().agent_since.get_or_insert(now);
         self.observed().agent_can_refuse_redirects = agent.can_refuse_redirects();
         self.repair.membership.saw_agent(agent, now);
         !agent.leaving && pods.own != OwnPod::Deleted

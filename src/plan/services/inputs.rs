@@ -28,6 +28,8 @@ pub struct Observed {
     /// A setting needs the Node, and Kubernetes does not let us read it.
     pub node_is_forbidden: bool,
     pub agent_can_refuse_redirects: bool,
+    /// When this agent first answered us.
+    pub agent_since: Option<Moment>,
     pub renewal: Renewal,
 }
 

@@ -2,14 +2,20 @@
 
 pub mod view;
 
+use std::time::Duration;
+
 use self::view::{Ended, PodStage, Withheld, WithheldCause};
 use super::inputs::{Inputs, Trust};
 use super::table::{Body, Ending, Held, Intent, Proof, Table};
 use crate::model::{Condition, Reason, Severity};
 use crate::plan::brake::{Dropped, Setting, served_name_of};
+use crate::util::clock::secs;
 use crate::util::text::{escape_control, excerpt};
 
 pub const FROM_THE_JOURNAL: &str = "the journal has it, and the agent is new";
+/// Applications that have waited for the agent all register as it starts, often under the IDs that they had. A
+/// deregistration has no condition, and could queue behind such a registration. So what is hidden stays this long.
+const RUSH: Duration = secs(10);
 
 pub fn desire(inputs: &Inputs, table: &mut Table) {
     let Some(view) = &inputs.observed.journal else { return find_by_address(inputs, table) };
@@ -78,8 +84,10 @@ fn follow(ended: &Ended, inputs: &Inputs, table: &mut Table) {
         true => *stage == PodStage::Gone,
         false => ended.is_ghost && following.prune_ghosts,
     };
-    if goes && may_go {
-        table.entry(id).intent = Intent::Remove { why: why.clone(), proof: Proof::OwnerHasEnded };
+    match inputs.observed.agent_since.filter(|_| is_hidden).map(|since| since + RUSH) {
+        _ if !(goes && may_go) => {}
+        Some(over) if inputs.now < over => table.look_again(over),
+        _ => table.entry(id).intent = Intent::Remove { why: why.clone(), proof: Proof::OwnerHasEnded },
     }
 }
 

@@ -1,11 +1,10 @@
 //! What becomes of the instance of a terminating annotated pod.
 
 use super::*;
-use crate::model::consul::Health;
-use crate::model::consul::{Registrations, readiness_check};
+use crate::model::consul::{Health, Registrations, Service, readiness_check};
 use crate::model::kubernetes::{Pod, PodName, Pods};
 use crate::plan::services::Sources;
-use crate::plan::{Following, Policy};
+use crate::plan::{Ended, Following, JournalView, PodStage, Policy};
 use crate::util::clock::secs;
 
 const ID: &str = "shop_p_web";
@@ -95,4 +94,29 @@ fn a_service_waits_for_a_sibling_of_its_proxy() {
     let with =
         |proxy| has_sibling("a", &endings, &[("a".into(), true), ("a-sidecar-proxy".into(), proxy)].into());
     assert_eq!([with(false), with(true)], [Some(false), Some(true)]);
+}
+
+#[test]
+fn an_applications_dead_service_is_only_hidden_while_the_agent_is_new() {
+    let mut case = Case::new(Hide::Critical);
+    let own = Service { name: "own".into(), ..Service::default() };
+    case.on_agent.services.insert("own".into(), own);
+    let ended = Ended {
+        id: "own".into(),
+        why: String::new(),
+        stage: PodStage::Gone,
+        may_return: false,
+        is_certain: true,
+        is_ghost: false,
+        may_hide: true,
+        has_lost_parent: false,
+    };
+    case.sources.observed.journal = Some(JournalView { ended: vec![ended], ..JournalView::default() }.into());
+    (case.sources.observed.agent_since, case.policy.following.follow_pods) = (Some(secs(0)), true);
+    let mut at = |seconds| {
+        let plan = case.sources.plan(&Pods::listing([]), &case.on_agent, &case.policy, secs(seconds));
+        let own = plan.steps.iter().filter(|step| step.action.target() == "own");
+        (Vec::from_iter(own.map(|step| step.action.name())), plan.findings.next_look)
+    };
+    assert_eq!([at(9), at(10)], [(vec!["hide"], Some(secs(10))), (vec!["hide", "deregister"], None)]);
 }
