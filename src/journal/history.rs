@@ -237,6 +237,11 @@ impl DataDirHistory {
         self
     }
 
+    /// After a reboot, whichever pod has an address says nothing about who has registered it.
+    pub fn settle_all(&mut self) {
+        self.services.values_mut().for_each(|seen| seen.settled = true);
+    }
+
     pub fn was_deregistered(&self, id: &str) -> bool {
         self.services.get(id).is_some_and(|seen| seen.removed.is_some())
     }

@@ -45,6 +45,10 @@ impl Notes {
         Uuid::new_v5(&Uuid::NAMESPACE_OID, journal)
     }
 
+    pub fn has_rebooted(&self, boot_id: &str) -> bool {
+        self.seen_at.is_some() && self.boot_id != boot_id
+    }
+
     pub fn is_recent(&self, boot_id: &str, now: Timestamp) -> bool {
         self.boot_id == boot_id && self.seen_at.is_some_and(|at| now.duration_since(at).abs() < RECENT)
     }

@@ -167,7 +167,7 @@ impl State {
             is_new_pod: loader.is_new_pod,
             has_stayed: self.has_stayed(),
             is_recent: notes.is_recent(&boot_id, Timestamp::now()),
-            has_rebooted: notes.seen_at.is_some() && notes.boot_id != boot_id,
+            has_rebooted: notes.has_rebooted(&boot_id),
         };
         let (mut tags, read_at) = notes.tags.clone();
         tags.retain(|id, _| disk.found.get(id).is_some_and(|found| found.modified < read_at));

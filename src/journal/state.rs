@@ -86,6 +86,9 @@ impl State {
     pub fn open(&mut self, home: Home, node_name: &str) {
         (self.history, self.notes) = (read_history(&home.path), read_notes(&home.path));
         self.history.note_removed(take_restores(&home.path), Timestamp::now());
+        if self.notes.has_rebooted(&boot_id()) {
+            self.history.settle_all();
+        }
         self.is_whole = home.is_kept && self.notes.seen_at.is_some();
         (self.is_saving, self.home) = (self.stored.is_some() && !home.is_kept, home);
         if self.note(|notes| &mut notes.node_name, node_name.into()) {

@@ -58,6 +58,16 @@ fn after_a_reboot_nothing_passes_at_an_old_address_while_the_pods_are_unknown() 
 }
 
 #[test]
+fn a_service_from_just_before_a_reboot_does_not_pass_to_the_pod_that_gets_its_address() {
+    let node = after_a_pod();
+    amend_notes(&node, json!({"boot_id": "an earlier one"}));
+    node.pods.set_status("app", &node.ip(22), true);
+    node.pods.run("younger", &node.ip(21), json!({}));
+    node.pods.patch_status("younger", json!({"startTime": "2021-01-01T00:00:00Z"}));
+    assert!(node.start(11).0.services().is_empty());
+}
+
+#[test]
 fn a_data_directory_that_is_emptied_is_linked_again() {
     let node = Node::new();
     let pod = node.start_ready(10);
