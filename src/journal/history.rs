@@ -154,10 +154,13 @@ impl SeenService {
         let is_open = self.owner.is_none() || !self.settled;
         let newer = || pods.live().filter(|pod| self.could_be_by(pod)).map(|pod| pod.uid.as_str());
         let holds_it = self.owner.as_ref().is_some_and(|owner| owner.living(pods).next().is_some());
+        // Only its ID may have led to its pod, while the pod's address was not published yet.
+        let by_id = self.owner.as_ref().filter(|owner| owner.at.is_id);
         if is_open
-            && (!holds_it || newer().next().is_some())
+            && (!holds_it || by_id.is_some() || newer().next().is_some())
             && let Some(owner) = Owner::find(&endpoints(id, found), self.registered(), pods)
-            && owner.pods.iter().any(|pod| newer().any(|uid| uid == pod.uid))
+            && (by_id.is_some_and(|known| known.pods == owner.pods)
+                || owner.pods.iter().any(|pod| newer().any(|uid| uid == pod.uid)))
         {
             self.set_owner(owner, pods);
         }

@@ -208,3 +208,16 @@ fn a_pods_last_registration_is_its_own_even_after_a_deregistration() {
         assert_eq!(node.has_ghost_in_time(), is_ghost);
     }
 }
+
+#[test]
+fn a_service_that_was_tied_by_its_id_before_its_pod_had_an_address_ends_with_that_pod() {
+    let mut node = Node::default();
+    node.start("db-0", None);
+    node.register("db-0", IP);
+    node.after(1);
+    node.pods[0].ip = Some(IP.into());
+    node.after(1);
+    node.pods.clear();
+    node.after(1);
+    assert!(!node.review.view.ended[0].may_return, "the next db-0 would pass at the old address");
+}

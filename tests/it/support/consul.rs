@@ -3,16 +3,19 @@
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{Process, ROOT_TOKEN, Signal, Site, eventually, http, tool};
 
+/// Resolved once, since a run with another `CONSUL_BIN` moves the link.
+static CONSUL: LazyLock<PathBuf> = LazyLock::new(|| tool("consul").canonicalize().unwrap());
+
 /// Whether the Consul under test is release 1.`minor` or later.
 pub fn consul_is_at_least(minor: u32) -> bool {
-    let printed =
-        String::from_utf8(Command::new(tool("consul")).arg("version").output().unwrap().stdout).unwrap();
+    let printed = String::from_utf8(Command::new(&*CONSUL).arg("version").output().unwrap().stdout).unwrap();
     let mut numbers =
         printed.trim_start_matches("Consul v").split('.').map(|number| number.parse::<u32>().unwrap());
     (numbers.next().unwrap(), numbers.next().unwrap()) >= (1, minor)
@@ -41,8 +44,7 @@ impl AgentSpec {
         let file = site.new_path("agent").with_extension("json");
         std::fs::write(&file, config.to_string()).unwrap();
         let log = site.new_path(config["node_name"].as_str().unwrap());
-        let process =
-            Process::start(Command::new(tool("consul")).arg("agent").arg("-config-file").arg(file), &log);
+        let process = Process::start(Command::new(&*CONSUL).arg("agent").arg("-config-file").arg(file), &log);
 
         Agent { process, spec: self.clone(), client: http().build().unwrap() }
     }
