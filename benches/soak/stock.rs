@@ -70,7 +70,7 @@ impl Stock {
         let (shared, client, our_node) =
             (Arc::downgrade(&comparison), http().build().unwrap(), world.node.clone());
         std::thread::spawn(move || {
-            let mut index = String::from("0");
+            let mut index = 0;
             while let Some(comparison) = shared.upgrade() {
                 let reply =
                     client.get(format!("{url}&index={index}")).header("X-Consul-Token", ROOT_TOKEN).send();
@@ -78,8 +78,10 @@ impl Stock {
                     std::thread::sleep(secs(1) / 5);
                     continue;
                 };
-                let next = reply.headers()["X-Consul-Index"].to_str().unwrap().into();
-                if std::mem::replace(&mut index, next) != index {
+                let next: u64 = reply.headers()["X-Consul-Index"].to_str().unwrap().parse().unwrap();
+                // A server that has just started can answer from the past, while it replays its log.
+                if next > index {
+                    index = next;
                     comparison.lock().unwrap().add(&reply.json::<Vec<_>>().unwrap_or_default(), &our_node);
                 }
             }
