@@ -10,7 +10,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::inputs::{Inputs, Siblings, Trust};
-use super::table::{Ending, Entry};
+use super::table::{Ending, Entry, Intent};
 use crate::model::consul::{HIDE_CHECK, TtlCheck, hide_check};
 use crate::model::{Action, Step};
 use crate::plan::policy::Hide;
@@ -50,7 +50,9 @@ pub fn unhide(entries: &Entries, inputs: &Inputs) -> Vec<Step> {
     let is_judged = inputs.observed.journal.as_ref().is_none_or(|view| view.judged);
     let lives = |id: &str| {
         let is_ours = inputs.on_agent.services.get(id).is_some_and(|service| service.is_managed());
-        inputs.trust != Trust::NoPods && (is_judged || is_ours) && !is_ending(id, entries)
+        // A removal can be put off, and the service must stay hidden until then.
+        let is_to_go = entries.get(id).is_some_and(|entry| matches!(entry.intent, Intent::Remove { .. }));
+        inputs.trust != Trust::NoPods && (is_judged || is_ours) && !is_ending(id, entries) && !is_to_go
     };
     let marks = inputs.on_agent.checks.values().filter(|check| check.id.starts_with(HIDE_CHECK));
     let needless = marks.filter(|check| lives(&check.service_id));

@@ -79,6 +79,14 @@ fn an_instance_stays_hidden_while_there_is_no_list_of_pods() {
 }
 
 #[test]
+fn an_instance_whose_pod_is_gone_stays_hidden_until_it_is_removed() {
+    let mut case = Case::new(Hide::Critical);
+    assert_eq!([case.pass(None), case.pass(Some(true))], [["mark-ending"], ["hide"]]);
+    let plan = case.sources.plan(&Pods::listing([]), &case.on_agent, &case.policy, secs(0));
+    assert_eq!(Vec::from_iter(plan.steps.iter().map(|step| step.action.name())), ["deregister"]);
+}
+
+#[test]
 fn hide_deregister_waits_for_a_sibling_too() {
     let mut case = Case::new(Hide::Deregister);
     assert_eq!([case.pass(None), case.pass(Some(false))], [vec!["mark-ending"], vec![]]);
