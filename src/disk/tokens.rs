@@ -22,11 +22,11 @@ pub fn service_tokens(data_dir: &Path) -> BTreeMap<String, Option<Token>> {
         .collect()
 }
 
-/// The registration of each service that carries the token with this fingerprint, with its checks that do.
-pub fn services_with_token(data_dir: &Path, fingerprint: Uuid) -> Vec<Definition> {
+/// The registration of each service that carries a token with one of these fingerprints, with its checks that do.
+pub fn services_with_token(data_dir: &Path, fingerprints: &[Uuid]) -> Vec<Definition> {
     let files = |folder| {
         let all = SavedFiles::new(data_dir).read_all(folder).map(|(_, saved)| saved);
-        all.filter(|saved| saved.token().is_some_and(|token| token.fingerprint() == fingerprint))
+        all.filter(|saved| saved.token().is_some_and(|token| fingerprints.contains(&token.fingerprint())))
     };
     let (mut services, mut bytes) = (BTreeMap::new(), 0);
     for saved in files("services") {

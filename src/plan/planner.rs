@@ -106,9 +106,11 @@ impl Planner {
         self.persisted.token.take_if(|former| has_our_token && in_use != Some(*former));
     }
 
-    /// The fingerprint of a token that we no longer use, and that services may still carry.
-    pub fn former_token(&self) -> Option<Uuid> {
-        self.persisted.token.filter(|former| Some(*former) != self.services.sources.observed.renewal.token)
+    /// The fingerprints of the tokens that we no longer use, and that services may still carry.
+    pub fn former_tokens(&self) -> Vec<Uuid> {
+        let renewal = &self.services.sources.observed.renewal;
+        let known = self.persisted.token.iter().chain(&renewal.interrupted);
+        known.copied().filter(|former| Some(*former) != renewal.token).collect()
     }
 
     pub fn plan_services(&mut self, pods: &Pods, on_agent: &Registrations, now: Moment) -> Vec<Step> {

@@ -46,7 +46,8 @@ impl ServicePlanner {
         now: Moment,
     ) -> Vec<Step> {
         let renewal = &mut self.sources.observed.renewal;
-        renewal.is_pending = persisted.token != renewal.token && !policy.observe;
+        renewal.is_pending =
+            (persisted.token != renewal.token || !renewal.interrupted.is_empty()) && !policy.observe;
         renewal.done.retain(|id| on_agent.services.contains_key(id));
         self.plan = Plan::default(); // so that there are never two in memory
         self.plan = self.sources.plan(pods, on_agent, policy, now);
@@ -59,7 +60,7 @@ impl ServicePlanner {
         renewal.inherited = Vec::new();
         if renewal.is_pending && self.is_applied && !self.plan.has_old_token {
             persisted.token = renewal.token;
-            renewal.done.clear();
+            (renewal.done, renewal.interrupted, renewal.is_pending) = Default::default();
         }
         steps
     }

@@ -346,9 +346,10 @@ impl Io for Reconciler<'_> {
         let on_agent = Rc::new(self.consul.agent_registrations().await?);
         self.board.borrow().freshness.agent.note(true);
         self.watchers.update_sources(&mut self.planner, self.consul, Some(&on_agent));
-        if let Some((data_dir, former)) = self.config.pod.data_dir.as_ref().zip(self.planner.former_token()) {
+        let former = self.planner.former_tokens();
+        if let Some(data_dir) = self.config.pod.data_dir.as_ref().filter(|_| !former.is_empty()) {
             self.planner.observed().renewal.inherited =
-                services_with_token(data_dir, former).into_iter().map(Arc::new).collect();
+                services_with_token(data_dir, &former).into_iter().map(Arc::new).collect();
         }
         Ok(self.on_agent.insert(on_agent).clone())
     }

@@ -448,3 +448,21 @@ fn registrations_that_wait_for_room_are_wanted_and_do_not_hold_the_gate() {
     assert!(plan.findings.views.first_unread().is_none() && (1..50).contains(&derived.len()));
     assert_eq!(plan.findings.wanted.len(), 61);
 }
+
+#[test]
+fn a_token_that_is_replaced_during_a_renewal_is_remembered_until_that_is_over() {
+    let (mut case, [a, b, c]) = (Case::new(), [1, 2, 3].map(uuid::Uuid::from_u128));
+    let mut plan_with = |token, is_obeyed| {
+        case.planner.observed().renewal.use_token(Some(token));
+        for step in case.planner.plan_services(&case.pods, &case.on_agent, case.now) {
+            if is_obeyed {
+                case.on_agent.simulate(&step.action);
+                case.planner.record(&step, None, case.now);
+            }
+        }
+        case.planner.former_tokens()
+    };
+    assert!(plan_with(a, true).is_empty() && plan_with(a, true).is_empty());
+    assert_eq!(plan_with(b, false), [a]);
+    assert_eq!([plan_with(c, true), plan_with(c, true)], [vec![a, b], vec![]]);
+}

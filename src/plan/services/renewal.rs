@@ -14,16 +14,20 @@ pub struct Renewal {
     pub token: Option<Uuid>,
     /// Some of our services may carry another token.
     pub is_pending: bool,
+    /// The fingerprints of tokens that were replaced before all services had been given them.
+    pub interrupted: BTreeSet<Uuid>,
     /// The IDs that have been registered with the token in use, until all have.
     pub done: BTreeSet<String>,
-    /// The registrations that the agent's files show under the former token. Read anew for each plan.
+    /// The registrations that the agent's files show under a former token. Read anew for each plan.
     pub inherited: Vec<Arc<Definition>>,
 }
 
 impl Renewal {
     pub fn use_token(&mut self, token: Option<Uuid>) {
         if self.token != token {
-            *self = Self { token, ..Self::default() };
+            let mut interrupted = std::mem::take(&mut self.interrupted);
+            interrupted.extend(self.token.filter(|_| self.is_pending));
+            *self = Self { token, interrupted, ..Self::default() };
         }
     }
 
