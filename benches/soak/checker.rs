@@ -77,7 +77,7 @@ impl Checker {
         assert_eq!(neighbour(lane), self.neighbour, "another node's service was written");
         assert!(lane.neighbour.is_running());
         self.check_usage(fault, &lane.sidecar);
-        self.compare_with_stock(fault, lane, &now);
+        self.compare_with_stock(lane, &now);
         assert!(!lane.has_host_path || self.tally.lost_after_warning == 0, "the node's disk lost a service");
         (self.live, self.agreed_at, self.warned_of) = (now, Instant::now(), warnings(lane));
         (self.on_ready_pods, lane.restore_began) = (on_ready_pods(lane), None);
@@ -128,14 +128,15 @@ impl Checker {
     }
 
     /// Only for instances that have served throughout. With the journal alone, some start critical.
-    fn compare_with_stock(&mut self, fault: &Fault, lane: &Lane, now: &Expected) {
+    fn compare_with_stock(&mut self, lane: &Lane, now: &Expected) {
         let Comparison { answers, better, mut worse } = lane.stock.take_comparison();
+        // What its agent has lost stays in the catalog by accident, until a sync that may come before ours or after.
+        let kept_by_stock = lane.stock.agent.services();
         worse.retain(|id, _| {
             now.get(id).is_some_and(|(_, expect)| *expect == Expect::Passing)
                 && self.live.get(id) == now.get(id)
                 && lane.population.ended.get(id).is_none_or(|at| *at < self.agreed_at)
-                // A leaving agent can write its entry back by accident, with more than a bridge should have.
-                && (fault.ends != Ends::Membership || self.on_ready_pods.contains(id))
+                && kept_by_stock.contains(id)
         });
         if lane.has_host_path {
             assert!(worse.is_empty(), "callers got these from stock, and not from us: {worse:#?}");
