@@ -308,7 +308,9 @@ impl Namespace {
                 "roleRef": {"kind": "ClusterRole", "name": self.name},
                 "subjects": [{"kind": "ServiceAccount", "name": "tender", "namespace": self.name}]}),
         );
-        let request = post(&self.path("serviceaccounts/tender/token"), json!({"spec": {}}));
+        // A soak outlasts the usual hour.
+        let week = json!({"spec": {"expirationSeconds": 7 * 24 * 3600}});
+        let request = post(&self.path("serviceaccounts/tender/token"), week);
         request["status"]["token"].as_str().unwrap().into()
     }
 
