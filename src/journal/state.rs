@@ -116,8 +116,9 @@ impl State {
 
     /// Returns true if the Secret has changed, other than by our own save.
     pub fn saw_secret(&mut self, secret: Option<Secret>) -> bool {
-        if let Some(json) = secret.as_ref().and_then(|it| it.content.as_ref()).filter(|_| self.home.is_kept) {
-            (self.notes.journal, self.notes_have_changed) = (Some(Notes::digest(json)), true);
+        let digest = secret.as_ref().and_then(|secret| secret.content.as_deref()).map(Notes::digest);
+        if self.home.is_kept && digest.is_some() && digest != self.notes.journal {
+            (self.notes.journal, self.notes_have_changed) = (digest, true);
             self.save_notes();
         }
         self.stored.as_mut().is_some_and(|stored| stored.saw(secret))

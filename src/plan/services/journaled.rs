@@ -84,10 +84,11 @@ fn follow(ended: &Ended, inputs: &Inputs, table: &mut Table) {
         true => *stage == PodStage::Gone,
         false => ended.is_ghost && following.prune_ghosts,
     };
-    match inputs.observed.agent_since.filter(|_| is_hidden).map(|since| since + RUSH) {
-        _ if !(goes && may_go) => {}
-        Some(over) if inputs.now < over => table.look_again(over),
-        _ => table.entry(id).intent = Intent::Remove { why: why.clone(), proof: Proof::OwnerHasEnded },
+    if goes && may_go {
+        match inputs.observed.agent_since.map(|since| since + RUSH) {
+            Some(over) if is_hidden && inputs.now < over => table.look_again(over),
+            _ => table.entry(id).intent = Intent::Remove { why: why.clone(), proof: Proof::OwnerHasEnded },
+        }
     }
 }
 
