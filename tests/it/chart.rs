@@ -78,7 +78,7 @@ fn kustomize(release: &str) {
 
 #[test]
 fn for_any_values_off_is_stock_and_on_changes_only_the_clients() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let files: Vec<_> = fs::read_dir(format!("{ROOT}/tests/fixtures/values")).unwrap().flatten().collect();
     assert!(files.len() > 10);
     for (file, helm) in files.iter().flat_map(|file| HELMS.map(|helm| (file.path(), helm))) {
@@ -109,7 +109,7 @@ fn for_any_values_off_is_stock_and_on_changes_only_the_clients() {
 
 #[test]
 fn values_as_people_type_them_give_the_same_objects() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let clean = charts.rendered(&["tender: {bridge: true, allow: [a=b, c=d]}"]);
     for typed in [
         "tender: {enabled: 'true', bridge: 'true', observe: 'false', journal: 'true', allow: 'a=b, c=d,'}",
@@ -125,7 +125,7 @@ fn values_as_people_type_them_give_the_same_objects() {
 
 #[test]
 fn the_agent_service_selects_the_clients_of_the_callers_node() {
-    let all = Charts::new().rendered(&["global: {tls: {enabled: true}}", "tender: {agentService: true}"]);
+    let all = Charts::shared().rendered(&["global: {tls: {enabled: true}}", "tender: {agentService: true}"]);
     let service = &one(&all, "Service", "prod-consul-agent")["spec"];
     assert_eq!(service["internalTrafficPolicy"], "Local");
     let labels = &one(&all, "DaemonSet", "-client")["spec"]["template"]["metadata"]["labels"];
@@ -141,7 +141,7 @@ fn the_global_values_reach_our_container_and_objects() {
   extraLabels: {team: mesh, app.kubernetes.io/name: other}
   acls: {annotations: 'release: {{ .Release.Name }}'}";
     let more = "tender: {agentService: true, monitoring: {podMonitor: true, alerts: true, dashboard: true}}";
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let all = charts.rendered(&[ACLS, ALLOW, global, more]);
     let ours: Vec<_> = all.iter().filter(|object| is_ours(object)).collect();
     assert_eq!(ours.len(), 14);
@@ -157,7 +157,7 @@ fn the_global_values_reach_our_container_and_objects() {
 
 #[test]
 fn the_client_pods_ask_the_autoscaler_to_evict_them() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let key = "cluster-autoscaler.kubernetes.io/enable-ds-eviction";
     let eviction = |more: &str| charts.client_pod(&[more])["metadata"]["annotations"][key].take();
     assert_eq!(eviction(""), json!("true"));

@@ -76,7 +76,7 @@ fn with_name_and_id_both_copied_the_owner_keeps_its_entry() {
     let message = await_duplicate(&owners, 180, || {
         assert!(owners.is_ready() && !sidecar.is_ready());
         syncs += 1;
-        if syncs % 50 == 0 {
+        if syncs % 10 == 0 {
             newcomer.put("agent/reload", json!(null));
         }
     });

@@ -252,12 +252,15 @@ fn the_limits_hold_together() {
     // Here a container gives up the binary's idle pages. A debug build maps 28 MiB, where a release touches 24.
     let mut node = Node::within(32, json!({"services": Value::from_iter((0..1740).map(service))}));
     node.world.pods.run("app", "192.0.2.1", json!({}));
+    // Or the agent would spend minutes on listing its services for the sidecar, after every few changes.
+    node.sidecar.signal(Signal::SIGSTOP);
     for n in 0..500 {
         let checks = json!([{"TTL": "1h", "Notes": "x".repeat(300)}, {"TTL": "1h"}]);
         let service = json!({"Name": format!("own-{n}"), "Address": "192.0.2.1", "Tags": ["x".repeat(1000)], "Checks": checks});
         node.agent.put("agent/service/register", service);
     }
     (0..250).for_each(|n| add_large_pod(&node.world, n));
+    node.sidecar.signal(Signal::SIGCONT);
     node.await_services("catalog", 2490);
     node.carries_on();
 }

@@ -37,7 +37,7 @@ fn grants(objects: &[Value]) -> Value {
 #[test]
 fn the_shipped_roles_are_those_of_the_permission_table() {
     let table = |flags: &[&str]| grants(&objects(&printed_policy(&[&["--kubernetes"], flags].concat())));
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let disk = "--registrations-dir=/a";
     for (values, flags) in [
         ("tender: {}", &["--bridge=false"][..]),
@@ -73,7 +73,7 @@ fn the_daemonset_has_the_charts_sidecar_and_volumes() {
     }
     let image = concat!("tender: {image: 'consul-tender:", env!("CARGO_PKG_VERSION"), "'}");
     let values = "{client: {join: [consul-server]}, tender: {healthTokenSecret: consul-tender-health}}";
-    let chart = Charts::new().client_pod(&[image, values])["spec"].to_string();
+    let chart = Charts::shared().client_pod(&[image, values])["spec"].to_string();
     let mut chart: Value = serde_json::from_str(&chart.replace("/ns/prod", "/consul/consul-client")).unwrap();
     chart["initContainers"][0]["image"] = pod["containers"][0]["image"].clone();
     // With Kustomize the rules are flags, and a file would widen those.
@@ -91,7 +91,7 @@ fn the_daemonset_has_the_charts_sidecar_and_volumes() {
 #[test]
 fn the_daemonsets_have_the_charts_gate_and_hook() {
     let ours = &pod("daemonset-host-network")["containers"][0];
-    let charts = &Charts::new().agent(&["client: {hostNetwork: true}"]);
+    let charts = &Charts::shared().agent(&["client: {hostNetwork: true}"]);
     let script =
         |agent: &Value, command: &str| agent.pointer(command).unwrap()[2].as_str().unwrap().trim().to_owned();
     assert_eq!(script(ours, "/command").replace("docker-entrypoint.sh ", ""), script(charts, "/command"));

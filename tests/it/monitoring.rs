@@ -10,7 +10,7 @@ use crate::support::*;
 fn monitoring(helm: &str) -> [Value; 3] {
     let values =
         "tender: {monitoring: {podMonitor: true, alerts: true, dashboard: true, labels: {release: metrics}}}";
-    let mut all = objects(&render(helm, &Charts::new().ours, &[CLIENTS, ON, values]).shows(0, &[]).out);
+    let mut all = objects(&render(helm, &Charts::shared().ours, &[CLIENTS, ON, values]).shows(0, &[]).out);
     all.retain(is_for_monitoring);
     ["PodMonitor", "PrometheusRule", "ConfigMap"].map(|kind| one(&all, kind, "-tender"))
 }
@@ -51,7 +51,7 @@ fn prometheus_finds_a_sidecar_that_declares_no_port() {
         json!({"spec": {"containers": containers}}),
     );
 
-    let objects = Charts::new().rendered(&[
+    let objects = Charts::shared().rendered(&[
         include_str!("../fixtures/values/hostnetwork-psp.yaml"),
         "tender: {monitoring: {podMonitor: true}}",
     ]);
@@ -83,7 +83,7 @@ fn monitoring_is_optional_and_fits_the_shipped_pods() {
     assert_eq!(dashboard["metadata"]["labels"]["grafana_dashboard"], "1");
     assert_eq!(
         monitor["spec"]["podMetricsEndpoints"][0]["port"],
-        Charts::new().sidecar(&[])["ports"][0]["name"]
+        Charts::shared().sidecar(&[])["ports"][0]["name"]
     );
 }
 

@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn the_policy_is_made_by_default_for_the_charts_own_login() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let has_job = |more: &[&str]| {
         charts
             .rendered(more)
@@ -22,7 +22,7 @@ fn the_policy_is_made_by_default_for_the_charts_own_login() {
 
 #[test]
 fn the_policy_job_finds_a_server_and_a_token_as_the_charts_own_job_does() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let job = |more: &str| one(&charts.rendered(&[ACLS, ALLOW, more]), "Job", "-tender-policy-");
     let settings = |job: &Value| {
         let pod = &job["spec"]["template"]["spec"];
@@ -52,7 +52,7 @@ fn the_policy_job_finds_a_server_and_a_token_as_the_charts_own_job_does() {
 
 #[test]
 fn with_any_kind_of_token_the_sidecar_and_prometheus_share_a_health_token() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let made = "prod-consul-client-tender-health";
     for (values, name) in [
         (ACLS, made),
@@ -92,7 +92,7 @@ fn with_any_kind_of_token_the_sidecar_and_prometheus_share_a_health_token() {
 
 #[test]
 fn the_health_token_is_random_and_no_part_of_the_pod() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let [first, second] = [(); 2].map(|()| charts.rendered(&[ACLS, ALLOW]));
     assert_ne!(one(&first, "Secret", "-tender-health"), one(&second, "Secret", "-tender-health"));
     assert_eq!(one(&first, "DaemonSet", "-client"), one(&second, "DaemonSet", "-client"));

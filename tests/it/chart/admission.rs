@@ -14,7 +14,7 @@ const ACCOUNT: &str = "prod-consul-client";
 
 /// Applies our part of the chart in the world's namespace. Returns the tokens of a client pod, and of no pod.
 fn install(world: &World) -> [String; 2] {
-    let (plane, charts, mut template) = (&world.pods.plane, Charts::new(), helm("helm"));
+    let (plane, charts, mut template) = (&world.pods.plane, Charts::shared(), helm("helm"));
     template.args(["template", "prod", &charts.ours, "-n", &world.pods.name, "--kube-version=1.30.0"]);
     let mut ours = objects(&with_values(&mut template, &[CLIENTS, ON, ALL_THREE]).shows(0, &[]).out);
     ours.retain(is_ours);
@@ -135,7 +135,7 @@ fn a_sidecar_may_do_its_work_and_nothing_else() {
 
 #[test]
 fn the_policy_comes_where_kubernetes_has_it_and_the_clients_tolerate_the_taint() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let has_policy = |version: &str, values| {
         let mut template = helm("helm");
         template.args(["template", "prod", &charts.ours, "--kube-version", version]);

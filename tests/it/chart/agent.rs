@@ -56,7 +56,7 @@ impl Running {
 
 /// The gate, with `consul agent` in place of HashiCorp's script.
 fn gate() -> Value {
-    let mut command = Charts::new().agent(&[])["command"].take();
+    let mut command = Charts::shared().agent(&[])["command"].take();
     command[6] = json!("exec consul agent");
     command
 }
@@ -92,7 +92,7 @@ fn hook_for(agent: &Value, name: &str) -> (Child, Value) {
 
 #[test]
 fn an_agent_that_keeps_its_address_may_stay_and_its_hook_logs_out_and_waits() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let exposed = "{tender: {leave: With-Node}, client: {exposeGossipPorts: true}}";
     for (values, output) in [(&[HOST_NETWORK, ACLS, ALLOW][..], "logout\n"), (&[exposed], "")] {
         let agent = charts.agent(values);
@@ -108,7 +108,7 @@ fn an_agent_that_keeps_its_address_may_stay_and_its_hook_logs_out_and_waits() {
 
 #[test]
 fn with_no_word_from_the_sidecar_the_hook_interrupts_the_agent_and_no_other_process() {
-    let agent = Charts::new().agent(&[HOST_NETWORK]);
+    let agent = Charts::shared().agent(&[HOST_NETWORK]);
     for (name, signal) in [("consul", Some(2)), ("pause", None)] {
         let (mut first, hook) = hook_for(&agent, name);
         assert_eq!(Running::start(&hook, &["data", "tender"]).output(), "");
@@ -118,7 +118,7 @@ fn with_no_word_from_the_sidecar_the_hook_interrupts_the_agent_and_no_other_proc
 
 #[test]
 fn an_agent_that_no_sidecar_would_let_stay_leaves_by_itself() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for values in [
         "client: {hostNetwork: false}",
         "tender: {observe: true}",
@@ -136,7 +136,7 @@ fn an_agent_that_no_sidecar_would_let_stay_leaves_by_itself() {
 
 #[test]
 fn hashicorps_login_runs_with_the_cpu_that_the_agent_has_reserved() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for (values, request, limit) in [
         ("", json!("100m"), json!("100m")),
         ("client: {resources: {requests: {cpu: 1}, limits: null}}", json!(1), Value::Null),
@@ -150,7 +150,7 @@ fn hashicorps_login_runs_with_the_cpu_that_the_agent_has_reserved() {
 
 #[test]
 fn the_nodes_meta_has_the_pods_name_on_the_hosts_network_too() {
-    let agent = Charts::new().agent(&["client: {hostNetwork: true}"]);
+    let agent = Charts::shared().agent(&["client: {hostNetwork: true}"]);
     assert!(script(&agent).contains("-node-meta=pod-name:${TENDER_POD_NAME}"));
     let variable =
         json!({"name": "TENDER_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
@@ -159,7 +159,7 @@ fn the_nodes_meta_has_the_pods_name_on_the_hosts_network_too() {
 
 #[test]
 fn the_reconnect_timeout_changes_only_the_daemonset() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let (plain, mut changed) = (charts.rendered(&[]), charts.rendered(&["tender: {reconnectTimeout: 900}"]));
     changed.retain(|object| !plain.contains(object));
     assert_eq!(changed.len(), 1);
@@ -169,7 +169,7 @@ fn the_reconnect_timeout_changes_only_the_daemonset() {
 
 #[test]
 fn the_grace_period_outlasts_the_leave() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for (timeout, seconds) in [("null", 10), ("2s", 10), ("9.5s", 12), ("1m", 62)] {
         let pod = charts.client_pod(&[&format!("tender: {{leaveTimeout: {timeout}}}")]);
         assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], seconds);
@@ -178,7 +178,7 @@ fn the_grace_period_outlasts_the_leave() {
 
 #[test]
 fn only_the_start_waits_for_a_leader_and_no_probe_gives_up_on_it() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for (values, port, scheme) in [("", 8500, "HTTP"), ("global: {tls: {enabled: true}}", 8501, "HTTPS")] {
         let agent = charts.agent(&[values]);
         assert_eq!(agent["readinessProbe"]["httpGet"], json!({"path": "/", "port": port, "scheme": scheme}));

@@ -20,7 +20,7 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 
 #[test]
 fn each_release_has_a_folder_unless_the_values_say_otherwise() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let ours = |path: &str| json!([path, "/consul/registrations", true]);
     for (values, expected) in [
         (&[][..], ours("/var/lib/consul-tender/ns/prod")),
@@ -50,7 +50,7 @@ fn each_release_has_a_folder_unless_the_values_say_otherwise() {
 
 #[test]
 fn the_init_step_has_the_agents_image_the_sidecars_group_and_no_privilege() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for (values, group) in [
         ("client: {resources: null}", 1000),
         ("client: {containerSecurityContext: {client: {runAsGroup: 1000660000}}}", 1000660000),
@@ -74,7 +74,8 @@ fn the_init_step_has_the_agents_image_the_sidecars_group_and_no_privilege() {
 fn the_init_step_opens_the_folder_to_its_group_and_never_fails() {
     let folder = TempDir::new().unwrap();
     let group = folder.path().metadata().unwrap().gid();
-    let pod = Charts::new().client_pod(&[&format!("client: {{securityContext: {{runAsGroup: {group}}}}}")]);
+    let pod =
+        Charts::shared().client_pod(&[&format!("client: {{securityContext: {{runAsGroup: {group}}}}}")]);
     let script = named(&pod["spec"]["initContainers"], NAME)["command"][2].as_str().unwrap();
     let path = folder.path().join("registrations");
     let run = || Ran::of(Command::new("sh").args(["-c", script]).arg(&path));
@@ -86,7 +87,7 @@ fn the_init_step_opens_the_folder_to_its_group_and_never_fails() {
 
 #[test]
 fn a_copy_of_hashicorps_policy_or_constraints_allows_the_path() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let path = json!([{"pathPrefix": "/srv/ns/prod", "readOnly": false}]);
     for (values, kind, resource, at, key, value) in [
         (

@@ -41,7 +41,7 @@ fn the_script_refuses_a_vague_version_and_a_chart_that_it_does_not_know() {
     ] {
         Ran::of(chart_script().arg(changed_skeleton(change).path())).shows(1, &[cause]);
     }
-    Ran::of(chart_script().arg(&Charts::new().ours)).shows(1, &["already has consul-tender"]);
+    Ran::of(chart_script().arg(&Charts::shared().ours)).shows(1, &["already has consul-tender"]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ const SERVICES: &str = "tender: {services: true}";
 
 #[test]
 fn a_wrong_value_is_named_with_the_reason() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let deny = r#"client: {extraConfig: '{"acl": {"enabled": true, "default_policy": "deny"}}'}"#;
     let cases: &[(&[&str], &[&str])] = &[
         (&["tender: {brigde: true}"], &["brigde", "not allowed"]),
@@ -75,7 +75,7 @@ fn a_wrong_value_is_named_with_the_reason() {
 
 #[test]
 fn values_for_the_installs_of_0_2_are_refused_with_the_upgrade_step() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for (values, step) in [
         ("consul: {server: {replicas: 5}}", "jq '.consul * del(.consul)"),
         // With --reuse-values, the wrapper's defaults stand in place of HashiCorp's.

@@ -74,7 +74,7 @@ impl Place {
 
 #[test]
 fn it_takes_over_a_release_and_gives_it_back() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for helm in HELMS {
         let place = Place::new(helm);
         let theirs = [
@@ -115,7 +115,7 @@ fn it_takes_over_a_release_and_gives_it_back() {
 
 #[test]
 fn a_new_package_brings_its_image_and_keeps_the_health_token() {
-    let (charts, place) = (Charts::new(), Place::new("helm"));
+    let (charts, place) = (Charts::shared(), Place::new("helm"));
     place.upgrade("prod", &charts.ours, &[CLIENTS, ON, ALLOW, "tender: {authMethod: m}"]).shows(0, &[]);
     let secret = format!("/api/v1/namespaces/{0}/secrets/{0}-client-tender-health", place.name);
     let token = place.get(&secret).unwrap()["data"]["token"].take();
@@ -131,7 +131,7 @@ fn a_new_package_brings_its_image_and_keeps_the_health_token() {
 
 #[test]
 fn reused_values_keep_the_nodes_disk_on_or_off() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for helm in HELMS {
         let place = Place::new(helm);
         place.upgrade("prod", &charts.official, &[CLIENTS]).shows(0, &[]);
@@ -147,7 +147,7 @@ fn reused_values_keep_the_nodes_disk_on_or_off() {
 
 #[test]
 fn journals_outlive_a_change_of_namespace_and_an_uninstall() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for helm in HELMS {
         let place = Place::new(helm);
         place.upgrade("prod", &charts.ours, &[CLIENTS, ON]).shows(0, &[]);
@@ -169,7 +169,7 @@ fn journals_outlive_a_change_of_namespace_and_an_uninstall() {
 
 #[test]
 fn the_journals_of_another_release_are_taken_only_if_it_would_keep_them() {
-    let (charts, place) = (Charts::new(), Place::new("helm"));
+    let (charts, place) = (Charts::shared(), Place::new("helm"));
     // The overlay of version 0.1 had a release that made the namespace like this.
     let metadata = json!({
         "name": format!("{}-tender", place.name),
@@ -185,7 +185,7 @@ fn the_journals_of_another_release_are_taken_only_if_it_would_keep_them() {
 
 #[test]
 fn a_namespace_that_holds_something_else_is_not_taken_for_the_journals() {
-    let (charts, place, other) = (Charts::new(), Place::new("helm"), Place::new("helm"));
+    let (charts, place, other) = (Charts::shared(), Place::new("helm"), Place::new("helm"));
     let upgrade =
         |place: &Place, more: &[&str]| place.upgrade("a", &charts.ours, &[&[CLIENTS, ON], more].concat());
     let theirs = format!("tender: {{journalNamespace: {}}}", other.name);
@@ -202,7 +202,7 @@ fn a_namespace_that_holds_something_else_is_not_taken_for_the_journals() {
 
 #[test]
 fn the_notes_warn_of_what_may_surprise() {
-    let (charts, place) = (Charts::new(), Place::new("helm"));
+    let (charts, place) = (Charts::shared(), Place::new("helm"));
     let notes = |more: &str| {
         let ran =
             place.helm(&["install", "--dry-run=client", "prod", &charts.ours], &[CLIENTS, ON, ALLOW, more]);
@@ -228,7 +228,7 @@ fn the_notes_warn_of_what_may_surprise() {
 
 #[test]
 fn the_hook_is_there_only_while_stock_clients_run_and_the_role_outlasts_the_way_out() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for helm in HELMS {
         let place = Place::new(helm);
         let name = format!("--set=global.name={}", place.name);

@@ -21,7 +21,7 @@ fn fixture(name: &str) -> String {
 
 #[test]
 fn each_value_is_the_flag_of_its_name() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for (values, flags) in [
         (
             "{observe: true, journalNamespace: j, hide: Deregister, acceptLoss: true, bridge: true}",
@@ -54,7 +54,7 @@ fn each_value_is_the_flag_of_its_name() {
 
 #[test]
 fn a_change_of_the_rules_changes_only_their_config_map() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let [all, some] = ["", "tender: {allow: [a=b, c=d-*]}"].map(|values| charts.rendered(&[values]));
     assert_eq!(one(&all, "DaemonSet", "-client"), one(&some, "DaemonSet", "-client"));
     assert_eq!(
@@ -73,7 +73,7 @@ tender:
   resources: {limits: {memory: 64Mi}}
   extraEnv: [{name: TENDER_CONSUL_SERVERS, value: mine}, {name: A, valueFrom: {secretKeyRef: {name: a, key: b}}}]
   extraVolumeMounts: [{name: userconfig-certs, mountPath: /certs}]";
-    let sidecar = Charts::new().sidecar(&[values]);
+    let sidecar = Charts::shared().sidecar(&[values]);
     assert_eq!(
         (&sidecar["image"], &sidecar["imagePullPolicy"]),
         (&json!("example.com/tender@sha256:0"), &json!("Always"))
@@ -89,7 +89,7 @@ tender:
 
 #[test]
 fn it_rejoins_and_asks_the_servers_that_the_agent_does() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for (file, expected) in [
         ("plain", "=prod-consul-server.$(TENDER_POD_NAMESPACE).svc"),
         ("tls", "=mesh-server.$(TENDER_POD_NAMESPACE).svc _GOSSIP_PORT=9301"),
@@ -105,7 +105,7 @@ fn it_rejoins_and_asks_the_servers_that_the_agent_does() {
 
 #[test]
 fn it_follows_tls_and_the_login() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for (file, ca) in [
         ("tls", "/consul/tls/ca/tls.crt"),
         ("quoted-false-tls", "/consul/tls/ca/tls.crt"),
@@ -129,7 +129,7 @@ fn it_follows_tls_and_the_login() {
 
 #[test]
 fn it_runs_as_the_agent() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     for (values, expected) in [
         ("", json!([100, 1000, true])),
         (
@@ -153,7 +153,7 @@ fn it_runs_as_the_agent() {
 /// The policy lists the host ports that a client pod may have, and on the host's network every declared port is one.
 #[test]
 fn under_a_pod_security_policy_on_the_hosts_network_it_declares_no_port() {
-    let sidecar = Charts::new().sidecar(&[&fixture("hostnetwork-psp")]);
+    let sidecar = Charts::shared().sidecar(&[&fixture("hostnetwork-psp")]);
     assert_eq!(sidecar.get("ports"), None);
     assert!(
         ["livenessProbe", "readinessProbe"].iter().all(|probe| sidecar[probe]["httpGet"]["port"] == 8590)
@@ -172,7 +172,7 @@ fn mesh_is_on_by_default_only_where_the_controller_uses_client_agents() {
         assert_eq!(mesh(&charts, &[injector, "tender: {mesh: false}"]), "");
     }
     assert_eq!(
-        mesh(&Charts::new(), &[&fixture("secured-mesh"), ALLOW, "tender: {mesh: true}"]),
+        mesh(&Charts::shared(), &[&fixture("secured-mesh"), ALLOW, "tender: {mesh: true}"]),
         "=true _TRANSPARENT_PROXY=false _OVERWRITE_PROBES=false _METRICS=true _METRICS_PORT=9102 \
          _ALLOW_NAMESPACES=shop,bank _DENY_NAMESPACES=test"
     );
@@ -180,7 +180,7 @@ fn mesh_is_on_by_default_only_where_the_controller_uses_client_agents() {
 
 #[test]
 fn our_values_for_services_come_before_those_of_catalog_sync() {
-    let charts = Charts::new();
+    let charts = Charts::shared();
     let settings =
         |ours: &str| variables(&charts.sidecar(&[&fixture("catalog-sync"), ours]), "TENDER_SERVICES_");
     assert_eq!(

@@ -8,16 +8,16 @@ use std::sync::LazyLock;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Process, ROOT_TOKEN, Signal, Site, eventually, http, tool};
+use super::{Process, ROOT_TOKEN, Ran, Signal, Site, eventually, http, tool};
 
 /// Resolved once, since a run with another `CONSUL_BIN` moves the link.
 static CONSUL: LazyLock<PathBuf> = LazyLock::new(|| tool("consul").canonicalize().unwrap());
 
 /// Whether the Consul under test is release 1.`minor` or later.
 pub fn consul_is_at_least(minor: u32) -> bool {
-    let printed = String::from_utf8(Command::new(&*CONSUL).arg("version").output().unwrap().stdout).unwrap();
+    static PRINTED: LazyLock<String> = LazyLock::new(|| Ran::of(Command::new(&*CONSUL).arg("version")).out);
     let mut numbers =
-        printed.trim_start_matches("Consul v").split('.').map(|number| number.parse::<u32>().unwrap());
+        PRINTED.trim_start_matches("Consul v").split('.').map(|number| number.parse::<u32>().unwrap());
     (numbers.next().unwrap(), numbers.next().unwrap()) >= (1, minor)
 }
 
@@ -121,7 +121,7 @@ impl Agent {
     #[track_caller]
     fn await_root_token(&self) {
         eventually("the agent to know the root token", || {
-            self.call(Method::GET, "agent/self", &Value::Null).0 != 403
+            self.spec.config["acl"].is_null() || self.call(Method::GET, "agent/self", &Value::Null).0 != 403
         });
     }
 

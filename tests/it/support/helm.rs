@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{Ran, tool};
+use super::{Ran, Shared, tool};
 
 pub const HELMS: [&str; 2] = ["helm3", "helm"];
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -47,8 +48,10 @@ pub struct Charts {
 }
 
 impl Charts {
-    pub fn new() -> Self {
-        Self::of(&std::env::var_os("CONSUL_CHART").map_or_else(skeleton_chart, PathBuf::from))
+    pub fn shared() -> Arc<Self> {
+        static SHARED: Shared<Charts> = Shared::new();
+        let official = std::env::var_os("CONSUL_CHART").map_or_else(skeleton_chart, PathBuf::from);
+        SHARED.get_or(|| Arc::new(Self::of(&official)))
     }
 
     pub fn of(official: &Path) -> Self {

@@ -1,12 +1,12 @@
 //! A real etcd and kube-apiserver with RBAC. There is no kubelet, so tests write pods' status themselves.
 
 use std::process::Command;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Process, Signal, Site, http, json_merge, secs, tool, within};
+use super::{Process, Shared, Signal, Site, http, json_merge, secs, tool, within};
 
 pub const ADMIN_TOKEN: &str = "admin-token";
 pub const READINESS_GATE: &str = "consul-tender/registered";
@@ -26,13 +26,10 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// One for all the tests that run at a time. Each has namespaces and a node name of its own.
+    /// Each test has namespaces and a node name of its own.
     pub fn shared() -> Arc<Self> {
-        static SHARED: Mutex<Weak<ControlPlane>> = Mutex::new(Weak::new());
-        let mut shared = SHARED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let plane = shared.upgrade().unwrap_or_else(Self::start);
-        *shared = Arc::downgrade(&plane);
-        plane
+        static SHARED: Shared<ControlPlane> = Shared::new();
+        SHARED.get_or(Self::start)
     }
 
     pub fn start() -> Arc<Self> {

@@ -13,6 +13,7 @@ mod security;
 mod sidecar;
 mod world;
 
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 #[allow(unused_imports, reason = "for tests/sync and the benchmarks")]
@@ -41,10 +42,11 @@ pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
 
 #[track_caller]
 pub fn within(limit: Duration, what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + limit;
+    let began = Instant::now();
     while !holds() {
-        assert!(Instant::now() < deadline, "gave up after {limit:?} waiting for {what}");
-        std::thread::sleep(Duration::from_millis(100));
+        assert!(began.elapsed() < limit, "gave up after {limit:?} waiting for {what}");
+        // Each look costs the cores that the other tests need, so a long wait looks less often.
+        std::thread::sleep((began.elapsed() / 10).clamp(secs(1) / 10, secs(1) / 2));
     }
 }
 
@@ -55,6 +57,22 @@ pub fn throughout(span: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     while began.elapsed() < span {
         assert!(holds(), "after {:?} it was no longer true that {what}", began.elapsed());
         std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+/// One value for all the tests that run at a time. Unlike a static, it is dropped after the last of them.
+struct Shared<T>(Mutex<Weak<T>>);
+
+impl<T> Shared<T> {
+    const fn new() -> Self {
+        Self(Mutex::new(Weak::new()))
+    }
+
+    fn get_or(&self, make: impl FnOnce() -> Arc<T>) -> Arc<T> {
+        let mut shared = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let value = shared.upgrade().unwrap_or_else(make);
+        *shared = Arc::downgrade(&value);
+        value
     }
 }
 

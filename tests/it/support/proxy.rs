@@ -128,6 +128,13 @@ impl Proxy {
     }
 }
 
+/// A relay's thread can outlive its test. A rule that holds the API server would then keep that running.
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.treat(|_| Treatment::Close);
+    }
+}
+
 impl Shared {
     fn relay(&self, mut stream: &TcpStream) -> io::Result<()> {
         let mut reader = BufReader::new(stream);
@@ -150,9 +157,11 @@ impl Shared {
         }
 
         let rule = self.rule.lock().unwrap().clone();
+        let treatment = rule(request);
+        drop(rule);
         let (mut passed, mut extra, mut rewrite) = (request.to_owned(), String::new(), None);
         let mut pod = None;
-        match rule(request) {
+        match treatment {
             Treatment::Pass => {}
             Treatment::PassAs(other) => passed = other,
             Treatment::PassWithout(field) => {

@@ -137,8 +137,8 @@ impl Sidecar {
         eventually(&format!("the state {state}"), || self.status()["state"] == state);
     }
 
-    #[track_caller]
     /// Where files are prepared, it opens only if the test has played the agent's half.
+    #[track_caller]
     pub fn await_gate(&self) {
         let is_held = self.spec.env.get("TENDER_DATA_DIR").is_some_and(|data_dir| {
             std::fs::read_to_string(format!("{data_dir}/tender-gate")).is_ok_and(|word| word.trim() == "held")
