@@ -33,6 +33,6 @@ pub use self::saved::{FOLDERS, Naming, SavedFiles};
 pub use self::snapshot::Snapshot;
 pub use self::state_dir::{
     ALLOW_FILE, ATTACHED_FILE, LOGIN_FILE, MAX_ROOTS, ROOTS_FILE, StateDir, boot_id, gate_was_reached,
-    health_token_files, let_the_agent_stop,
+    health_token_files, let_the_agent_stop, say_port_is_closed,
 };
 pub use self::tokens::{last_own_token, record_own_token, service_tokens, services_with_token};

@@ -36,6 +36,7 @@ spec:
       containers:
         - name: consul
           # Holds the agent until the sidecar has settled its node ID and prepared its files, for 20 s at most.
+          # After SIGTERM, ends the container as soon as the agent has closed its port, a second before the agent would.
           command:
             - /bin/sh
             - -c
@@ -45,7 +46,12 @@ spec:
               i=0
               until [ -e /consul/tender/go ] || [ $i -ge 1000 ]; do i=$((i+1)); sleep 0.02; done
               echo passed >/consul/data/tender-gate
-              exec docker-entrypoint.sh "$@"
+              docker-entrypoint.sh "$@" &
+              agent=$!
+              for signal in HUP INT USR1; do trap "kill -$signal $agent" $signal; done
+              trap 'kill $agent; while [ -e /proc/$agent ] && [ ! -e /consul/tender/closed ]; do sleep 0.02; done; exit 0' TERM
+              until wait $agent; code=$?; [ ! -e /proc/$agent ]; do :; done
+              exit $code
             - gate
           volumeMounts:
             - {name: tender-state, mountPath: /consul/tender, readOnly: true}

@@ -14,6 +14,7 @@ const GATE: &str = "go";
 /// The gate's file while no agent waits for it.
 const SHUT_GATE: &str = "go.last";
 const STOP: &str = "stop";
+const CLOSED: &str = "closed";
 const STATE: &str = "tender.state";
 const HEALTH_TOKEN: &str = "health.secret";
 const MAX_STATE: u64 = 64 << 10;
@@ -44,6 +45,11 @@ pub fn let_the_agent_stop(state_dir: &Path) -> std::io::Result<()> {
     files::replace(&state_dir.join(STOP), b"", files::PUBLIC)
 }
 
+/// Ends the agent's container, if that has had SIGTERM.
+pub fn say_port_is_closed(state_dir: &Path) -> std::io::Result<()> {
+    files::replace(&state_dir.join(CLOSED), b"", files::PUBLIC)
+}
+
 /// Where the health port's tokens are: the one that all nodes share, and this pod's own, for `kubectl exec`.
 pub fn health_token_files(shared: Option<&Path>, state_dir: Option<&Path>) -> Vec<PathBuf> {
     shared.map(PathBuf::from).into_iter().chain(state_dir.map(|dir| dir.join(HEALTH_TOKEN))).collect()
@@ -63,9 +69,13 @@ impl StateDir {
 
     fn open_in_boot(directory: Option<PathBuf>, boot_id: &str) -> Self {
         let mut state = State::default();
-        if let Some(path) = directory.as_ref().map(|directory| directory.join(STATE)) {
-            state = files::read_json(&path, MAX_STATE);
+        if let Some(directory) = &directory {
+            state = files::read_json(&directory.join(STATE), MAX_STATE);
             state.pod_token.get_or_insert_with(Uuid::new_v4);
+            // A pod that a node's shutdown has ended starts again with the same directory.
+            for last_word in [STOP, CLOSED] {
+                let _ = std::fs::remove_file(directory.join(last_word));
+            }
         }
         if state.boot_id != boot_id {
             state.persisted = PersistedState::default();
@@ -97,8 +107,6 @@ impl StateDir {
     }
 
     pub fn open_gate(&self) -> Result<(), String> {
-        // A pod that a node's shutdown has ended starts again with the same directory.
-        self.directory.iter().for_each(|directory| drop(std::fs::remove_file(directory.join(STOP))));
         self.write(GATE, b"", files::PUBLIC)
     }
 

@@ -16,8 +16,9 @@ use self::bridge::Bridge;
 use self::confirmation::{LeaveConfirmation, Verdict};
 use self::context::POLL;
 pub use self::context::Shutdown;
-use crate::disk::hand_to_stock;
+use crate::disk::{hand_to_stock, say_port_is_closed};
 use crate::kubernetes;
+use crate::model::consul::ConnectionFault::ClosedPort;
 use crate::model::consul::{ConsulError, ErrorKind};
 use crate::model::kubernetes::OwnPod;
 use crate::model::{Ending, ExitNote};
@@ -75,6 +76,9 @@ impl Shutdown<'_> {
         }
         // An agent that leaves exits by itself. If our leave was refused, its hook runs out and makes it leave.
         if farewell.as_ref().is_some_and(|farewell| farewell.ended == Ending::Stayed) {
+            self.release_the_hook();
+        }
+        if farewell.is_some() {
             self.see_the_agent_stop(deadline).await;
         }
         farewell.or((self.pods.borrow().own == OwnPod::Deleted).then(ExitNote::default))
@@ -166,13 +170,15 @@ impl Shutdown<'_> {
 
     /// Applications can register until the agent has stopped, and the ledger and the journal must have that.
     async fn see_the_agent_stop(&self, deadline: Instant) {
-        self.release_the_hook();
-        let stopped = async {
-            while self.consul.ping().await.is_ok() {
+        let closed = async {
+            while !self.consul.ping().await.is_err_and(|error| error.fault == Some(ClosedPort)) {
                 sleep(POLL).await;
             }
         };
-        let _ = timeout_at(deadline.min(Instant::now() + secs(2)), stopped).await;
+        // Consul closes its port last of all. If the word cannot be written, the agent exits a second later.
+        if timeout_at(deadline.min(Instant::now() + secs(2)), closed).await.is_ok() {
+            let _ = self.config.pod.state_dir.as_deref().map(say_port_is_closed);
+        }
     }
 
     /// Asks the agent to leave. Never retried, since a second request slows the first. Only a refusal is an

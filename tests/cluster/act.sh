@@ -18,13 +18,13 @@ replace_and_log() { # NODE [CONTAINER]: what the sidecar that goes, or that cont
 
 node_shell() { kube exec "$(pod_name app=node-shell "$1")" -- sh -ec "$2"; } # NODE SCRIPT
 
-container_pids() { # NODE SELECTOR CONTAINER: each such container's first process, as the node sees it
+container_pids() { # NODE SELECTOR CONTAINER: each such container's program, without the shells around it, as the node sees it
   local ids
   ids=$(pods "$2" "$1" | jq -r --arg name "$3" \
     '[.[].status.containerStatuses[] | select(.name == $name).containerID | sub(".*//"; "")] | join("|")')
   [[ -n $ids ]] || die "$1 has no container $3 in a pod with $2"
   node_shell "$1" "for file in \$(grep -Els '$ids' /proc/[0-9]*/cgroup); do
-    awk '\$1 == \"NSpid:\" && \$NF == 1 { print \$2 }' \${file%/*}/status 2>/dev/null || true
+    awk '\$2 ~ /^.consul/ { print \$1 }' \${file%/*}/stat 2>/dev/null || true
   done" | xargs | grep .
 }
 

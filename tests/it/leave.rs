@@ -42,6 +42,25 @@ fn the_agents_own_leave_is_watched_and_not_repeated() {
     assert_eq!(proxy.requests(LEAVE).len(), 0);
 }
 
+/// The word makes the agent's container end, so it must not come before the agent has left and saved its state.
+#[test]
+fn the_port_is_called_closed_only_once_the_agent_has_shut_down() {
+    let world = World::new(1);
+    let client = world.client(10);
+    let (mut agent, mut sidecar) = world.start_pod(&client, &patient(world.sidecar(&client)));
+    sidecar.await_state("ready");
+    world.pods.begin_deleting(OWN_POD);
+    sidecar.signal(Signal::SIGTERM);
+    agent.signal(Signal::SIGTERM);
+    let closed = sidecar.spec.state_dir.join("closed");
+    eventually("the word", || closed.exists());
+    assert!(agent.log().contains("shutdown complete"));
+    assert!(sidecar.wait().success() && agent.wait().success());
+    // After a node's shutdown, the pod starts again with the same directory.
+    let _pod = world.start_pod(&client, &sidecar.spec);
+    eventually("the word to go", || !closed.exists());
+}
+
 /// The reply to a closed connection raises SIGPIPE, on which a leaving agent exits at once.
 #[test]
 fn a_slow_agent_is_never_hung_up_on() {

@@ -14,9 +14,8 @@ use crate::model::{Ending, ExitNote};
 use crate::plan::leave;
 use crate::util::clock::{millis, secs};
 
-/// An agent takes up to this long from closing its port to exiting. The bridge is guarded meanwhile, and no
-/// longer: the successor starts only once we have exited.
-const AGENT_EXITS: Duration = secs(1);
+/// How long the servers are tried for a bridge that the agent's port has closed on. The successor waits meanwhile.
+const LAST_TRY: Duration = secs(1);
 /// For what wakes no blocking read.
 const LOOK_EVERY: Duration = millis(100);
 /// Other nodes' changes wake the read of a node that has no checks.
@@ -77,7 +76,9 @@ impl<'a> LeaveConfirmation<'a> {
     pub async fn keep(&mut self, consul: &Consul, server: impl FnOnce() -> Option<Consul>) {
         self.follow(consul).await;
         if let Some(server) = self.writable_bridge().and_then(|_| server()) {
-            let _ = timeout(AGENT_EXITS, self.follow(&server)).await;
+            // A bridge that stands needs only a look, for the agent's last sync.
+            let limit = if self.verdict == Verdict::Bridged { LOOK_EVERY } else { LAST_TRY };
+            let _ = timeout(limit, self.follow(&server)).await;
         }
     }
 

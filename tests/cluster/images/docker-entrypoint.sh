@@ -1,4 +1,5 @@
-#!/bin/sh
+#!/usr/local/bin/dumb-init /bin/sh
+# shellcheck shell=sh
 # The chart runs `docker-entrypoint.sh consul agent FLAGS...`. Chart 1.x sets two
 # keys that Consul 1.7 rejects, ports.grpc_tls and limits.request_limits; both are
 # set to "off", so dropping them changes nothing. Chart 0.4x passes through as is.

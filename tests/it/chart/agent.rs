@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -47,6 +48,10 @@ impl Running {
         fs::write(self.root.path().join("tender").join(file), "").unwrap();
     }
 
+    fn signal(&self, signal: Signal) {
+        nix::sys::signal::kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
+    }
+
     fn output(&mut self) -> String {
         let output = std::io::read_to_string(self.child.stdout.take().unwrap()).unwrap();
         assert!(self.child.wait().unwrap().success());
@@ -54,10 +59,10 @@ impl Running {
     }
 }
 
-/// The gate, with `consul agent` in place of HashiCorp's script.
-fn gate() -> Value {
+/// The gate, with this script in place of HashiCorp's.
+fn gate(script: &str) -> Value {
     let mut command = Charts::shared().agent(&[])["command"].take();
-    command[6] = json!("exec consul agent");
+    command[6] = script.into();
     command
 }
 
@@ -67,7 +72,7 @@ fn script(agent: &Value) -> &str {
 
 #[test]
 fn the_gate_holds_the_agent_until_the_sidecar_says_go() {
-    let mut gate = Running::start(&gate(), &["data", "tender"]);
+    let mut gate = Running::start(&gate("exec consul agent"), &["data", "tender"]);
     gate.release("held", "go");
     assert_eq!(gate.output(), "agent\n");
     assert!(gate.says("passed"));
@@ -75,7 +80,48 @@ fn the_gate_holds_the_agent_until_the_sidecar_says_go() {
 
 #[test]
 fn the_gate_starts_the_agent_with_no_sidecar_and_nowhere_to_write() {
-    assert_eq!(Running::start(&gate(), &[]).output(), "agent\n");
+    assert_eq!(Running::start(&gate("exec consul agent"), &[]).output(), "agent\n");
+}
+
+/// The gate around an agent that notes each signal, and exits with 7 once there is a file `exit`.
+fn passed_gate() -> Running {
+    let agent = r#"for signal in HUP INT USR1 TERM; do trap "echo $signal >/consul/data/tender-gate" $signal; done
+        echo runs >/consul/data/tender-gate
+        while [ -d /consul/data ] && [ ! -e /consul/tender/exit ]; do sleep 0.05; done; exit 7"#;
+    // A shell's background job ignores SIGINT. Consul catches it all the same, but a shell cannot.
+    let mut command = gate(agent);
+    command
+        .as_array_mut()
+        .unwrap()
+        .splice(4..6, ["env", "--default-signal=INT", "sh", "-c"].map(Value::from));
+    command.as_array_mut().unwrap().splice(..0, ["env", "--default-signal=INT"].map(Value::from));
+    let mut gate = Running::start(&command, &["data", "tender"]);
+    gate.release("held", "go");
+    eventually("the agent to run", || gate.says("runs"));
+    gate
+}
+
+#[test]
+fn the_gate_passes_on_signals_and_the_exit_code() {
+    let mut gate = passed_gate();
+    for (signal, name) in [(Signal::SIGHUP, "HUP"), (Signal::SIGINT, "INT"), (Signal::SIGUSR1, "USR1")] {
+        gate.signal(signal);
+        eventually(name, || gate.says(name));
+    }
+    // Only SIGTERM gives this word a meaning.
+    gate.release("USR1", "closed");
+    gate.release("USR1", "exit");
+    assert_eq!(gate.child.wait().unwrap().code(), Some(7));
+}
+
+#[test]
+fn after_sigterm_the_container_ends_with_the_agent_or_once_its_port_is_closed() {
+    for file in ["exit", "closed"] {
+        let mut gate = passed_gate();
+        gate.signal(Signal::SIGTERM);
+        gate.release("TERM", file);
+        eventually("the container to end", || gate.child.try_wait().unwrap().is_some_and(|it| it.success()));
+    }
 }
 
 /// A process with this name, which stands for the container's first, and the agent's hook aimed at it.

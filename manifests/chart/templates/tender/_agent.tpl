@@ -49,14 +49,23 @@
   {{- $_ := set .agent "command" (concat $gate (initial .agent.command) (list $script)) }}
 {{- end }}
 
-{{/* Holds the agent until the sidecar has settled its node ID and prepared its files, for 20 s at most. Then runs HashiCorp's command. */}}
+{{/*
+Holds the agent until the sidecar has settled its node ID and prepared its files, for 20 s at most. Then runs HashiCorp's
+command, and passes on its signals and its exit code. An agent that has stopped and closed its port waits a second more
+for any blocking query, which only delays the next pod. So after SIGTERM the container ends when the sidecar says `closed`.
+*/}}
 {{- define "tender.agent.gate" -}}
 trap 'exit 0' TERM
 echo held >/consul/data/tender-gate
 i=0
 until [ -e /consul/tender/go ] || [ $i -ge 1000 ]; do i=$((i+1)); sleep 0.02; done
 echo passed >/consul/data/tender-gate
-exec "$@"
+"$@" &
+agent=$!
+for signal in HUP INT USR1; do trap "kill -$signal $agent" $signal; done
+trap 'kill $agent; while [ -e /proc/$agent ] && [ ! -e /consul/tender/closed ]; do sleep 0.02; done; exit 0' TERM
+until wait $agent; code=$?; [ ! -e /proc/$agent ]; do :; done
+exit $code
 {{- end }}
 
 {{/*
