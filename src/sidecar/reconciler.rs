@@ -1,14 +1,15 @@
 //! The one task that writes to Consul. It lets the agent start, and then runs pass after pass.
 
+mod io;
+mod reporting;
+
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use jiff::Timestamp;
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -17,20 +18,19 @@ use super::allow_file::AllowFile;
 use super::config::Config;
 use super::gate;
 use super::node_id::Identity;
-use super::pass::{Io, MAX_RUN, Phase, pass};
+use super::pass::{Io, Phase, pass};
 use super::placeholders::Placeholders;
 use super::report::board::{Board, Outcome};
 use super::restarts::Restarts;
 use super::vetting::Vetting;
-use super::watchers::{Watchers, publish};
-use super::writer::Writer;
+use super::watchers::Watchers;
 use crate::consul::Consul;
-use crate::disk::{Gate, StateDir, last_own_token, record_own_token, services_with_token};
-use crate::model::consul::{Agent, CatalogNode, Gossip, Members, Registrations, Result};
-use crate::model::kubernetes::{OwnPod, Pods};
-use crate::model::{Action, Condition, NodeStatus, Reason, Step, status};
-use crate::plan::{FROM_THE_JOURNAL, Mesh, Planner, node_condition};
-use crate::util::clock::{self, Backoff, Moment, millis, secs};
+use crate::disk::{Gate, StateDir, last_own_token, record_own_token};
+use crate::model::consul::{Registrations, Result};
+use crate::model::kubernetes::OwnPod;
+use crate::model::{Action, Condition, Reason, Step};
+use crate::plan::{FROM_THE_JOURNAL, Mesh, Planner};
+use crate::util::clock::{self, Backoff, millis, secs};
 
 pub struct Reconciler<'a> {
     config: &'a Config,
@@ -250,20 +250,6 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    fn tell_the_next_pod(&mut self) {
-        let served = self
-            .on_agent
-            .as_ref()
-            .and_then(|on_agent| self.planner.services.served(on_agent, self.planner.persisted.was_ready));
-        if let Some((journal, served)) = self.watchers.journal.as_ref().zip(served) {
-            journal.saw_served(served);
-        }
-        if self.planner.persisted.was_ready && self.home.is_some() {
-            self.watchers.journal.iter().for_each(|journal| journal.note_ready());
-        }
-        self.record_token(self.planner.persisted.token);
-    }
-
     fn record_token(&mut self, token: Option<Uuid>) {
         if let Some((home, fingerprint)) =
             self.home.as_ref().zip(token).filter(|_| token != self.recorded_token)
@@ -271,209 +257,5 @@ impl<'a> Reconciler<'a> {
         {
             self.recorded_token = token;
         }
-    }
-
-    /// Hands on what the Node and the pods should say, and adds the conditions that come of that.
-    fn tell_kubernetes(&mut self, conditions: &mut Vec<Condition>) {
-        let (Self { watchers, planner, .. }, now) = (self, clock::now());
-        let pods = watchers.pods.borrow();
-        // Only the list of pods shows whether --node-name is another node's.
-        let may_write = pods.is_this_nodes() || pods.list.by_key.is_none() && pods.list.error.is_some();
-        let condition = may_write.then(|| node_condition(conditions, planner.persisted.was_ready));
-        publish(&watchers.node_writer.wanted, condition);
-        conditions.extend(watchers.write_faults.conditions());
-        publish(&watchers.gates, planner.report_gates(&pods, conditions, now));
-        publish(&watchers.is_urgent, planner.gate_is_urgent(now));
-    }
-
-    /// Shows the node in `/status`, as the last pass has read it.
-    fn show_node(&self) {
-        let (mut board, entry) = (self.board.borrow_mut(), self.planner.entry());
-        board.status.node = NodeStatus::new(self.config.node_name.clone(), self.planner.agent(), entry);
-        board.status.left_out = self.planner.services.plan.findings.left_out.clone();
-        board.status.services = Vec::new(); // so that there are never two in memory
-        // While the catalog cannot be read the last counts stand, or a lost leader would page for every service.
-        self.planner.visible_entry().inspect(|entry| board.set_instances(status::passing_instances(entry)));
-        let in_catalog = entry.map(|entry| &entry.registrations);
-        let mut services = status::services(self.planner.wanted(), self.on_agent.as_deref(), in_catalog);
-        if let Some(view) = &self.planner.services.sources.observed.journal {
-            let ended = view.ended.iter().map(|one| &*one.id);
-            status::name_source(
-                &mut services,
-                ended.chain(view.withheld.iter().map(|one| &*one.id)).collect(),
-            );
-        }
-        board.set_services(services);
-    }
-
-    /// Reports each step once, for as long as it stays planned.
-    fn observe(&mut self, phase: Phase, steps: &[Step]) {
-        let earlier: Vec<_> =
-            self.observed.extract_if(.., |(of, _)| *of == phase).map(|(_, action)| action).collect();
-        for step in steps {
-            if !earlier.contains(&step.action) {
-                self.board.borrow_mut().record(step, Outcome::Observed);
-            }
-            self.observed.push((phase, step.action.clone()));
-        }
-    }
-}
-
-impl Io for Reconciler<'_> {
-    fn planner(&mut self) -> &mut Planner {
-        &mut self.planner
-    }
-
-    fn now(&self) -> Moment {
-        clock::now()
-    }
-
-    fn pods(&self) -> Pods {
-        self.watchers.pods.borrow().clone()
-    }
-
-    async fn read_agent(&mut self) -> Result<Agent> {
-        let agent = self.consul.agent_self().await;
-        self.board.borrow_mut().note_acls(&agent);
-        let agent = agent?;
-        self.agent_read_at = Instant::now();
-        self.identity.iter_mut().for_each(|identity| identity.confirm(&agent.id));
-        Ok(agent)
-    }
-
-    async fn read_registrations(&mut self) -> Result<Rc<Registrations>> {
-        self.on_agent = None; // so that there are never two in memory
-        let on_agent = Rc::new(self.consul.agent_registrations().await?);
-        self.board.borrow().freshness.agent.note(true);
-        self.watchers.update_sources(&mut self.planner, self.consul, Some(&on_agent));
-        let former = self.planner.former_tokens();
-        if let Some(data_dir) = self.config.pod.data_dir.as_ref().filter(|_| !former.is_empty()) {
-            self.planner.observed().renewal.inherited =
-                services_with_token(data_dir, &former).into_iter().map(Arc::new).collect();
-        }
-        Ok(self.on_agent.insert(on_agent).clone())
-    }
-
-    async fn read_catalog(&mut self, agent: &Agent) -> Result<CatalogNode> {
-        let read = async {
-            if self.planner.entry().is_none() {
-                self.consul.require_leader().await?;
-            }
-            self.consul.catalog_entry(agent).await
-        };
-        let (asked_at, entry) = (Timestamp::now(), read.await);
-        self.board.borrow().freshness.catalog.note(entry.is_ok());
-        self.has_read_catalog = true;
-        let entry = entry?;
-        if let Some(journal) = self.watchers.journal.as_ref().filter(|_| entry.shows(agent)) {
-            journal.saw_catalog(&entry.registrations, asked_at);
-        }
-        Ok(entry)
-    }
-
-    async fn read_members(&mut self, agent: &Agent, entry_id: Option<&str>) -> Result<Members> {
-        let members = self.consul.members(|member| member.concerns(agent, entry_id)).await?;
-        Ok(self.watchers.members.complete(agent, members).await)
-    }
-
-    async fn probe_gossip(&mut self, agent: &Agent) -> Option<Result<Gossip>> {
-        // The probe is a PUT, so an observer assumes the best.
-        if self.config.features.observe {
-            return Some(Ok(Gossip::Running));
-        }
-        match self.consul.probe_gossip(agent).await {
-            // A leaving agent answers as one whose gossip is down does.
-            Ok(Gossip::ShutDown) if !self.consul.agent_self().await.is_ok_and(|now| !now.leaving) => None,
-            probed => Some(probed),
-        }
-    }
-
-    async fn apply(&mut self, phase: Phase, steps: Vec<Step>, agent: &Agent) -> bool {
-        self.watchers.mesh.iter().for_each(|watch| watch.ask(&self.planner.services.plan.findings.lookups));
-        if self.config.features.observe {
-            self.observe(phase, &steps);
-            return false;
-        }
-        self.watchers.siblings.ask(&agent.name, &self.planner.services.plan.sibling_lookups);
-        // After this time a change of pods ends the run, so that it is not kept waiting behind the rest.
-        let patience = if phase == Phase::Upkeep { Duration::ZERO } else { secs(1) };
-        let (data_dir, began, mut wrote) = (self.config.pod.data_dir.as_deref(), Instant::now(), false);
-        let nothing = Registrations::default();
-        let loader = gate::loader(self.config, self.consul, &self.planner, &nothing);
-        let mut writer =
-            Writer::new(self.consul, &self.watchers, data_dir, agent, self.agent_read_at, &steps, loader);
-        for step in &steps {
-            let pods_changed = self.watchers.pods.has_changed().unwrap_or(false);
-            let overdue = began.elapsed() >= if pods_changed { patience } else { MAX_RUN };
-            if overdue && wrote || !writer.may_write().await || self.pods().own == OwnPod::Deleted {
-                break;
-            }
-            self.planner.persisted.count_attempt(&step.action, clock::now());
-            let _ = self.state.save(&self.planner.persisted);
-            let sent = writer.perform(&step.action).await;
-            let error = sent.as_ref().err();
-            if sent != Ok(false) {
-                self.board.borrow_mut().record(step, error.map_or(Outcome::Done, Outcome::Failed));
-            }
-            wrote |= error.is_none();
-            if !self.planner.record(step, error, clock::now()) {
-                break;
-            }
-        }
-        if writer.has_restored {
-            self.note_loaded();
-        }
-        wrote
-    }
-
-    fn report(&mut self) {
-        if !self.config.features.observe {
-            self.restarts.follow(&mut self.planner);
-        }
-        // Readiness needs the journal even if a broken token has kept every pass from getting that far.
-        if self.on_agent.is_none() {
-            self.planner.observed().journal =
-                self.watchers.journal.as_ref().map(|journal| journal.last_view());
-        }
-        let mut conditions = self.watchers.conditions(self.on_agent.is_some());
-        conditions.extend(self.pass_error.clone().into_iter().chain(self.placeholders.condition()));
-        conditions.extend(self.allow_file.condition.clone());
-        conditions.extend(self.vetting.conditions(self.planner.wanted()));
-        let mut conditions = self.planner.conditions(conditions, &self.watchers.pods.borrow(), clock::now());
-        if self.planner.yield_to_controller(&conditions, clock::now()) {
-            conditions.retain(|condition| condition.reason != Reason::Starting);
-        }
-        let id_error = self.identity.as_ref().and_then(|identity| identity.error.clone());
-        let storage_errors =
-            [id_error, self.gate_error.clone(), self.state.save(&self.planner.persisted).err()];
-        let storage_errors = storage_errors.into_iter().flatten();
-        conditions
-            .extend(storage_errors.map(|error| Condition::new(Reason::StorageError, &error).about(error)));
-        self.tell_kubernetes(&mut conditions);
-
-        let (agent, entry) = (self.planner.agent(), self.planner.entry());
-        self.watchers.watch_catalog(agent.filter(|_| entry.is_some()).map(|agent| agent.name.clone()));
-        self.watchers.is_behind.set(self.planner.is_behind(clock::now()));
-        self.tell_the_next_pod();
-        // Against an old read of the catalog, every new service would look missing.
-        if std::mem::take(&mut self.has_read_catalog) || !self.watchers.is_behind.get() {
-            self.show_node();
-        }
-
-        let mut board = self.board.borrow_mut();
-        board.status.tls = self.consul.tls();
-        board.status.kept = self.on_agent.is_some()
-            && self.vetting.is_current
-            && self.planner.services.plan.is_fully_read
-            && self.planner.services.sources.observed.journal.as_ref().is_some_and(|view| view.is_kept);
-        if let Some(expiry) = self.consul.certificate_expiry() {
-            board.metrics.certificate_expiry.get_or_create(&[("peer", "agent")]).set(expiry);
-        }
-        board.status.failed_clients = self.watchers.members.failed_clients();
-        board.set_restart(&self.planner.persisted.restart);
-        if conditions.iter().any(|condition| condition.reason == Reason::AgentDown) {
-            board.set_instances(Default::default());
-        }
-        board.set_conditions(conditions, self.planner.persisted.was_ready);
     }
 }
