@@ -6,6 +6,7 @@
   {{- $daemonSet := fromYaml $stock }}
   {{- with $daemonSet.Error }}{{ fail (printf "with these values, HashiCorp's client DaemonSet is not YAML: %s" .) }}{{ end }}
   {{- include "tender.pod" (set $context "pod" $daemonSet.spec.template) }}
+  {{- if $context.tender.acceptLoss }}{{ include "tender.acceptLossOnce" (list $context $daemonSet) }}{{ end }}
   {{- toYaml $daemonSet }}
 {{- else }}
   {{- $stock }}

@@ -146,6 +146,30 @@ fn reused_values_keep_the_nodes_disk_on_or_off() {
 }
 
 #[test]
+fn a_loss_is_accepted_for_one_rollout_only() {
+    let (charts, place) = (Charts::shared(), Place::new("helm"));
+    let set =
+        |value: &str| place.helm(&["upgrade", "prod", &charts.ours, "--reuse-values", "--set", value], &[]);
+    let report = |updated: u8| {
+        let path = format!("/apis/apps/v1/namespaces/{0}/daemonsets/{0}-client", place.name);
+        let generation = place.get(&path).unwrap()["metadata"]["generation"].take();
+        let status = json!({"observedGeneration": generation, "desiredNumberScheduled": 3, "updatedNumberScheduled": updated});
+        place.plane.must(Method::PATCH, &format!("{path}/status"), json!({"status": status}));
+    };
+    place.upgrade("prod", &charts.ours, &[CLIENTS, ON]).shows(0, &[]);
+    report(3);
+    set("tender.acceptLoss=true").shows(0, &[]);
+    // A rollout that has stopped may be mended.
+    report(1);
+    set("tender.logFormat=json").shows(0, &[]);
+    report(3);
+    set("tender.logFormat=text").shows(1, &["tender.acceptLoss is still true"]);
+    // This replaces no pod.
+    set("tender.agentService=true").shows(0, &[]);
+    set("tender.logFormat=text,tender.acceptLoss=false").shows(0, &[]);
+}
+
+#[test]
 fn journals_outlive_a_change_of_namespace_and_an_uninstall() {
     let charts = Charts::shared();
     for helm in HELMS {
@@ -219,7 +243,6 @@ fn the_notes_warn_of_what_may_surprise() {
         ("tender: {services: true}", "every Service that does not opt out"),
         ("{tender: {hostPath: /a}, client: {dataDirectoryHostPath: /b}}", "tender.hostPath is not used"),
         ("{tender: {hostPath: /a}, global: {openshift: {enabled: true}}}", "container_file_t"),
-        ("tender: {acceptLoss: true}", "--reuse-values keeps it true"),
         ("tender: {authMethod: m}", "policy --grant=m "),
     ] {
         assert!(notes(more).contains(text), "{more}");

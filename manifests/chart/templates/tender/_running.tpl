@@ -70,6 +70,25 @@ package holds another version of HashiCorp's chart than the release has.
   {{- end }}
 {{- end }}
 
+{{/*
+--reuse-values keeps tender.acceptLoss, which would release the brake in every later rollout. So the DaemonSet notes which
+pods it was set for, and once those have rolled out, no others get it. Takes: (list CONTEXT DAEMONSET).
+*/}}
+{{- define "tender.acceptLossOnce" }}
+  {{- $context := first . }}
+  {{- $next := last . }}
+  {{- $key := "consul-tender/loss-accepted-for" }}
+  {{- $pods := toJson $next.spec.template | sha256sum }}
+  {{- $_ := set $next.metadata "annotations" (set ($next.metadata.annotations | default dict) $key $pods) }}
+  {{- with lookup "apps/v1" "DaemonSet" $context.root.Release.Namespace $next.metadata.name }}
+    {{- $wanted := int .status.desiredNumberScheduled }}
+    {{- $isDone := and $wanted (eq (int .status.updatedNumberScheduled) $wanted) (eq (int .status.observedGeneration) (int .metadata.generation)) }}
+    {{- if and $isDone (ne (dig "metadata" "annotations" $key $pods .) $pods) }}
+      {{- fail "tender.acceptLoss is still true from the last rollout, and would let this one drop services too. Set it to false. To accept another loss, roll out once without it first" }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
 {{/* Of a StatefulSet or a DaemonSet. The image's tag alone, since a post-renderer may choose the registry. */}}
 {{- define "tender.essentials" -}}
 {{- $values := first .spec.template.spec.containers -}}

@@ -13,10 +13,6 @@ WARNING: {{ $key }} is in quotes, so HashiCorp's chart takes it as true, and the
 WARNING: an observer brings no service back, so this rollout loses the self-registered ones. `consul-tender attach --observe` replaces no pod.
   {{- end }}
 
-  {{- if .tender.acceptLoss }}
-WARNING: no rollout stops for the services that it drops until you set tender.acceptLoss to false. --reuse-values keeps it true.
-  {{- end }}
-
   {{- if include "tender.toleratesKarpenter" . }}
 WARNING: client.tolerations covers karpenter.sh/disrupted. Karpenter does not evict such a pod, so the agent may not leave before its node is gone.
   {{- end }}
