@@ -54,6 +54,7 @@ fn it_reports_services_risks_locks_and_rules_and_calls_nothing_unseen_sound() {
         &[
             "2 nodes, 4 services. Replacing stock clients loses the 3 self-registered.",
             &format!("--set 'tender.allow={{{rules}}}'"),
+            &format!("consul-tender/service\n{node}  cart\n"),
             &format!("{node}  Vault Lock"),
             "client.exposeGossipPorts=true",
             "scripted  it has a script check",
@@ -71,4 +72,11 @@ fn it_reports_services_risks_locks_and_rules_and_calls_nothing_unseen_sound() {
         narrow["nodes"][0]["services"].as_array().unwrap().iter().filter(|it| !it["at_risk"].is_null());
     assert_eq!(Vec::from_iter(at_risk.map(|it| &it["pod"])), [&json!(format!("{namespace}/orders-0"))]);
     survey(SIDECAR_TOKEN, &[]).shows(1, &["ACLs may have hidden services and sessions"]);
+
+    world.pods.delete(&format!("client-{node}"));
+    world
+        .pods
+        .stock_client_pod(node, json!({"spec": {"containers": [{"name": "consul-tender", "image": "a"}]}}));
+    let after = survey("", &[]).shows(0, &["3 services. Every client pod has the sidecar."]).out;
+    assert!(!after.contains("first rollout") && !after.contains("will add"), "{after}");
 }

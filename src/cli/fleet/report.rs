@@ -54,7 +54,12 @@ impl Node {
     }
 
     pub fn unreachable(client: &Client, cause: &str) -> Self {
-        let hint = "Check the node and the pod, and that the API server may reach the sidecar's port.";
+        let hint = match client.obstacle {
+            Some(_) => {
+                "If the pod is new, wait for it with `fleet --wait 5m`. Otherwise run `kubectl describe pod`."
+            }
+            None => "Check the node and the pod, and that the API server may reach the sidecar's port.",
+        };
         Self::silent(client, "unreachable", UNREACHABLE, cause, hint)
     }
 
@@ -277,6 +282,12 @@ no answer in 5s
 Next: Check the node and the pod, and that the API server may reach the sidecar's port.
 ";
         assert_eq!(text, expected);
+    }
+
+    #[test]
+    fn a_pod_that_is_starting_is_not_blamed_on_the_network() {
+        let client = Client { obstacle: Some("PodInitializing".into()), ..Client::default() };
+        assert!(Node::unreachable(&client, "").conditions[0].hint.contains("fleet --wait"));
     }
 
     #[test]

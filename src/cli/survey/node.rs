@@ -21,6 +21,8 @@ pub struct NodeSurvey {
     /// Why this node was not seen as it is, or could not be saved.
     pub trouble: Option<String>,
     pub services: Vec<Service>,
+    /// The names that annotated pods ask for, which the first rollout registers.
+    pub to_come: BTreeSet<String>,
     /// The `allow` rules that its services need.
     #[serde(skip)]
     pub rules: BTreeSet<String>,
@@ -70,9 +72,10 @@ impl NodeSurvey {
         }
         for pod in pods.live() {
             let asked = pod.annotations.iter().filter(|(key, _)| key == "consul-tender/service");
-            node.rules.extend(
-                asked.flat_map(|(_, names)| items(names)).map(|name| rule(&pod.name.namespace, name)),
-            );
+            for name in asked.flat_map(|(_, names)| items(names)) {
+                node.rules.insert(rule(&pod.name.namespace, name));
+                node.to_come.extend((!node.has_sidecar).then(|| name.to_owned()));
+            }
         }
         node
     }

@@ -58,14 +58,15 @@ impl Survey {
     pub fn render(&self, palette: Palette) -> String {
         let mut page = Page::new(palette);
         let own = |node: &NodeSurvey| node.services.iter().filter(|service| service.self_registered).count();
-        let (all, self_registered): (usize, usize) =
-            (self.nodes.iter().map(|node| node.services.len()).sum(), self.nodes.iter().map(own).sum());
-        let (nodes, services) = (count(self.nodes.len(), "node"), count(all, "service"));
+        let stock = Vec::from_iter(self.nodes.iter().filter(|node| !node.has_sidecar));
+        let all = self.nodes.iter().map(|node| node.services.len()).sum();
+        let at_stake = match stock.iter().copied().map(own).sum::<usize>() {
+            _ if stock.is_empty() => "Every client pod has the sidecar.".into(),
+            lost => format!("Replacing stock clients loses the {lost} self-registered."),
+        };
         page.line(
             HEADING,
-            &format!(
-                "{nodes}, {services}. Replacing stock clients loses the {self_registered} self-registered."
-            ),
+            &format!("{}, {}. {at_stake}", count(self.nodes.len(), "node"), count(all, "service")),
         );
         let holders = self.nodes.iter().filter(|node| !node.services.is_empty());
         let holdings = holders.map(|node| {
@@ -73,6 +74,15 @@ impl Survey {
             row(PLAIN, [&node.name, &counts, &some_of(node.services.iter().map(|service| &service.id))])
         });
         section(&mut page, "What the nodes hold", holdings, None);
+
+        let to_come = stock.iter().filter(|node| !node.to_come.is_empty());
+        let to_come = to_come.map(|node| row(PLAIN, [&node.name, &some_of(&node.to_come)]));
+        section(
+            &mut page,
+            "What the sidecar will add, for pods with the annotation consul-tender/service",
+            to_come,
+            None,
+        );
 
         if !self.allow.is_empty() {
             page.gap();
@@ -88,6 +98,7 @@ impl Survey {
             by_node.entry(node).or_default().push(if name.is_empty() { session } else { name });
         }
         let next = match self.keeps_address {
+            true if stock.is_empty() => "A rollout keeps these sessions.",
             true => {
                 "The first rollout ends these sessions, so their holders fail over once. Later rollouts keep them."
             }
@@ -118,6 +129,7 @@ impl Survey {
         page.gap();
         match &self.blind_spot {
             Some(why) => page.line(BAD, &format!("ACLs may have hidden services and sessions: {why}.")),
+            None if stock.is_empty() => page.line(PLAIN, "`consul-tender fleet` shows the sidecars' health."),
             None if self.ok => page.line(GOOD, "The first rollout can save every node."),
             None => page.line(BAD, "Mend the above before the first rollout."),
         }

@@ -34,6 +34,7 @@ fn the_script_refuses_a_vague_version_and_a_chart_that_it_does_not_know() {
     for vague in ["0.49", "latest", "^1.0.0"] {
         Ran::of(chart_script().arg(vague)).shows(1, &["whole version"]);
     }
+    Ran::of(chart_script().arg("")).shows(1, &["VERSION is empty"]);
     for (change, cause) in [
         ("sed -i 's/^name: .*/name: vault/' Chart.yaml", "not HashiCorp's chart"),
         ("rm templates/client-daemonset.yaml", "has no templates/client-daemonset.yaml"),

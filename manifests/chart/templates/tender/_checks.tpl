@@ -158,7 +158,7 @@ logLevel: [error, warn, info, debug]
     {{- fail "set only one of tender.authMethod and tender.tokenSecret" }}
   {{- end }}
   {{- if and .hasToken (not $tender.allow) }}
-    {{- fail "with ACLs, say in tender.allow who may register which names, such as [shop=web-*]. Otherwise anyone who can create a pod could claim any service name" }}
+    {{- fail "with ACLs, say in tender.allow who may register which names, such as [shop=web-*]. `consul-tender survey` prints the rules for the services that you have. Without rules, anyone who can create a pod could claim any service name" }}
   {{- end }}
   {{- $denies := regexMatch `"default_policy"\s*:\s*"deny"` (print .values.client.extraConfig .values.server.extraConfig) }}
   {{- if and $denies (include "tender.lacksToken" .) }}
