@@ -96,6 +96,9 @@ pub fn await_agreement(lane: &mut Lane, may_be_lost: &[String]) -> Expected {
 fn compare(lane: &Lane, may_be_lost: &[String]) -> Result<Expected, String> {
     require(lane.agent_started.elapsed() > secs(7), "gossip may still be voting on the agent's name")?;
     require(lane.sidecar.is_ready(), "the sidecar is not Ready")?;
+    // A watch may pause for 15 s after an outage, and the next fault expects news of the pods to travel.
+    let trouble = ["KubernetesUnreachable", "Forbidden"].map(|reason| lane.sidecar.condition(reason));
+    require(!trouble.concat().contains(" pods"), "the sidecar does not follow the pods yet")?;
     let (server, node) = (lane.world.server(), &lane.world.node);
     let read = |from: &Agent, path: &str| from.try_get(path).ok_or(format!("no answer to {path}"));
     let (services, checks) = (read(&lane.agent, "agent/services")?, read(&lane.agent, "agent/checks")?);

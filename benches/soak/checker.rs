@@ -67,8 +67,7 @@ impl Checker {
     pub fn after(&mut self, fault: &Fault, lane: &mut Lane) -> Duration {
         let (ended, registered) = (Instant::now(), lane.population.registered.len());
         let unfit = self.unfit_at_restore(lane);
-        let started_passing = std::mem::take(&mut lane.started_passing);
-        let revived = started_passing.iter().find(|id| unfit.1.contains(id));
+        let revived = lane.started_passing.iter().find(|id| unfit.1.contains(id));
         assert_eq!(revived, None, "it is dead or unready, and passed when the agent started");
         let now = await_agreement(lane, &self.warned_of);
         let took = ended.elapsed();
@@ -81,6 +80,8 @@ impl Checker {
         assert!(!lane.has_host_path || self.tally.lost_after_warning == 0, "the node's disk lost a service");
         (self.live, self.agreed_at, self.warned_of) = (now, Instant::now(), warnings(lane));
         (self.on_ready_pods, lane.restore_began) = (on_ready_pods(lane), None);
+        // Not sooner, since an agent may be restarted on the way to agreement.
+        lane.started_passing.clear();
         took
     }
 
