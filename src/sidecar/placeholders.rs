@@ -15,8 +15,9 @@ use crate::model::{Condition, Reason};
 use crate::util::clock::{Backoff, millis, secs};
 use crate::util::text::{count, quoted};
 
-/// Then a pass gets its turn.
-const AT_A_TIME: Duration = millis(250);
+/// Then a pass gets its turn. Passes can take seconds while the guards run out, so a turn is as long as the wait so far.
+const SHORTEST_TURN: Duration = millis(250);
+const LONGEST_TURN: Duration = secs(10);
 /// An agent that has just started knows no token until it has found a server.
 const REPORTED_AFTER: Duration = secs(10);
 
@@ -42,7 +43,7 @@ impl Placeholders {
 
     /// Returns how soon it needs another turn.
     pub async fn replace_some(&mut self, consul: &Consul, data_dir: &Path) -> Option<Duration> {
-        let began = Instant::now();
+        let (began, turn) = (Instant::now(), self.since.elapsed().clamp(SHORTEST_TURN, LONGEST_TURN));
         if self.files.is_empty() && self.due? <= began {
             self.stuck.clear();
             self.files = placeholder_files(data_dir).into_iter().rev().collect();
@@ -54,7 +55,7 @@ impl Placeholders {
             if let Some(placeholder) = Placeholder::read(data_dir, &file) {
                 self.replace(consul, placeholder).await;
             }
-            if began.elapsed() >= AT_A_TIME && !self.files.is_empty() {
+            if began.elapsed() >= turn && !self.files.is_empty() {
                 return Some(Duration::ZERO);
             }
         }

@@ -55,6 +55,30 @@ fn a_placeholder_whose_sidecar_stays_dead_fails_its_service_and_the_next_sidecar
     eventually("the service", || node.is_listed("app"));
 }
 
+/// With slow servers, a pass after every write would outlast the guards.
+#[test]
+fn slow_writes_of_real_checks_do_not_each_wait_for_a_pass() {
+    let node = Node::new();
+    let client = node.client(10);
+    let (proxy, spec) = node.proxy_agent(node.spec(&client));
+    let (pod, (_server, check)) = (node.start_gated_pod(&client, &spec), http_check(&node.ip(21), "20h"));
+    for n in 0..8 {
+        node.application(&pod.0, &format!("app-{n}"), 21 + n, check.clone());
+    }
+    (0..8).for_each(|n| node.await_noted(&format!("service:app-{n}"), "passing"));
+    let is_write = |request: &str| request.starts_with("PUT /v1/agent/check/");
+    proxy.treat(
+        move |request| if is_write(request) { Treatment::Delay(secs(1) / 3) } else { Treatment::Pass },
+    );
+    let before = proxy.requests("").len();
+    let (agent, _sidecar) = restart_agent(&node, pod, |_| ());
+    await_real_checks(&agent);
+    let mut kinds = proxy.requests("").split_off(before);
+    kinds.retain(|request| is_write(request) || request.starts_with("GET /v1/agent/services"));
+    let turns = kinds.chunk_by(|a, b| is_write(a) == is_write(b)).filter(|run| is_write(&run[0])).count();
+    assert!((1..8).contains(&turns), "16 writes took {turns} turns");
+}
+
 #[test]
 fn what_an_application_does_before_its_real_check_is_back_stands() {
     let node = Node::new();
