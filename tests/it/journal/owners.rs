@@ -179,7 +179,7 @@ fn node_maintenance_from_a_prestop_hook_ends_with_the_pod() {
     sidecar.await_state("ready");
     world.pods.begin_deleting(OWN_POD);
     sidecar.await_state("leaving");
-    agent.put("agent/maintenance?enable=true", Value::Null);
+    agent.drain_as_a_hook();
     agent.signal(Signal::SIGTERM);
     assert!(sidecar.stop(Signal::SIGTERM).success() && agent.wait().success());
 

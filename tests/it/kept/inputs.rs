@@ -98,7 +98,7 @@ fn what_was_drained_never_passes_but_a_prestop_hooks_drain_ends_with_its_pod() {
     let (_pod, seen) = node.passing_during(["web", "bare"], || {
         node.pods.begin_deleting(OWN_POD);
         pod.1.await_state("leaving");
-        pod.0.put("agent/maintenance?enable=true", Value::Null);
+        pod.0.drain_as_a_hook();
         node.end(pod);
         node.start_ready(12)
     });

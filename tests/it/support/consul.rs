@@ -151,6 +151,12 @@ impl Agent {
         self.put("agent/service/register", json!({"ID": id, "Name": id, "Port": 80, "Check": check}));
     }
 
+    /// A file's time lags the clock by up to a tick of the kernel's, and no real hook starts that soon after a deletion.
+    pub fn drain_as_a_hook(&self) {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        self.put("agent/maintenance?enable=true", Value::Null);
+    }
+
     pub fn node_id(&self) -> String {
         self.get("agent/self")["Config"]["NodeID"].as_str().unwrap().into()
     }
