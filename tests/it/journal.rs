@@ -289,6 +289,8 @@ fn what_is_dead_or_forbidden_is_withheld_and_named() {
     world.pods.set_status("app-moves", &world.ip(31), true);
     world.pods.set_status("app-yields", &world.ip(32), true);
     world.pods.run("newcomer", &world.ip(25), json!({}));
+    // Kubernetes keeps whole seconds, so a pod from the second of a registration could have made it.
+    world.pods.patch_status("newcomer", json!({"startTime": jiff::Timestamp::now() + secs(1)}));
     let (agent, sidecar) = new_pod(&world, &["--allow", "*=app-*", "--accept-loss"]);
     sidecar.await_state("degraded");
     assert_eq!(agent.services(), ["app-lives", "app-unbound", "app-unchecked"]);
