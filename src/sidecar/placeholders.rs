@@ -41,8 +41,16 @@ impl Placeholders {
         Self { due: Some(now), since: now, backoff, files, stuck, replaced, failure }
     }
 
-    /// Returns how soon it needs another turn.
-    pub async fn replace_some(&mut self, consul: &Consul, data_dir: &Path) -> Option<Duration> {
+    /// Returns how soon it needs another turn. `may_write` is asked before each write.
+    pub async fn replace_some(
+        &mut self,
+        consul: &Consul,
+        data_dir: &Path,
+        may_write: impl Fn() -> bool,
+    ) -> Option<Duration> {
+        if !may_write() {
+            return None;
+        }
         let (began, turn) = (Instant::now(), self.since.elapsed().clamp(SHORTEST_TURN, LONGEST_TURN));
         if self.files.is_empty() && self.due? <= began {
             self.stuck.clear();
@@ -55,7 +63,7 @@ impl Placeholders {
             if let Some(placeholder) = Placeholder::read(data_dir, &file) {
                 self.replace(consul, placeholder).await;
             }
-            if began.elapsed() >= turn && !self.files.is_empty() {
+            if (began.elapsed() >= turn || !may_write()) && !self.files.is_empty() {
                 return Some(Duration::ZERO);
             }
         }

@@ -234,13 +234,15 @@ impl<'a> Reconciler<'a> {
 
     /// Returns how soon that needs another turn. A write to an agent that is leaving would bring its node back.
     async fn replace_placeholders(&mut self) -> Option<Duration> {
-        let is_staying =
-            self.pods().own != OwnPod::Deleted && self.planner.agent().is_none_or(|agent| !agent.leaving);
-        let may_write =
-            is_staying && self.watchers.liveness.borrow().answers && !self.config.features.observe;
-        let data_dir =
-            self.config.pod.data_dir.as_deref().filter(|_| may_write && self.watchers.journal.is_some())?;
-        self.placeholders.replace_some(self.consul, data_dir).await
+        let Self { config, watchers, planner, .. } = self;
+        let has_prepared = watchers.journal.is_some() && !config.features.observe;
+        let data_dir = config.pod.data_dir.as_deref().filter(|_| has_prepared)?;
+        let is_staying = || {
+            watchers.liveness.borrow().answers
+                && watchers.pods.borrow().own != OwnPod::Deleted
+                && planner.agent().is_none_or(|agent| !agent.leaving)
+        };
+        self.placeholders.replace_some(self.consul, data_dir, is_staying).await
     }
 
     /// A volume that was full or read-only at the start may have been mended since.

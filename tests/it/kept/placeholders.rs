@@ -56,9 +56,8 @@ fn a_placeholder_whose_sidecar_stays_dead_fails_its_service_and_the_next_sidecar
 }
 
 /// With slow servers, a pass after every write would outlast the guards.
-#[test]
-fn slow_writes_of_real_checks_do_not_each_wait_for_a_pass() {
-    let node = Node::new();
+/// Their placeholders take 16 writes to replace.
+fn with_eight_slow_checks(node: &Node) -> (ClientPod, Proxy) {
     let client = node.client(10);
     let (proxy, spec) = node.proxy_agent(node.spec(&client));
     let (pod, (_server, check)) = (node.start_gated_pod(&client, &spec), http_check(&node.ip(21), "20h"));
@@ -66,10 +65,18 @@ fn slow_writes_of_real_checks_do_not_each_wait_for_a_pass() {
         node.application(&pod.0, &format!("app-{n}"), 21 + n, check.clone());
     }
     (0..8).for_each(|n| node.await_noted(&format!("service:app-{n}"), "passing"));
-    let is_write = |request: &str| request.starts_with("PUT /v1/agent/check/");
-    proxy.treat(
-        move |request| if is_write(request) { Treatment::Delay(secs(1) / 3) } else { Treatment::Pass },
-    );
+    (pod, proxy)
+}
+
+fn is_write(request: &str) -> bool {
+    request.starts_with("PUT /v1/agent/check/")
+}
+
+#[test]
+fn slow_writes_of_real_checks_do_not_each_wait_for_a_pass() {
+    let node = Node::new();
+    let (pod, proxy) = with_eight_slow_checks(&node);
+    proxy.treat(|request| if is_write(request) { Treatment::Delay(secs(1) / 3) } else { Treatment::Pass });
     let before = proxy.requests("").len();
     let (agent, _sidecar) = restart_agent(&node, pod, |_| ());
     await_real_checks(&agent);
@@ -77,6 +84,22 @@ fn slow_writes_of_real_checks_do_not_each_wait_for_a_pass() {
     kinds.retain(|request| is_write(request) || request.starts_with("GET /v1/agent/services"));
     let turns = kinds.chunk_by(|a, b| is_write(a) == is_write(b)).filter(|run| is_write(&run[0])).count();
     assert!((1..8).contains(&turns), "16 writes took {turns} turns");
+}
+
+#[test]
+fn a_long_turn_ends_when_the_client_pod_is_deleted() {
+    let node = Node::new();
+    let (pod, proxy) = with_eight_slow_checks(&node);
+    proxy.treat(|request| if is_write(request) { Treatment::Close } else { Treatment::Pass });
+    let (agent, sidecar) = restart_agent(&node, pod, |_| ());
+    // By now a turn is long enough for every write.
+    sidecar.await_condition("ServiceRefused", "cannot start the check");
+    proxy.treat(|request| if is_write(request) { Treatment::Delay(secs(1) / 2) } else { Treatment::Pass });
+    let writes_left = || saved(&agent, "checks").into_iter().filter(is_to_be_replaced).count();
+    eventually("the first write", || writes_left() < 16);
+    node.pods.begin_deleting(OWN_POD);
+    sidecar.await_fresh_pass();
+    assert!(writes_left() > 0, "the sidecar wrote on to an agent that is about to leave");
 }
 
 #[test]
