@@ -60,9 +60,11 @@ impl Survey {
         let own = |node: &NodeSurvey| node.services.iter().filter(|service| service.self_registered).count();
         let stock = Vec::from_iter(self.nodes.iter().filter(|node| !node.has_sidecar));
         let all = self.nodes.iter().map(|node| node.services.len()).sum();
-        let at_stake = match stock.iter().copied().map(own).sum::<usize>() {
-            _ if stock.is_empty() => "Every client pod has the sidecar.".into(),
-            lost => format!("Replacing stock clients loses the {lost} self-registered."),
+        let lost: usize = stock.iter().copied().map(own).sum();
+        let at_stake = if stock.is_empty() {
+            "Every client pod has the sidecar.".into()
+        } else {
+            format!("Replacing stock clients loses the {lost} self-registered.")
         };
         page.line(
             HEADING,
@@ -75,7 +77,7 @@ impl Survey {
         });
         section(&mut page, "What the nodes hold", holdings, None);
 
-        let to_come = stock.iter().filter(|node| !node.to_come.is_empty());
+        let to_come = self.nodes.iter().filter(|node| !node.to_come.is_empty());
         let to_come = to_come.map(|node| row(PLAIN, [&node.name, &some_of(&node.to_come)]));
         section(
             &mut page,
@@ -98,9 +100,9 @@ impl Survey {
             by_node.entry(node).or_default().push(if name.is_empty() { session } else { name });
         }
         let next = match self.keeps_address {
-            true if stock.is_empty() => "A rollout keeps these sessions.",
+            true if stock.is_empty() => "A rollout keeps these sessions, unless it brings a new image.",
             true => {
-                "The first rollout ends these sessions, so their holders fail over once. Later rollouts keep them."
+                "The first rollout ends these sessions, so their holders fail over once. Later rollouts keep them, unless they bring a new image."
             }
             false => {
                 "Every rollout ends these sessions, so their holders fail over. With client.exposeGossipPorts=true, only the first does."
