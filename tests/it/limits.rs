@@ -259,8 +259,11 @@ fn the_limits_hold_together() {
         let service = json!({"Name": format!("own-{n}"), "Address": "192.0.2.1", "Tags": ["x".repeat(1000)], "Checks": checks});
         node.agent.put("agent/service/register", service);
     }
-    (0..250).for_each(|n| add_large_pod(&node.world, n));
+    (0..240).for_each(|n| add_large_pod(&node.world, n));
     node.sidecar.signal(Signal::SIGCONT);
+    // The last pods come while it works on all the rest, which is when it needs the most.
+    node.await_services("wanted", 740);
+    (240..250).for_each(|n| add_large_pod(&node.world, n));
     node.await_services("catalog", 2490);
     node.carries_on();
 }
