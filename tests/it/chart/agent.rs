@@ -4,7 +4,6 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 
-use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -46,10 +45,6 @@ impl Running {
         eventually(word, || self.says(word));
         assert!(self.child.try_wait().unwrap().is_none(), "it did not wait");
         fs::write(self.root.path().join("tender").join(file), "").unwrap();
-    }
-
-    fn signal(&self, signal: Signal) {
-        nix::sys::signal::kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
     }
 
     fn output(&mut self) -> String {
@@ -105,7 +100,7 @@ fn passed_gate() -> Running {
 fn the_gate_passes_on_signals_and_the_exit_code() {
     let mut gate = passed_gate();
     for (signal, name) in [(Signal::SIGHUP, "HUP"), (Signal::SIGINT, "INT"), (Signal::SIGUSR1, "USR1")] {
-        gate.signal(signal);
+        send(&gate.child, signal);
         eventually(name, || gate.says(name));
     }
     // Only SIGTERM gives this word a meaning.
@@ -118,7 +113,7 @@ fn the_gate_passes_on_signals_and_the_exit_code() {
 fn after_sigterm_the_container_ends_with_the_agent_or_once_its_port_is_closed() {
     for file in ["exit", "closed"] {
         let mut gate = passed_gate();
-        gate.signal(Signal::SIGTERM);
+        send(&gate.child, Signal::SIGTERM);
         gate.release("TERM", file);
         eventually("the container to end", || gate.child.try_wait().unwrap().is_some_and(|it| it.success()));
     }

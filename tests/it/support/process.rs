@@ -66,6 +66,10 @@ impl Site {
     }
 }
 
+pub fn send(child: &Child, signal: Signal) {
+    nix::sys::signal::kill(Pid::from_raw(child.id().try_into().unwrap()), signal).unwrap();
+}
+
 pub struct Process {
     child: Child,
     log: PathBuf,
@@ -86,7 +90,7 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        nix::sys::signal::kill(Pid::from_raw(self.id().try_into().unwrap()), signal).unwrap();
+        send(&self.child, signal);
     }
 
     pub fn is_running(&mut self) -> bool {
