@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Process, Shared, Signal, Site, http, json_merge, secs, tool, within};
+use super::{Process, Shared, Signal, Site, eventually, http, json_merge, secs, tool, within};
 
 pub const ADMIN_TOKEN: &str = "admin-token";
 pub const READINESS_GATE: &str = "consul-tender/registered";
@@ -138,6 +138,15 @@ impl ControlPlane {
         let (status, reply) = self.call(method, path, &body);
         assert!((200..300).contains(&status), "{path}: {status} {reply}");
         reply
+    }
+
+    /// Changes an object, if it is there, and waits until the cache that serves lists and watches has that change.
+    pub fn touch(&self, path: &str) {
+        let change = json!({"metadata": {"annotations": {"consul-tender.test/touched": fastrand::u64(..).to_string()}}});
+        let (200, changed) = self.call(Method::PATCH, path, &change) else { return };
+        let at_least =
+            format!("{path}?resourceVersion={}", changed["metadata"]["resourceVersion"].as_str().unwrap());
+        eventually("the API server's cache", || self.call(Method::GET, &at_least, &Value::Null).0 != 504);
     }
 
     #[allow(dead_code, reason = "for the benchmarks")]

@@ -71,6 +71,8 @@ impl SidecarSpec {
     }
 
     pub fn start(&self, site: &Site) -> Sidecar {
+        // On busy cores, its first list would otherwise lack the latest changes to the pods.
+        (self.wake)();
         let mut command = self.command();
         if !self.env.contains_key("TENDER_HEALTH_TOKEN_FILE") {
             let file = site.file(&format!("health-token-{:08x}", fastrand::u32(..)), HEALTH_TOKEN);

@@ -90,9 +90,8 @@ impl World {
 
     fn sidecar_in(&self, pod: &str, node: &str, agent: &AgentSpec) -> SidecarSpec {
         let (plane, own_pod) = (self.pods.plane.clone(), self.pods.path(&format!("pods/{pod}")));
-        let touch = || json!({"metadata": {"annotations": {"consul-tender.test/wake": fastrand::u64(..).to_string()}}});
         let spec = SidecarSpec {
-            wake: Arc::new(move || drop(plane.call(Method::PATCH, &own_pod, &touch()))),
+            wake: Arc::new(move || plane.touch(&own_pod)),
             program: None,
             script: None,
             listen: format!("{}:8590", agent.ip),
