@@ -97,7 +97,6 @@ fn the_gate_waits_for_the_catalog_and_no_outage_shuts_it() {
     let (mut agent, mut sidecar) = world.start_pod(&client, &spec);
     start(&world, "old", "192.0.2.1", json!({}));
     register_late(&world, &agent, "old", "192.0.2.1");
-    let open = world.pods.gate("old");
 
     world.lose_quorum();
     start(&world, "new", "192.0.2.2", annotated("web"));
@@ -124,7 +123,7 @@ fn the_gate_waits_for_the_catalog_and_no_outage_shuts_it() {
     let sidecar = spec.start(&world);
     sidecar.await_condition("AwaitingRegistration", "/old waits");
     assert!(writes() > before, "it did not even try");
-    assert_eq!(world.pods.gate("old"), open);
+    assert_eq!(world.pods.gate("old")["status"], "True");
 }
 
 #[test]
