@@ -9,7 +9,6 @@ use std::cell::RefCell;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::path::Path;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -113,7 +112,8 @@ impl Bridge {
     }
 
     /// A preStop hook may yet turn maintenance on, a check fail, and an application deregister.
-    pub async fn follow_agent(&self, Shutdown { config, consul, watchers, .. }: &Shutdown<'_>) -> Infallible {
+    pub async fn follow_agent(&self, shutdown: &Shutdown<'_>) -> Infallible {
+        let Shutdown { consul, watchers, .. } = shutdown;
         let follow = async {
             while self.may_write() {
                 sleep(REVIEW_EVERY).await;
@@ -124,14 +124,18 @@ impl Bridge {
                 }
             }
         };
-        tokio::join!(follow, self.withdraw_revoked(consul, config.pod.data_dir.as_deref()));
+        tokio::join!(follow, self.withdraw_revoked(shutdown));
         std::future::pending().await
     }
 
     /// The next agent could not register a service whose token is revoked, and would never remove it either.
-    async fn withdraw_revoked(&self, consul: &Consul, data_dir: Option<&Path>) {
-        let Some((data_dir, ours)) = data_dir.zip(consul.token()) else { return };
-        let mut is_revoked = BTreeMap::from([(ours.fingerprint(), false)]);
+    /// Our former token is no such case, since the next sidecar puts its own in that one's place.
+    async fn withdraw_revoked(&self, Shutdown { config, consul, planner, .. }: &Shutdown<'_>) {
+        let Some((data_dir, in_use)) = config.pod.data_dir.as_deref().zip(consul.token_fingerprint()) else {
+            return;
+        };
+        let ours = planner.persisted.token.into_iter().chain([in_use]);
+        let mut is_revoked = BTreeMap::from_iter(ours.map(|token| (token, false)));
         for (id, token) in service_tokens(data_dir).into_iter().filter_map(|(id, token)| Some((id, token?))) {
             if let Entry::Vacant(unknown) = is_revoked.entry(token.fingerprint()) {
                 unknown.insert(consul.token_grants(&token).await == Ok(None));

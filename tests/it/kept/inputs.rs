@@ -144,6 +144,30 @@ fn each_service_keeps_its_own_token_and_a_revoked_one_stays_out() {
 }
 
 #[test]
+fn a_service_that_still_has_our_revoked_token_is_bridged() {
+    const NEXT: &str = "7ea00000-0000-4000-8000-000000000003";
+    let node = Node::of(World::secured(1, json!({})));
+    let (id, client) = (node.pods.serve("p", "web", "192.0.2.1"), node.client(10));
+    let (proxy, spec) = node.proxy_agent(node.spec(&client));
+    let pod = node.start_gated_pod(&client, &spec);
+    pod.1.await_state("ready");
+
+    const RENEWAL: &str = "PUT /v1/agent/service/register";
+    let before = proxy.requests(RENEWAL).len();
+    proxy.treat(|request| if request.starts_with(RENEWAL) { Treatment::Hang } else { Treatment::Pass });
+    node.server().create_token(NEXT, "tender");
+    node.file("token", NEXT);
+    eventually("the sidecar to take up its next token", || {
+        (spec.wake)();
+        proxy.requests(RENEWAL).len() > before
+    });
+    node.server().revoke(SIDECAR_TOKEN);
+    node.await_calm_leader();
+    let log = node.end(pod);
+    assert!(node.is_listed(&id), "{log}");
+}
+
+#[test]
 fn with_the_api_server_away_the_services_are_there_and_their_checks_run() {
     let node = Node::new();
     let (annotated, pod) = (node.pods.serve("p", "web", "192.0.2.1"), node.start_ready(10));
