@@ -80,15 +80,16 @@ impl Consul {
         &self,
         mut hosts: Vec<String>,
         api: &ServerApi,
-        call: impl AsyncFn(&Self) -> Result<T>,
+        call: impl AsyncFn(Self) -> Result<T>,
     ) -> Result<T, String> {
         fastrand::shuffle(&mut hosts);
         let mut failure = "no server is known".to_owned();
         for host in hosts {
             let server = self.server(&host, api).map_err(|bad| bad.to_string())?;
-            match call(&server).await {
+            let address = server.address().to_owned();
+            match call(server).await {
                 Ok(answer) => return Ok(answer),
-                Err(error) => failure = format!("{error} (from {})", server.address()),
+                Err(error) => failure = format!("{error} (from {address})"),
             }
         }
         Err(failure)

@@ -86,7 +86,7 @@ impl<'a> Credentials<'a> {
     async fn keep_login(&self) -> Infallible {
         let Some(method) = &self.config.pod.login_auth_method else { return std::future::pending().await };
         let mut backoff = Backoff::new(millis(500), secs(30));
-        let _ = timeout(secs(2), self.log_in_before_the_agent(method)).await;
+        self.log_in_before_the_agent(method).await;
         loop {
             let began = Instant::now();
             if self.has_login() {
@@ -113,8 +113,11 @@ impl<'a> Credentials<'a> {
         {
             return;
         }
-        let log_in = async |server: &Consul| Ok(self.mint(server, method).await);
-        if let Ok(Ok(token)) = self.consul.on_a_server(api.api_hosts(), api, log_in).await {
+        // Only the search is cut short. A login that we gave up on would still make a token, and nobody would log that out.
+        let answers = async |server: Consul| server.ping().await.map(|()| server);
+        if let Ok(Ok(server)) = timeout(secs(2), self.consul.on_a_server(api.api_hosts(), api, answers)).await
+            && let Ok(token) = self.mint(&server, method).await
+        {
             self.store(LOGIN_FILE, token.expose());
             self.login.replace(Some(token.clone()));
             self.use_login(method, token);

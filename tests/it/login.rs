@@ -139,6 +139,26 @@ fn a_new_token_is_used_only_once_a_follower_has_it_and_a_first_failure_is_retrie
 }
 
 #[test]
+fn a_slow_login_leaves_no_second_token() {
+    let world = World::secured(1, json!({}));
+    create_auth_method(&world);
+    bind_as_documented(&world);
+    let api = Proxy::start(&world.ip(200), &world.pods.plane.url());
+    api.treat(|_| Treatment::Delay(secs(2)));
+    let path = format!("acl/auth-method/{METHOD}");
+    let mut method = world.server().get(&path);
+    method["Config"]["Host"] = json!(format!("http://{}", api.address));
+    world.server().put(&path, method);
+
+    let client = world.client(10);
+    let sidecar = with_servers(&world, logging_in(&world, &client)).start(&world);
+    eventually("the login through a server", || !api.requests("POST").is_empty());
+    let _agent = client.start(&world);
+    sidecar.await_state("ready");
+    assert_eq!(logins(&world).len(), 1);
+}
+
+#[test]
 fn a_login_is_made_once_and_ends_with_the_pod() {
     let world = World::secured(1, json!({}));
     create_auth_method(&world);
