@@ -100,8 +100,7 @@ fn await_real_checks(world: &World, agent: &Agent) {
 
 /// A pod that registers itself, with a check that the agent runs.
 fn application(world: &World, agent: &Agent, name: &str, host: u8, check: &str) {
-    world.pods.run(name, &world.ip(host), json!({}));
-    world.pods.patch_status(name, json!({"startTime": "2020-01-01T00:00:00Z"}));
+    world.pods.run_old(name, &world.ip(host));
     let check = json!({"TCP": check, "Interval": "1h", "Status": "passing"});
     let tagged = json!({"wan": {"Address": "192.0.2.99", "Port": 443}});
     let service = json!({"Name": name, "Address": world.ip(host), "Meta": {"a": "b"}, "TaggedAddresses": tagged, "Check": check});
@@ -411,8 +410,7 @@ fn a_service_that_our_token_may_not_write_spoils_no_other() {
     let world = prepared(World::secured(1, json!({})));
     world.server().set_rules("tender", &printed_policy(&["--node", &world.node, "--service-prefix=web"]));
     let (agent, sidecar) = ready_pod(&world, 10);
-    world.pods.run("db", &world.ip(22), json!({}));
-    world.pods.patch_status("db", json!({"startTime": "2020-01-01T00:00:00Z"}));
+    world.pods.run_old("db", &world.ip(22));
     agent.put("agent/service/register", json!({"Name": "db", "Address": world.ip(22)}));
     eventually("the sidecar to know it", || {
         ["wanted", "catalog"].iter().all(|view| sidecar.metric("services{", view) == 2.0)

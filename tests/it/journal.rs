@@ -101,8 +101,7 @@ fn await_saved(world: &World, ids: &[&str]) {
 
 /// A pod that started long ago, and the service of its name.
 fn application(world: &World, agent: &Agent, name: &str, host: u8) {
-    world.pods.run(name, &world.ip(host), json!({}));
-    world.pods.patch_status(name, json!({"startTime": "2020-01-01T00:00:00Z"}));
+    world.pods.run_old(name, &world.ip(host));
     register(agent, name, &world.ip(host), json!({}));
 }
 

@@ -125,8 +125,7 @@ impl Node {
 
     /// A pod that started long ago, and registers the service of its name.
     fn application(&self, agent: &Agent, name: &str, host: u8, more: Value) {
-        self.pods.run(name, &self.ip(host), json!({}));
-        self.pods.patch_status(name, json!({"startTime": "2020-01-01T00:00:00Z"}));
+        self.pods.run_old(name, &self.ip(host));
         let mut service = json!({"Name": name, "Address": self.ip(host)});
         json_merge(&mut service, more);
         agent.put("agent/service/register", service);

@@ -294,6 +294,8 @@ fn services_are_watched_only_where_needed_and_a_missing_verb_is_left_to_the_cont
 
     world.pods.delete("p");
     world.await_health(&check_id(&world, "p"), "critical");
+    // The pod is critical as soon as it terminates, which is one event before it is gone.
+    sidecar.await_fresh_pass();
     let before = of_services().count();
     proxy.cut();
     throughout(secs(3), "its Services are no longer watched", || of_services().count() == before);

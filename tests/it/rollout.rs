@@ -82,8 +82,7 @@ fn a_pod_that_waits_for_the_operator_ends_the_wait_with_its_sidecars_words() {
 fn fleet_status_and_doctor_give_one_verdict_and_information_fails_none() {
     let world = World::secured(1, json!({}));
     world.allow_every_feature();
-    world.pods.run("batch", &world.ip(21), json!({}));
-    world.pods.patch_status("batch", json!({"startTime": "2020-01-01T00:00:00Z"}));
+    world.pods.run_old("batch", &world.ip(21));
     let client = world.client(10);
     let spec = world.sidecar(&client).env("TENDER_REGISTRATIONS_DIR", world.path("disk").display());
     let spec = spec.env("TENDER_AGENT_TOKEN_FILE", world.file("agent-token", AGENT_TOKEN));

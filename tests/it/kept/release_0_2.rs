@@ -16,8 +16,7 @@ type Stored = BTreeMap<String, String>;
 /// Runs the pods, and returns what differs from run to run, each with its stand-in in the fixture.
 fn run_pods(node: &Node) -> Vec<(String, String)> {
     let run = |(name, ip)| {
-        let uid = node.pods.run(name, ip, json!({}));
-        node.pods.patch_status(name, json!({"startTime": "2020-01-01T00:00:00Z"}));
+        let uid = node.pods.run_old(name, ip);
         (uid, format!("UID-OF-{name}"))
     };
     let names = [(node.pods.name.clone(), "NAMESPACE".into()), (node.node.clone(), "NODE-NAME".into())];

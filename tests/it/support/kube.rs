@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Process, Shared, Signal, Site, eventually, http, json_merge, secs, tool, within};
+use super::{PATIENCE, Process, Shared, Signal, Site, eventually, http, json_merge, secs, tool, within};
 
 pub const ADMIN_TOKEN: &str = "admin-token";
 pub const READINESS_GATE: &str = "consul-tender/registered";
@@ -55,7 +55,8 @@ impl ControlPlane {
         let key = rcgen::KeyPair::generate().unwrap();
         site.file("accounts.key", key.serialize_pem() + &key.public_key_pem());
         let api_server = Mutex::new(Self::spawn_api_server(&site, flags));
-        let plane = Self { api_server, flags, _etcd: etcd, site, client: http().build().unwrap() };
+        let client = http().timeout(PATIENCE).build().unwrap();
+        let plane = Self { api_server, flags, _etcd: etcd, site, client };
         plane.await_ready();
         Arc::new(plane)
     }
@@ -185,6 +186,14 @@ impl Namespace {
     /// A Ready pod, with `more` merged into its manifest. Returns its UID.
     pub fn run(&self, pod: &str, ip: &str, more: Value) -> String {
         let uid = self.create(pod, more);
+        self.set_status(pod, ip, true);
+        uid
+    }
+
+    /// A pod that started long ago. That is written first, so that no watcher sees its address without it.
+    pub fn run_old(&self, pod: &str, ip: &str) -> String {
+        let uid = self.create(pod, json!({}));
+        self.patch_status(pod, json!({"startTime": "2020-01-01T00:00:00Z"}));
         self.set_status(pod, ip, true);
         uid
     }
