@@ -106,8 +106,7 @@ impl Journal {
         self.state.borrow_mut().read_disk();
         self.review();
         let Some(name) = &self.secret else { return };
-        let _ = timeout(patience, self.save(name, true)).await;
-        if self.saving.try_lock().is_err() || self.due(true).is_some() {
+        if timeout(patience, self.save(name, true)).await.is_err() || self.due(true).is_some() {
             warn!("the journal's last changes may not have been saved");
         }
     }

@@ -373,7 +373,7 @@ fn a_half_finished_restore_loses_nothing_and_rest_writes_nothing() {
 fn a_predecessors_last_save_and_its_successors_are_merged() {
     let world = world();
     let client = world.client(11).with(json!({"node_name": "predecessor"}));
-    let spec = sidecar_for(&world, &client).args(&["--node-id=off", "--leave=never"]);
+    let spec = sidecar_for(&world, &client).args(&["--node-id=off", "--leave=never", "--leave-timeout=30s"]);
     let (proxy, spec) = world.proxy_api(spec);
     let (old_agent, mut predecessor) = world.start_pod(&client, &spec);
     application(&world, &old_agent, "early", 21);
@@ -390,6 +390,23 @@ fn a_predecessors_last_save_and_its_successors_are_merged() {
     assert!(predecessor.stop(Signal::SIGTERM).success());
     await_saved(&world, &["early", "late", "new"]);
     eventually("the late save to be restored", || agent.services() == ["early", "late", "new"]);
+}
+
+#[test]
+fn a_last_save_that_runs_out_of_time_is_named() {
+    let world = world();
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_api(sidecar_for(&world, &client).args(&["--leave=never"]));
+    let (agent, mut sidecar) = world.start_pod(&client, &spec);
+    application(&world, &agent, "early", 21);
+    await_saved(&world, &["early"]);
+    let (saves, before) = (|| proxy.requests("PUT").len(), proxy.requests("PUT").len());
+    proxy.treat(|request| if request.starts_with("PUT") { Treatment::Close } else { Treatment::Pass });
+    agent.put("agent/service/deregister/early", Value::Null);
+    eventually("a long pause between failed saves", || saves() >= before + 5);
+    proxy.treat(|request| if request.starts_with("PUT") { Treatment::Hang } else { Treatment::Pass });
+    assert!(sidecar.stop(Signal::SIGTERM).success());
+    assert!(sidecar.log().contains("last changes may not have been saved"));
 }
 
 #[test]
