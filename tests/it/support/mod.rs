@@ -7,6 +7,7 @@ mod consul;
 mod daemon_set;
 mod helm;
 mod kube;
+mod load;
 mod process;
 mod proxy;
 mod security;

@@ -23,6 +23,7 @@ pub struct World {
     /// The first election was within this span.
     elected: Range<Instant>,
     site: Site,
+    _turn: load::Turn,
 }
 
 impl World {
@@ -39,6 +40,7 @@ impl World {
     }
 
     pub fn build(plane: &Arc<ControlPlane>, servers: u8, secured_with: Option<Value>) -> Self {
+        let turn = load::Turn::await_room();
         let (site, id) = (Site::new(), format!("{:08x}", fastrand::u32(..)));
         let node = format!("node-{id}");
         let (secured, mut server_config) = (secured_with.is_some(), json!({}));
@@ -64,7 +66,7 @@ impl World {
         eventually("a leader", || servers.iter().all(Agent::has_leader));
         let elected = began..Instant::now();
         servers.first().filter(|_| secured).map(Agent::create_tokens);
-        Self { servers, pods, node, token, secured, elected, site }
+        Self { servers, pods, node, token, secured, elected, site, _turn: turn }
     }
 
     /// A client on host number `host` with an empty data directory, as in a new pod.
