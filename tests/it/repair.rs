@@ -210,11 +210,10 @@ fn an_agent_that_shut_down_its_gossip_is_restarted_once() {
     let live = world.pods.serve("live", "web", "192.0.2.1");
     let (mut old, _) = world.ready_pod(&world.client(10));
     let moved = world.client(11).with(json!({"node_id": old.node_id()}));
-    let mut agent = world.at_once(|| {
-        old.stop(Signal::SIGKILL);
-        moved.start(&world)
-    });
+    // The old agent dies only after the vote, since there is none once gossip suspects it.
+    let mut agent = moved.start(&world);
     eventually("the fault", || agent.log().contains("minority in name conflict resolution"));
+    old.stop(Signal::SIGKILL);
     assert!(agent.has_leader() && agent.member_status(&world.node) == Some(1), "it no longer looks healthy");
 
     let doctor = || world.sidecar(&moved).exec(&["doctor"]).out;

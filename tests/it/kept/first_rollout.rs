@@ -168,7 +168,10 @@ fn an_observer_saves_and_bridges_nothing_and_a_sidecar_whose_role_has_gone_exits
         spec.clone().env("KUBECONFIG", node.kubeconfig(&format!("http://{}", relay.address))).start(&node);
     sidecar.await_state("ready");
     node.pods.grant(json!([]));
-    eventually("it to exit", || (relay.cut(), !sidecar.is_running()).1);
+    eventually("the role to be gone", || {
+        node.pods.plane.call_as(&node.token, "", Method::GET, &node.pods.path("pods"), &Value::Null).0 == 403
+    });
+    relay.cut();
     assert!(sidecar.wait().success() && sidecar.log().contains("no longer lets us"));
 
     node.pods.grant_on_pods(&["list", "watch"]);
