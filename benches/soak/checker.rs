@@ -13,7 +13,9 @@ use crate::support::*;
 use crate::usage;
 use crate::writes::effect;
 
-const MOST_GROWTH: Usage = Usage { mebibytes: 2.0, descriptors: 6 };
+const MOST_GROWTH_MIB: f64 = 2.0;
+/// Not measured from the first look, since connections that are kept for reuse come and go.
+const MOST_DESCRIPTORS: usize = 28;
 /// For a change of a pod to reach a sidecar that is watching.
 const NEWS_TRAVELS: Duration = Duration::from_millis(500);
 
@@ -151,13 +153,11 @@ impl Checker {
         let life = self.lives.last_mut().unwrap();
         let (mebibytes, descriptors) =
             usage::mebibytes(sidecar, "VmRSS").zip(usage::descriptors(sidecar)).unwrap();
-        life.push(Usage { mebibytes, descriptors });
-        let first = life[0];
-        assert!(
-            mebibytes <= first.mebibytes + MOST_GROWTH.mebibytes
-                && descriptors <= first.descriptors + MOST_GROWTH.descriptors,
-            "it grows: {life:?}"
-        );
+        let now = Usage { mebibytes, descriptors };
+        life.push(now);
+        let is_flat =
+            now.mebibytes <= life[0].mebibytes + MOST_GROWTH_MIB && now.descriptors <= MOST_DESCRIPTORS;
+        assert!(is_flat, "it grows: {life:?}");
     }
 
     pub fn longest_life(&self) -> String {
