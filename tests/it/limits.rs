@@ -17,10 +17,9 @@ struct Node {
 
 pub fn capped(world: &World, client: &AgentSpec, mib: usize) -> SidecarSpec {
     world.allow_every_feature();
-    world
-        .sidecar_with_every_feature(client)
-        .args(&["--services"])
-        .after(world, &format!("ulimit -S -d {}", mib << 10))
+    let spec = world.sidecar_with_every_feature(client).args(&["--services"]);
+    // On busy cores, thousands of files keep its one thread for seconds.
+    SidecarSpec { answers_within: PATIENCE, ..spec.after(world, &format!("ulimit -S -d {}", mib << 10)) }
 }
 
 impl Node {
@@ -49,10 +48,7 @@ impl Node {
                 || self.agent.call(Method::GET, &format!("agent/health/service/id/{id}"), &Value::Null).0;
             let reaches = |code| {
                 within(3 * PATIENCE, &format!("{code} for {pod}"), || {
-                    // A debug build on a busy machine may take longer over these files than a request waits.
-                    let reply = self.sidecar.request("/status").send();
-                    assert!(reply.as_ref().err().is_none_or(reqwest::Error::is_timeout), "{reply:?}");
-                    reply.is_ok_and(|reply| reply.status() == 200) && status() == code
+                    self.sidecar.get("/status").0 == 200 && status() == code
                 })
             };
             reaches(200);

@@ -5,11 +5,12 @@ use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use reqwest::blocking::RequestBuilder;
 use serde_json::Value;
 
-use super::{Process, SECRET, Site, eventually, http, secs};
+use super::{Process, SECRET, Site, eventually, http};
 
 /// Every sidecar gets this, unless its test names a file of its own.
 pub const HEALTH_TOKEN: &str = "5ec7e700-health";
@@ -31,6 +32,7 @@ pub struct SidecarSpec {
     pub state_dir: PathBuf,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
+    pub answers_within: Duration,
     /// Changes its own pod, which starts a pass at once.
     pub wake: Arc<dyn Fn() + Send + Sync>,
 }
@@ -79,8 +81,7 @@ impl SidecarSpec {
             command.env("TENDER_HEALTH_TOKEN_FILE", file);
         }
         let process = Process::start(&mut command, &site.new_path("sidecar"));
-        // Shorter than any stall of Consul's, so an endpoint that waited for Consul would fail its test.
-        let client = http().timeout(secs(5)).build().unwrap();
+        let client = http().timeout(self.answers_within).build().unwrap();
         let mut sidecar = Sidecar { process, spec: self.clone(), client };
         eventually("the sidecar's port", || {
             assert!(sidecar.is_running(), "the sidecar exited");

@@ -94,6 +94,8 @@ impl World {
         let (plane, own_pod) = (self.pods.plane.clone(), self.pods.path(&format!("pods/{pod}")));
         let spec = SidecarSpec {
             wake: Arc::new(move || plane.touch(&own_pod)),
+            // Shorter than any stall of Consul's, so an endpoint that waited for Consul would fail its test.
+            answers_within: secs(5),
             program: None,
             script: None,
             listen: format!("{}:8590", agent.ip),
