@@ -29,8 +29,13 @@ impl Node {
 
     fn within(mib: usize, agent_config: Value) -> Self {
         let world = World::new(1);
+        let configured = agent_config["services"].as_array().map_or(0, Vec::len);
         let client = world.client(10).with(agent_config);
         let (agent, sidecar) = world.start_gated_pod(&client, &capped(&world, &client, mib));
+        // The agent answers little else until its sync is done.
+        within(5 * PATIENCE, "the first sync", || {
+            agent.log().matches("Synced service").count() >= configured
+        });
         Self { sidecar, agent, world }
     }
 
