@@ -235,7 +235,8 @@ impl World {
         for server in &mut self.servers[1..] {
             *server = server.spec.spawn(&self.site);
         }
-        eventually("a leader", || self.server().has_leader());
+        // Each first replays its Raft log, which late in a soak has thousands of entries.
+        within(3 * PATIENCE, "a leader", || self.server().has_leader());
     }
 
     pub fn entry(&self) -> Value {
