@@ -9,7 +9,7 @@ use super::{PATIENCE, secs};
 /// So many run whatever the load.
 const AT_LEAST: usize = 6;
 /// With so many threads waiting for each core, one more test would only slow the others.
-const RUNNABLE_PER_CORE: usize = 4;
+const RUNNABLE_PER_CORE: usize = 8;
 
 /// Held for as long as a test's processes run.
 pub struct Turn(#[allow(dead_code, reason = "only counted")] Arc<()>);
