@@ -100,7 +100,11 @@ fn the_gate_waits_for_the_catalog_and_no_outage_shuts_it() {
 
     world.lose_quorum();
     start(&world, "new", "192.0.2.2", annotated("web"));
-    await_shut(&world, "new", "NotInCatalog", "reports NoLeader");
+    // The reason varies, since an agent can hold up a registration while its own sync waits for a leader.
+    eventually("the gate to be shut for want of a leader", || {
+        let gate = world.pods.gate("new");
+        gate["status"] == "False" && gate["message"].to_string().contains("reports NoLeader")
+    });
     world.regain_quorum();
     await_open(&world, "new");
     assert!(world.is_listed(&world.pods.id("new", "web")));
