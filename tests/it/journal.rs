@@ -1,11 +1,13 @@
 //! What applications register by themselves outlives the agent, and what is dead does not.
 
 mod brake;
+mod definitions;
 mod following;
 mod health;
 mod import;
 mod owners;
 mod refusals;
+mod saving;
 mod succession;
 
 use std::process::Command;
@@ -109,158 +111,6 @@ fn register(agent: &Agent, name: &str, address: &str, more: Value) {
     let mut service = json!({"Name": name, "Address": address, "Check": {"TTL": "1h", "Status": "passing"}});
     json_merge(&mut service, more);
     agent.put("agent/service/register", service);
-}
-
-/// Every definition as the agent has persisted it, without what is not part of one.
-fn definitions(agent: &Agent) -> Value {
-    fn drop_defaults(value: &mut Value) {
-        value.as_array_mut().into_iter().flatten().for_each(drop_defaults);
-        if let Some(fields) = value.as_object_mut() {
-            fields.values_mut().for_each(drop_defaults);
-            fields.retain(|_, value| {
-                ![json!(null), json!(0), json!(""), json!(false), json!({}), json!([])].contains(value)
-            });
-        }
-    }
-    let mut all = json!({});
-    for mut file in ["services", "checks"].into_iter().flat_map(|folder| crate::kept::saved(agent, folder)) {
-        // An annotated pod's service comes from that pod.
-        if file.to_string().contains("_other_annotated") && file["Check"]["Type"] != "maintenance" {
-            continue;
-        }
-        let derived = json!({"Status": 0, "CheckID": 0, "Name": 0, "Notes": 0, "FailuresBeforeWarning": 0});
-        json_merge(&mut file["ChkType"], derived);
-        let check = ["CheckID", "Name", "Notes", "ServiceID"]
-            .map(|key| file["Check"][key].as_str().unwrap_or_default());
-        let mut definition = json!([file["Service"], file["ChkType"], check]);
-        drop_defaults(&mut definition);
-        all[format!("{} {}", file["Service"]["ID"], check[0])] = definition;
-    }
-    all
-}
-
-#[test]
-fn every_definition_returns_and_its_checks_run() {
-    let world = world();
-    let node =
-        world.pods.plane.must(Method::POST, "/api/v1/nodes", json!({"metadata": {"name": world.node}}));
-    let (mut agent, mut sidecar) = new_pod(&world, &[]);
-    // etcd stands in for the application: it answers HTTP, TCP and gRPC health checks on one port.
-    let (ip, address) = (world.ip(21), format!("{}:2379", world.ip(21)));
-    let mut etcd = Command::new(tool("etcd"));
-    etcd.arg("--data-dir").arg(world.path("app")).arg(format!("--listen-peer-urls=http://{ip}:2380"));
-    etcd.args(["listen", "advertise"].map(|flag| format!("--{flag}-client-urls=http://{address}")));
-    let mut app = Process::start(&mut etcd, &world.path("app.log"));
-    world.pods.run("web", &ip, json!({}));
-    let annotated = world.pods.serve("other", "annotated", &world.ip(22));
-
-    // Consul's CLI registers through the official Go client.
-    let service = json!({"service": {
-        "id": "web-1", "name": "web", "address": ip, "port": 2379, "tags": ["a", "b"], "meta": {"k": "v", "empty": ""},
-        "weights": {"passing": 5, "warning": 2}, "enable_tag_override": true,
-        "tagged_addresses": {"wan": {"address": world.ip(23), "port": 443}},
-        "checks": [
-            {"id": "http", "name": "HTTP", "http": format!("http://{address}/health"), "method": "GET", "notes": "n",
-             "header": {"X-Key": [SECRET]}, "interval": "1s", "timeout": "5s", "deregister_critical_service_after": "1h"},
-            {"id": "tcp", "name": "TCP", "tcp": address, "interval": "1s"},
-            {"id": "grpc", "name": "gRPC", "grpc": address, "interval": "1s"},
-            {"id": "ttl", "name": "TTL", "ttl": "1h"}]}});
-    let mut cli = Command::new(tool("consul"));
-    cli.args([
-        "services",
-        "register",
-        &format!("-token={ROOT_TOKEN}"),
-        &format!("-http-addr={}", agent.address()),
-    ]);
-    eventually("the agent to find its server", || agent.has_leader());
-    let registered = cli.arg(world.file("web.json", service.to_string())).output().unwrap();
-    assert!(registered.status.success(), "{registered:?}");
-    agent.put("agent/check/pass/ttl", Value::Null);
-    let upstream = json!({"DestinationName": "db", "LocalBindPort": 1234});
-    let proxy = json!({"Proxy": {"LocalServiceAddress": ip, "Upstreams": [upstream], "Config": {"n": 0}}});
-    register(&agent, "api", &ip, json!({"Port": 80, "Connect": {"SidecarService": proxy}}));
-    agent.put("agent/check/register", json!({"Name": "alias", "ServiceID": "api", "AliasService": "web-1"}));
-    let all = ["api", "api-sidecar-proxy", &annotated, "web-1"];
-    world.await_catalog(&all);
-    for path in ["service/maintenance/api", &format!("service/maintenance/{annotated}")] {
-        agent.put(&format!("agent/{path}?enable=true&reason=a%26b"), Value::Null);
-    }
-    let running = ["http", "tcp", "grpc", "alias"];
-    running.iter().for_each(|check| world.await_health(check, "passing"));
-    let before = (agent.definitions(""), definitions(&agent));
-
-    world.pods.begin_deleting(OWN_POD);
-    agent.signal(Signal::SIGTERM);
-    assert!(sidecar.stop(Signal::SIGTERM).success() && agent.wait().success());
-    assert_eq!(secret(&world)["metadata"]["ownerReferences"][0]["uid"], node["metadata"]["uid"]);
-    assert!(!journal(&world).contains(ROOT_TOKEN) && journal(&world).contains(SECRET));
-    world.pods.delete(OWN_POD);
-    world.pods.run(OWN_POD, &world.ip(10), json!({}));
-    let (agent, successor) = new_pod(&world, &["--log-level=debug"]);
-    successor.await_state("ready");
-    assert_eq!(world.catalog(), all, "Ready came before the services");
-    assert_eq!(agent.definitions(""), before.0);
-    crate::kept::await_real_checks(&agent);
-    assert_eq!(definitions(&agent), before.1);
-    assert_eq!(world.health("ttl"), "critical", "with EnableTagOverride, only a heartbeat may say otherwise");
-    agent.put("agent/check/pass/ttl", Value::Null);
-
-    running.iter().for_each(|check| world.await_health(check, "passing"));
-    app.stop(Signal::SIGKILL);
-    running.iter().for_each(|check| world.await_health(check, "critical"));
-    agent.put("agent/check/warn/ttl", Value::Null);
-    world.await_health("ttl", "warning");
-    agent.put("agent/service/deregister/api", Value::Null);
-    world.await_catalog(&[&annotated, "web-1"]);
-    let output =
-        [sidecar.log(), successor.log(), successor.get("/status").1, successor.get("/metrics").1].concat();
-    assert!(!output.contains(SECRET));
-}
-
-#[test]
-fn a_sidecar_proxy_outlives_a_reload_and_needs_no_server() {
-    // With ACLs nothing at all can be registered without a server.
-    let mut world = World::build(&ControlPlane::shared(), 1, None);
-    grant(&world, &VERBS);
-    let (agent, sidecar) = new_pod(&world, &[]);
-    eventually("the agent to find its server", || agent.has_leader());
-    application(&world, &agent, "web", 21);
-    register(&agent, "api", &world.ip(21), json!({"Port": 80, "Connect": {"SidecarService": {}}}));
-    agent.put("agent/reload", Value::Null);
-    let h2ping = json!({"CheckID": "h2", "H2PING": format!("{}:1", world.ip(21)), "H2PingUseTLS": false, "Interval": "1h"});
-    let last = if consul_is_at_least(11) { json!({"Check": null, "Checks": [h2ping]}) } else { json!({}) };
-    register(&agent, "zed", &world.ip(21), last);
-    let all = ["api", "api-sidecar-proxy", "web", "zed"];
-    await_saved(&world, &all);
-    let checks = keys(&agent.get("agent/checks"));
-    kill((agent, sidecar));
-
-    world.servers[0].stop(Signal::SIGKILL);
-    let (agent, sidecar) = new_pod(&world, &[]);
-    assert_eq!(agent.services(), all);
-    crate::kept::await_real_checks(&agent);
-    assert!(!definitions(&agent).to_string().contains(r#""H2PingUseTLS":true"#));
-    world.servers[0] = world.server().spec.spawn(&world);
-    sidecar.await_state("ready");
-    assert_eq!((agent.services(), keys(&agent.get("agent/checks"))), (all.map(String::from).into(), checks));
-    agent.put("agent/service/deregister/api", Value::Null);
-    world.await_catalog(&["web", "zed"]);
-}
-
-#[test]
-fn a_gateway_a_node_check_and_a_check_on_an_annotated_service_return() {
-    let world = world();
-    let (annotated, pod) = (world.pods.serve("p", "web", "192.0.2.1"), new_pod(&world, &[]));
-    world.pods.run("gateway", &world.ip(21), json!({}));
-    register(&pod.0, "gateway", &world.ip(21), json!({"Kind": "mesh-gateway", "Port": 8443}));
-    pod.1.await_state("ready");
-    pod.0.put("agent/check/register", json!({"Name": "disk", "TTL": "1h"}));
-    pod.0.put("agent/check/register", json!({"Name": "added", "ServiceID": annotated, "TTL": "1h"}));
-    await_saved(&world, &["_check:added", "_check:disk", "gateway"]);
-    let (agent, _sidecar) = replace(&world, pod, &[]);
-    let checks = agent.get("agent/checks");
-    assert_eq!(agent.services(), ["gateway", &annotated]);
-    assert!(["added", "disk"].iter().all(|id| checks[id]["Status"] == "critical"), "{checks}");
 }
 
 #[test]
@@ -370,90 +220,6 @@ fn a_half_finished_restore_loses_nothing_and_rest_writes_nothing() {
 }
 
 #[test]
-fn a_predecessors_last_save_and_its_successors_are_merged() {
-    let world = world();
-    let client = world.client(11).with(json!({"node_name": "predecessor"}));
-    let spec = sidecar_for(&world, &client).args(&["--node-id=off", "--leave=never", "--leave-timeout=30s"]);
-    let (proxy, spec) = world.proxy_api(spec);
-    let (old_agent, mut predecessor) = world.start_pod(&client, &spec);
-    application(&world, &old_agent, "early", 21);
-    await_saved(&world, &["early"]);
-    proxy.treat(|_| Treatment::Close);
-    proxy.cut();
-    application(&world, &old_agent, "late", 22);
-
-    let (agent, _successor) = new_pod(&world, &[]);
-    application(&world, &agent, "new", 23);
-    await_saved(&world, &["early", "new"]);
-    // With no watch, its copy of the journal is out of date when it saves.
-    proxy.treat(|request| if request.contains("watch=") { Treatment::Close } else { Treatment::Pass });
-    assert!(predecessor.stop(Signal::SIGTERM).success());
-    await_saved(&world, &["early", "late", "new"]);
-    eventually("the late save to be restored", || agent.services() == ["early", "late", "new"]);
-}
-
-#[test]
-fn a_last_save_that_runs_out_of_time_is_named() {
-    let world = world();
-    let client = world.client(10);
-    let (proxy, spec) = world.proxy_api(sidecar_for(&world, &client).args(&["--leave=never"]));
-    let (agent, mut sidecar) = world.start_pod(&client, &spec);
-    application(&world, &agent, "early", 21);
-    await_saved(&world, &["early"]);
-    let (saves, before) = (|| proxy.requests("PUT").len(), proxy.requests("PUT").len());
-    proxy.treat(|request| if request.starts_with("PUT") { Treatment::Close } else { Treatment::Pass });
-    agent.put("agent/service/deregister/early", Value::Null);
-    eventually("a long pause between failed saves", || saves() >= before + 5);
-    proxy.treat(|request| if request.starts_with("PUT") { Treatment::Hang } else { Treatment::Pass });
-    assert!(sidecar.stop(Signal::SIGTERM).success());
-    assert!(sidecar.log().contains("last changes may not have been saved"));
-}
-
-#[test]
-fn a_journal_that_cannot_be_read_is_left_alone() {
-    let world = world();
-    let (agent, sidecar) = new_pod(&world, &[]);
-    application(&world, &agent, "a", 21);
-    await_saved(&world, &["a"]);
-    let mut edited = entries(&world);
-    for (content, cause) in [
-        ("{\"version\": 2}".into(), "format version 2"),
-        ("{\"version\": 1, \"entr".into(), "unreadable"),
-        (json!({"version": 1, "entries": vec![0; 5001]}).to_string(), "more than 5000"),
-    ] {
-        overwrite(&world, &content);
-        sidecar.await_condition("JournalError", cause);
-        register(&agent, "b", &world.ip(21), json!({"Tags": [cause]}));
-        throughout(secs(2), "the journal is as it was", || journal(&world) == content);
-    }
-
-    let like_a = |id: &str, check: Value| json!({"id": id, "owner": edited[0]["owner"], "service": {"Name": id, "Address": world.ip(21)}, "checks": [check]});
-    let script = like_a("script", json!({"CheckID": "s", "args": ["true"], "TTL": 1}));
-    let sound = like_a("sound", json!({"CheckID": "t", "Name": "t", "TTL": 60e9}));
-    let refused = like_a("refused", json!({"CheckID": "u", "TTL": "soon"}));
-    edited.extend([json!({"id": "bad", "service": {}, "checks": 7}), refused, script, sound]);
-    overwrite(&world, json!({"version": 1, "entries": edited}));
-    await_saved(&world, &["a", "b", "refused", "script", "sound", "bad"]);
-    sidecar.await_condition("JournalError", "unreadable entries, which are left as they are: bad");
-    sidecar.await_condition("Withheld", "script is not restored");
-    sidecar.await_condition("Withheld", "refused is not restored");
-    world.await_catalog(&["a", "b", "sound"]);
-
-    world.pods.plane.must(Method::DELETE, &secret_path(&world), Value::Null);
-    await_saved(&world, &["a", "b", "sound"]);
-    sidecar.await_state("ready");
-
-    // A file in the place of a folder is unreadable for root too.
-    let (services, aside) = (agent.spec.data_dir.join("services"), world.path("aside"));
-    sidecar.signal(Signal::SIGSTOP);
-    std::fs::rename(&services, &aside).unwrap();
-    std::fs::write(&services, "").unwrap();
-    sidecar.signal(Signal::SIGCONT);
-    sidecar.await_condition("JournalError", "cannot read the agent's data directory");
-    throughout(secs(2), "the journal is as it was", || entries(&world).len() == 3);
-}
-
-#[test]
 fn what_a_host_path_brings_back_for_a_dead_pod_is_a_ghost() {
     let world = world();
     let (agent, sidecar) = new_pod(&world, &[]);
@@ -477,40 +243,4 @@ fn what_a_host_path_brings_back_for_a_dead_pod_is_a_ghost() {
     world.await_catalog(&["lives", "unbound"]);
     await_saved(&world, &["lives", "unbound"]);
     sidecar.await_state("ready");
-}
-
-#[test]
-fn a_missing_verb_or_a_hung_api_server_stalls_nothing_else() {
-    let world = World::new(1);
-    let id = world.pods.serve("p", "web", &world.ip(21));
-    let client = world.client(10);
-    let (proxy, spec) = world.proxy_api(sidecar_for(&world, &client).args(&["--ready-timeout=0"]));
-    let (agent, sidecar) = world.start_pod(&client, &spec);
-    world.await_catalog(&[&id]);
-    sidecar.await_condition("Forbidden", "list secrets");
-    sidecar.await_condition("Starting", "a missing permission");
-    grant(&world, &VERBS);
-    sidecar.await_state("ready");
-    eventually("the Secret, so that the next save is an update", || !journal(&world).is_empty());
-
-    grant(&world, &VERBS[..3]);
-    // The API server's authorizer learns of the change a moment later, so one save may still get through.
-    let mut changes = 0..;
-    eventually("a refused save", || {
-        register(
-            &agent,
-            "own",
-            &world.ip(21),
-            json!({"Meta": {"change": changes.next().unwrap().to_string()}}),
-        );
-        sidecar.condition("Forbidden").contains("update secrets")
-    });
-    proxy.treat(|request| if request.starts_with("PUT") { Treatment::Hang } else { Treatment::Pass });
-    let puts = proxy.requests("PUT").len();
-    eventually("a save to hang", || proxy.requests("PUT").len() > puts);
-    world.pods.delete("p");
-    world.await_catalog(&["own"]);
-    grant(&world, &VERBS);
-    proxy.heal();
-    await_saved(&world, &["own"]);
 }
