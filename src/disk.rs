@@ -26,7 +26,7 @@ pub use self::node_id::NodeIdFile;
 #[cfg(test)]
 pub use self::persisted::portable_check;
 pub use self::persisted::{portable_service, unknown_fields};
-pub use self::placeholders::{Placeholder, placeholder_files};
+pub use self::placeholders::{Placeholder, Real, marked_proxy_files, placeholder_files};
 pub use self::preparation::Preparation;
 pub use self::records::{Contents, FolderId, Found};
 pub use self::saved::{FOLDERS, Naming, SavedFiles};

@@ -23,7 +23,7 @@ impl Consul {
         };
         match self.agent_service(&definition.id).await? {
             Some(on_agent) if !is_replaced(&on_agent) => Ok(false),
-            _ => self.register_definition(definition).await.map(|()| true),
+            _ => self.register_service(definition, Author::Sidecar).await.map(|()| true),
         }
     }
 
@@ -61,13 +61,15 @@ impl Consul {
     /// Leaves alone what its owner has deregistered since the plan was made.
     pub async fn register_again(&self, definition: &Definition) -> Result<bool> {
         match self.agent_service(&definition.id).await? {
-            Some(_) => self.register_definition(definition).await.map(|()| true),
+            Some(_) => self.register_service(definition, Author::Sidecar).await.map(|()| true),
             None => Ok(false),
         }
     }
 
-    async fn register_definition(&self, definition: &Definition) -> Result<()> {
-        self.write(Call::put(REGISTER, "v1/agent/service/register").repeatable().json(&definition.body)).await
+    /// The service keeps the checks that the definition does not name.
+    pub async fn register_service(&self, definition: &Definition, author: Author) -> Result<()> {
+        let call = Call::put(REGISTER, "v1/agent/service/register").repeatable().json(&definition.body);
+        self.write_as(author, call).await
     }
 
     /// No route asks for a sync, but every write to the agent ends with one. This write changes nothing: it

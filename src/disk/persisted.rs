@@ -99,10 +99,16 @@ const DERIVED_SERVICE_FIELDS: &[&str] =
 
 const DERIVED_CHECK_FIELDS: &[&str] = &["ProxyGRPC", "ProxyHTTP", "Status"];
 
+/// A key of a proxy's `Config`, while that proxy is a placeholder. Consul ignores the keys that it does not know.
+pub const PROXY_MARK: &str = "tender_placeholder";
+
 /// From `Service` in a service's file.
 pub fn portable_service(mut service: Fields) -> Json {
     let name = service.remove("Service").unwrap_or_default();
     service.insert("Name".into(), name);
+    if let Some(Value::Object(config)) = service.get_mut("Proxy").and_then(|proxy| proxy.get_mut("Config")) {
+        config.remove(PROXY_MARK);
+    }
     drop_mesh_defaults(&mut service);
     service.retain(|key, value| SERVICE_FIELDS.contains(&key.as_str()) && !is_default(value));
     Json::of(&service)

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::migration::is_seed;
 use super::persisted::{CheckState, Persisted};
-use super::placeholders::{guard_life, make_placeholder};
+use super::placeholders::{guard_life, make_placeholder, mark_proxy};
 use super::records::Contents;
 use super::saved::{SavedFiles, state_of};
 use crate::model::Start;
@@ -77,7 +77,9 @@ impl Preparation<'_> {
                 return self.files.remove(file);
             }
             Start::Hidden(why) => self.put_ttl_check(TtlCheck::ending(id, true, why), &saved)?,
-            _ => {}
+            Start::AsLastKnown | Start::Critical => saved.service.iter_mut().for_each(mark_proxy),
+            // Its pod may be gone, and a new registration would pass to the next pod at that address.
+            Start::AsSaved => {}
         }
         // For a `SidecarService` the agent would make the checks anew, as critical, and delete their files.
         if std::mem::take(&mut saved.locally_registered_as_sidecar) {

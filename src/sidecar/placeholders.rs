@@ -1,4 +1,4 @@
-//! Replaces the placeholders that the agent has started with by the real checks, each under its own token.
+//! Replaces the placeholders that the agent has started with by the real proxies and checks, each under its own token.
 //!
 //! It works from the files alone, so it needs neither Kubernetes nor a token of ours.
 
@@ -10,7 +10,8 @@ use tokio::time::Instant;
 use tracing::info;
 
 use crate::consul::{Author, Consul};
-use crate::disk::{Placeholder, placeholder_files};
+use crate::disk::{Placeholder, Real, marked_proxy_files, placeholder_files};
+use crate::model::consul::ErrorKind;
 use crate::model::{Condition, Reason};
 use crate::util::clock::{Backoff, millis, secs};
 use crate::util::text::{count, quoted};
@@ -30,15 +31,17 @@ pub struct Placeholders {
     files: Vec<String>,
     /// The services that keep their guard in this round.
     stuck: BTreeSet<String>,
+    /// A proxy needs another round.
+    proxies_wait: bool,
     replaced: usize,
     failure: Option<String>,
 }
 
 impl Placeholders {
     pub fn new() -> Self {
-        let (files, stuck, replaced, failure) = Default::default();
+        let (files, stuck, proxies_wait, replaced, failure) = Default::default();
         let (now, backoff) = (Instant::now(), Backoff::new(millis(100), secs(5)));
-        Self { due: Some(now), since: now, backoff, files, stuck, replaced, failure }
+        Self { due: Some(now), since: now, backoff, files, stuck, proxies_wait, replaced, failure }
     }
 
     /// Returns how soon it needs another turn. `may_write` is asked before each write.
@@ -53,8 +56,7 @@ impl Placeholders {
         }
         let (began, turn) = (Instant::now(), self.since.elapsed().clamp(SHORTEST_TURN, LONGEST_TURN));
         if self.files.is_empty() && self.due? <= began {
-            self.stuck.clear();
-            self.files = placeholder_files(data_dir).into_iter().rev().collect();
+            self.begin_round(consul, data_dir).await;
         } else if self.files.is_empty() {
             return Some(self.due? - began);
         }
@@ -73,19 +75,34 @@ impl Placeholders {
                 count(std::mem::take(&mut self.replaced), "check")
             );
         }
-        let pause = (!self.stuck.is_empty()).then(|| self.backoff.next_pause());
+        let pause = (self.proxies_wait || !self.stuck.is_empty()).then(|| self.backoff.next_pause());
         (self.due, self.failure) =
             (pause.map(|pause| Instant::now() + pause), pause.and(self.failure.take()));
         pause
     }
 
+    /// The proxies go first, since the agent's first back-off ends after 2 s. They are in vain without a server.
+    async fn begin_round(&mut self, consul: &Consul, data_dir: &Path) {
+        let proxies = marked_proxy_files(data_dir);
+        self.proxies_wait = !proxies.is_empty() && consul.require_leader().await.is_err();
+        let proxies = proxies.into_iter().filter(|_| !self.proxies_wait);
+        self.files = proxies.chain(placeholder_files(data_dir)).rev().collect();
+        self.stuck.clear();
+    }
+
     async fn replace(&mut self, consul: &Consul, Placeholder { id, service_id, token, real }: Placeholder) {
         let outcome = match real {
-            Some(real) => {
+            // A proxy works with its mark too, so a refusal is the end of it.
+            Real::Proxy(real) => {
+                let outcome = consul.register_service(&real, Author::Owner(token)).await;
+                self.proxies_wait |= outcome.is_err_and(|error| error.kind != ErrorKind::Refused);
+                return;
+            }
+            Real::Check(real) => {
                 consul.register_check(&real, Author::Owner(token)).await.inspect(|()| self.replaced += 1)
             }
-            None if self.stuck.contains(&service_id) => return,
-            None => consul.drop_own_check(&id, || token).await,
+            Real::Nothing if self.stuck.contains(&service_id) => return,
+            Real::Nothing => consul.drop_own_check(&id, || token).await,
         };
         if let Err(error) = outcome {
             self.failure = Some(format!(

@@ -194,14 +194,15 @@ pub fn saved(agent: &Agent, folder: &str) -> Vec<Value> {
     files.filter_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok()).collect()
 }
 
-/// Whether a check's file is that of a placeholder or of a guard.
+/// Whether a file is that of a placeholder or of a guard.
 fn is_to_be_replaced(file: &Value) -> bool {
-    ["RealChkType", "tender-gate:"].iter().any(|mark| file.to_string().contains(mark))
+    ["RealChkType", "tender-gate:", "tender_placeholder"].iter().any(|mark| file.to_string().contains(mark))
 }
 
 #[track_caller]
 pub fn await_real_checks(agent: &Agent) {
-    eventually("every placeholder and guard to go", || !saved(agent, "checks").iter().any(is_to_be_replaced));
+    let has_one = |folder| saved(agent, folder).iter().any(is_to_be_replaced);
+    eventually("every placeholder and guard to go", || !has_one("services") && !has_one("checks"));
 }
 
 fn counts<const N: usize>(each: [usize; N]) -> [BTreeSet<usize>; N] {

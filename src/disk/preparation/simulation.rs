@@ -10,7 +10,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::disk::{Naming, Placeholder, placeholder_files};
+use crate::disk::{Naming, Placeholder, Real, placeholder_files};
 use crate::testing::simulation::setting;
 
 /// What an application last registered, and what its check last said.
@@ -82,7 +82,7 @@ fn replace_placeholders(data_dir: &Path, truth: &mut Truth, calls: usize, rng: &
             register(files, truth, rng);
         }
         match Placeholder::read(data_dir, &file) {
-            Some(Placeholder { id, service_id, real: Some(real), .. }) => {
+            Some(Placeholder { id, service_id, real: Real::Check(real), .. }) => {
                 let mut body = real.fields().unwrap();
                 assert_eq!(body.remove("Status"), Some(json!(truth[&id].1)));
                 body.retain(|key, _| key != "ID" && key != "ServiceID");

@@ -123,3 +123,46 @@ fn what_an_application_does_before_its_real_check_is_back_stands() {
     assert_eq!(agent.services(), ["app"]);
     assert!(matches!(&saved(&agent, "checks")[..], [file] if file["ChkType"]["TCP"] == server.address));
 }
+
+/// Consul restarts a proxy's watches only if it has changed. The scenario `callers` shows what that does for Envoy.
+#[test]
+fn a_proxy_with_upstreams_is_changed_back_once_its_agent_has_a_server() {
+    let node = Node::new();
+    let client = node.client(10);
+    let (proxy, spec) = node.proxy_agent(node.spec(&client));
+    let pod = node.start_gated_pod(&client, &spec);
+    let upstreams = json!([{"DestinationName": "db", "LocalBindPort": 1234}]);
+    for (name, host, more) in [
+        ("calls", 21, json!({"Upstreams": upstreams, "Config": {"protocol": "http", "zero": 0}})),
+        ("serves", 22, json!({})),
+    ] {
+        let mut service =
+            json!({"Kind": "connect-proxy", "Port": 21000, "Proxy": {"DestinationServiceName": "web"}});
+        json_merge(&mut service, json!({"Proxy": more}));
+        json_merge(&mut service, ttl_check());
+        node.application(&pod.0, name, host, service);
+        node.await_noted(&format!("service:{name}"), "passing");
+    }
+    eventually("the proxy", || node.is_listed("calls"));
+    let state = |agent: &Agent| {
+        let tokens = saved(agent, "services").into_iter().map(|file| file["Token"].to_string());
+        (agent.definitions(""), BTreeSet::from_iter(tokens), keys(&agent.get("agent/checks")))
+    };
+    let (before, asked) = (state(&pod.0), proxy.requests("GET /v1/status/leader").len());
+    let registrations = || proxy.requests("PUT /v1/agent/service/register").len();
+
+    proxy.treat(|request| match request.starts_with("GET /v1/status/leader") {
+        true => Treatment::Reply(500, "No known Consul servers".into()),
+        false => Treatment::Pass,
+    });
+    let ((agent, _sidecar), seen) = node.passing_during(["calls"], || {
+        let pod = restart_agent(&node, pod, |_| ());
+        eventually("three rounds", || proxy.requests("GET /v1/status/leader").len() >= asked + 3);
+        assert_eq!(pod.0.get("agent/service/calls")["Proxy"]["Config"]["tender_placeholder"], true);
+        assert_eq!(registrations(), 0);
+        proxy.treat(|_| Treatment::Pass);
+        await_real_checks(&pod.0);
+        pod
+    });
+    assert_eq!((state(&agent), registrations(), seen), (before, 1, counts([1])));
+}
