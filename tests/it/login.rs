@@ -22,19 +22,35 @@ fn create_auth_method(world: &World) {
     world.server().put("acl/auth-method", json!({"Name": METHOD, "Type": "kubernetes", "Config": config}));
 }
 
+fn as_operator(world: &World, command: &mut Command) -> Ran {
+    // Logins can expire from Consul 1.8 on, and an older one refuses the field.
+    let proxy = Proxy::start(&world.ip(201), &format!("http://{}", world.server().address()));
+    proxy.treat(|request| match request.starts_with("PUT /v1/acl/auth-method") && !consul_is_at_least(8) {
+        true => Treatment::PassWithout("MaxTokenTTL"),
+        false => Treatment::Pass,
+    });
+    Ran::of(command.env("CONSUL_HTTP_ADDR", &proxy.address).env("CONSUL_HTTP_TOKEN", ROOT_TOKEN))
+}
+
+fn policy(world: &World, args: &[&str]) -> Ran {
+    as_operator(world, binary().arg("policy").args(args))
+}
+
+fn bind_on_the_agents_method(world: &World) {
+    policy(world, &["--grant", METHOD, "-n", &world.pods.name, "--service-account=tender"]).shows(0, &[]);
+}
+
 /// Runs the command that the manual gives.
-fn bind_as_documented(world: &World) {
+fn grant_as_documented(world: &World) -> Ran {
     let manual = include_str!("../../docs/security.md");
     let commands = manual.split("```sh\n").find(|block| block.starts_with("consul-tender policy")).unwrap();
-    let output = Command::new("/bin/sh")
-        .args(["-ec", commands.split("```").next().unwrap()])
-        .current_dir(world.path(""))
-        .env("PATH", std::path::Path::new(binary().get_program()).parent().unwrap())
-        .envs([("CONSUL_HTTP_ADDR", &*world.server().address()), ("CONSUL_HTTP_TOKEN", ROOT_TOKEN)])
-        .envs([("METHOD", METHOD), ("NAMESPACE", &world.pods.name), ("ACCOUNT", "tender")])
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    as_operator(
+        world,
+        Command::new("/bin/sh")
+            .args(["-ec", commands.split("```").next().unwrap()])
+            .env("PATH", std::path::Path::new(binary().get_program()).parent().unwrap())
+            .envs([("METHOD", METHOD), ("NAMESPACE", &world.pods.name), ("ACCOUNT", "tender")]),
+    )
 }
 
 #[test]
@@ -113,7 +129,7 @@ fn tokens_on_disk(agent: &Agent) -> Vec<String> {
 fn a_new_token_is_used_only_once_a_follower_has_it_and_a_first_failure_is_retried_in_silence() {
     let world = World::secured(1, json!({}));
     create_auth_method(&world);
-    bind_as_documented(&world);
+    bind_on_the_agents_method(&world);
     let client = world.client(10);
     let (proxy, spec) = world.proxy_agent(logging_in(&world, &client));
     let (lookups, passes) = (AtomicUsize::new(0), AtomicUsize::new(0));
@@ -142,7 +158,7 @@ fn a_new_token_is_used_only_once_a_follower_has_it_and_a_first_failure_is_retrie
 fn a_slow_login_leaves_no_second_token() {
     let world = World::secured(1, json!({}));
     create_auth_method(&world);
-    bind_as_documented(&world);
+    bind_on_the_agents_method(&world);
     let api = Proxy::start(&world.ip(200), &world.pods.plane.url());
     api.treat(|_| Treatment::Delay(secs(2)));
     let path = format!("acl/auth-method/{METHOD}");
@@ -169,7 +185,7 @@ fn a_login_is_made_once_and_ends_with_the_pod() {
     sidecar.await_condition("LoginFailed", "HTTP 403");
     assert!(!sidecar.is_ready());
 
-    bind_as_documented(&world);
+    bind_on_the_agents_method(&world);
     sidecar.await_state("ready");
     assert_eq!(world.catalog(), [web]);
     let minted = logins(&world);
@@ -209,7 +225,7 @@ fn a_policy_that_comes_after_the_login_needs_no_restart_and_a_nodes_shutdown_end
         world.start_pod(&client, &with_servers(&world, logging_in(&world, &client)));
     sidecar.await_condition("Forbidden", "agent:read");
 
-    bind_as_documented(&world);
+    bind_on_the_agents_method(&world);
     sidecar.await_state("ready");
     assert_eq!((world.catalog(), logins(&world).len()), (vec![web], 1));
     assert_eq!(
@@ -229,7 +245,7 @@ fn a_policy_that_comes_after_the_login_needs_no_restart_and_a_nodes_shutdown_end
 fn a_revoked_login_is_replaced_and_what_we_registered_is_registered_again() {
     let world = World::secured(1, json!({}));
     create_auth_method(&world);
-    bind_as_documented(&world);
+    bind_on_the_agents_method(&world);
     world.pods.grant(json!([{"apiGroups": [""], "resources": ["pods", "secrets", "nodes"], "verbs": ["*"]}]));
     let web = world.pods.serve("p", "web", "192.0.2.1");
     let pod = || {
@@ -316,7 +332,7 @@ fn on_a_host_path_what_an_earlier_pod_restored_gets_the_new_pods_login() {
     let world = World::secured(1, json!({}));
     world.allow_every_feature();
     create_auth_method(&world);
-    bind_as_documented(&world);
+    bind_on_the_agents_method(&world);
     world.pods.run("app", &world.ip(21), json!({}));
     let start = |client: &AgentSpec| {
         let spec = logging_in(&world, client).args(&["--journal-namespace", &world.pods.name]);
@@ -343,18 +359,6 @@ fn on_a_host_path_what_an_earlier_pod_restored_gets_the_new_pods_login() {
     });
 }
 
-fn policy(world: &World, args: &[&str]) -> Ran {
-    let (mut command, server) = (binary(), format!("http://{}", world.server().address()));
-    // Logins can expire from Consul 1.8 on, and an older one refuses the field.
-    let proxy = Proxy::start(&world.ip(201), &server);
-    proxy.treat(|request| match request.starts_with("PUT /v1/acl/auth-method") && !consul_is_at_least(8) {
-        true => Treatment::PassWithout("MaxTokenTTL"),
-        false => Treatment::Pass,
-    });
-    command.env("CONSUL_HTTP_ADDR", &proxy.address).env("CONSUL_HTTP_TOKEN", ROOT_TOKEN);
-    Ran::of(command.arg("policy").args(args))
-}
-
 #[test]
 fn with_an_auth_method_of_our_own_the_agent_gains_nothing_and_a_revocation_leaves_nothing() {
     let world = World::secured(1, json!({}));
@@ -378,11 +382,12 @@ fn with_an_auth_method_of_our_own_the_agent_gains_nothing_and_a_revocation_leave
     };
     let before = acls();
 
-    bind_as_documented(&world);
+    bind_on_the_agents_method(&world);
     assert_eq!(roles(&log_in(METHOD, "consul-tender")).len(), 2);
     let grant = ["--grant", METHOD, "--own-auth-method", "-n", &world.pods.name, "--service-account=tender"];
     policy(&world, &[&grant[..], &["--name", METHOD]].concat()).shows(2, &["another auth method is called"]);
-    policy(&world, &grant).shows(0, &["auth method consul-tender: created", &format!("{METHOD}: removed")]);
+    grant_as_documented(&world)
+        .shows(0, &["auth method consul-tender: created", &format!("{METHOD}: removed")]);
     assert_eq!(policy(&world, &grant).shows(0, &[]).out.matches("unchanged").count(), 4);
     let (later, ours) = (log_in(METHOD, "client"), log_in("consul-tender", "consul-tender"));
     assert_eq!([roles(&agents), roles(&later), roles(&ours)], [["client"], ["client"], ["consul-tender"]]);
@@ -400,7 +405,7 @@ fn with_an_auth_method_of_our_own_the_agent_gains_nothing_and_a_revocation_leave
 fn a_login_that_expires_is_replaced_in_time_and_our_services_get_the_new_one() {
     let world = World::secured(1, json!({}));
     create_auth_method(&world);
-    bind_as_documented(&world);
+    bind_on_the_agents_method(&world);
     world.pods.serve("p", "web", "192.0.2.1");
     let client = world.client(10);
     let (proxy, spec) = world.proxy_agent(logging_in(&world, &client));

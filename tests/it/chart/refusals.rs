@@ -53,7 +53,12 @@ fn a_wrong_value_is_named_with_the_reason() {
         (&["tender: {leave: with-node, nodeId: off}"], &["set tender.nodeId to reuse"]),
         (
             &[ACLS, ALLOW, include_str!("../../fixtures/values/vault.yaml")],
-            &["Vault", "policy --grant=prod-"],
+            &[
+                "Vault",
+                "tender.authMethod=prod-consul-tender-dc1",
+                "policy --grant=prod-",
+                "--own-auth-method",
+            ],
         ),
         (&[SERVICES, "syncCatalog: {ingress: {enabled: true}}"], &["syncCatalog.ingress.enabled"]),
         (

@@ -52,7 +52,7 @@ policy --grant={{ .authMethod }} --name={{ .policyName }} --namespace={{ .root.R
 {{- end }}
 
 {{- define "tender.policyJob.byHand" -}}
-To do without the Job, set tender.policyJob.enabled to false, and run this once with a management token: consul-tender {{ include "tender.policyArguments" (omit . "copiesAuthMethod") }}
+To do without the Job, set tender.policyJob.enabled=false{{ if .copiesAuthMethod }},tender.authMethod={{ .policyName }}{{ end }} and run this with a management token: consul-tender {{ include "tender.policyArguments" . }}
 {{- end }}
 
 {{/* A server's API. */}}
