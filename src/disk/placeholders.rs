@@ -39,8 +39,8 @@ pub fn mark_proxy(service: &mut Fields) {
 }
 
 fn is_marked(saved: &Persisted) -> bool {
-    let proxy = saved.service.as_ref().and_then(|service| service.get("Proxy"));
-    proxy.is_some_and(|proxy| proxy["Config"][PROXY_MARK] == true)
+    let mark = || saved.service.as_ref()?.get("Proxy")?.get("Config")?.get(PROXY_MARK);
+    mark().is_some()
 }
 
 /// Long enough to replace that many placeholders.
