@@ -1,4 +1,5 @@
-# One node's members of two Vault clusters and two Patroni clusters. Those named -tuned have the settings of docs/locks.md.
+# One node's members of two Vault clusters and two Patroni clusters.
+# vault-tuned uses the servers' address, and patroni-tuned ties its session to no check.
 apiVersion: v1
 kind: Pod
 metadata: {name: holders-$NODE, labels: {part-of: callers}}
