@@ -93,6 +93,11 @@ impl Persisted {
     }
 }
 
+/// Whether a service or a check is in a namespace of Consul Enterprise.
+pub fn is_namespaced(fields: &Fields) -> bool {
+    !matches!(text(fields, "Namespace"), "" | "default")
+}
+
 /// The agent works these out again.
 const DERIVED_SERVICE_FIELDS: &[&str] =
     &["CreateIndex", "ID", "ModifyIndex", "Namespace", "Partition", "Service"];

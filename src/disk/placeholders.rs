@@ -12,7 +12,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::persisted::{CheckState, PROXY_MARK, Persisted, portable_service, unknown_fields};
+use super::persisted::{CheckState, PROXY_MARK, Persisted, is_namespaced, portable_service, unknown_fields};
 use super::saved::{SavedFiles, state_of};
 use crate::model::consul::{Definition, Fields, GATE_CHECK, Health, Token, text};
 
@@ -27,10 +27,7 @@ pub fn mark_proxy(service: &mut Fields) {
         "connect-proxy" => proxy["Upstreams"].is_array() || proxy["Mode"] == "transparent",
         kind => kind.ends_with("-gateway"),
     };
-    if has_upstreams
-        && unknown_fields(service).is_empty()
-        && matches!(text(service, "Namespace"), "" | "default")
-    {
+    if has_upstreams && unknown_fields(service).is_empty() && !is_namespaced(service) {
         let config = ["Proxy", "Config"]
             .into_iter()
             .try_fold(service, |fields, key| fields.entry(key).or_insert_with(|| json!({})).as_object_mut());

@@ -7,9 +7,11 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::migration::is_seed;
-use super::persisted::{Persisted, portable_check, portable_service, sidecar_checks, unknown_fields};
+use super::persisted::{
+    Persisted, is_namespaced, portable_check, portable_service, sidecar_checks, unknown_fields,
+};
 use crate::model::consul::{
-    Fields, GATE_CHECK, HIDE_CHECK, Json, is_pods_check, is_self_registered, maintained_by, text,
+    GATE_CHECK, HIDE_CHECK, Json, is_pods_check, is_self_registered, maintained_by, text,
 };
 use crate::util::json::fits_as_tree;
 use crate::util::maps::only;
@@ -222,7 +224,6 @@ impl Record {
         if !fits_as_tree(json) {
             return Self::Damaged;
         }
-        let is_namespaced = |fields: &Fields| !matches!(text(fields, "Namespace"), "" | "default");
         let Ok(mut saved) = serde_json::from_slice::<Persisted>(json) else { return Self::Damaged };
         if is_seed(&saved) {
             return Self::Irrelevant;
