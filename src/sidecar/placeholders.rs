@@ -75,9 +75,9 @@ impl Placeholders {
                 count(std::mem::take(&mut self.replaced), "check")
             );
         }
+        self.failure.take_if(|_| self.stuck.is_empty());
         let pause = (self.proxies_wait || !self.stuck.is_empty()).then(|| self.backoff.next_pause());
-        (self.due, self.failure) =
-            (pause.map(|pause| Instant::now() + pause), pause.and(self.failure.take()));
+        self.due = pause.map(|pause| Instant::now() + pause);
         pause
     }
 
@@ -92,7 +92,7 @@ impl Placeholders {
 
     async fn replace(&mut self, consul: &Consul, Placeholder { id, service_id, token, real }: Placeholder) {
         let outcome = match real {
-            // A proxy works with its mark too, so a refusal is the end of it.
+            // A proxy works with its mark too, so a refusal calls for no further round.
             Real::Proxy(real) => {
                 let outcome = consul.register_service(&real, Author::Owner(token)).await;
                 self.proxies_wait |= outcome.is_err_and(|error| error.kind != ErrorKind::Refused);

@@ -166,3 +166,22 @@ fn a_proxy_with_upstreams_is_changed_back_once_its_agent_has_a_server() {
     });
     assert_eq!((state(&agent), registrations(), seen), (before, 1, counts([1])));
 }
+
+#[test]
+fn a_gateway_that_waits_for_a_leader_keeps_no_past_failure_of_a_check_on_show() {
+    let node = Node::new();
+    let (pod, proxy) = with_eight_slow_checks(&node);
+    node.application(&pod.0, "gateway", 30, json!({"Kind": "mesh-gateway", "Port": 8443}));
+    node.await_owner("gateway");
+    let leaderless = |request: &str| match request.starts_with("GET /v1/status/leader") {
+        true => Treatment::Reply(200, "\"\"".into()),
+        false => Treatment::Pass,
+    };
+    proxy.treat(move |request| if is_write(request) { Treatment::Close } else { leaderless(request) });
+    let (agent, sidecar) = restart_agent(&node, pod, |_| ());
+    sidecar.await_condition("ServiceRefused", "cannot start the check");
+    proxy.treat(leaderless);
+    eventually("the real checks", || !saved(&agent, "checks").iter().any(is_to_be_replaced));
+    eventually("the failure to clear", || sidecar.condition("ServiceRefused").is_empty());
+    assert!(saved(&agent, "services").iter().any(is_to_be_replaced));
+}
