@@ -33,6 +33,7 @@ impl Cluster {
 
     /// The agent refuses a call about a service that it no longer has, which is for the comparison to find.
     pub fn tell_agent(&self, node: usize, path: &str, body: &Value) {
+        self.agents[node].await_root_token();
         let (status, text) = self.agents[node].call(Method::PUT, &format!("agent/{path}"), body);
         assert!(status == 200 || !path.ends_with("/register") && status != 0, "{path}: {status} {text}");
     }

@@ -63,7 +63,7 @@ fn every_definition_returns_and_its_checks_run() {
         &format!("-token={ROOT_TOKEN}"),
         &format!("-http-addr={}", agent.address()),
     ]);
-    eventually("the agent to find its server", || agent.has_leader());
+    agent.await_root_token();
     let registered = cli.arg(world.file("web.json", service.to_string())).output().unwrap();
     assert!(registered.status.success(), "{registered:?}");
     agent.put("agent/check/pass/ttl", Value::Null);

@@ -117,9 +117,10 @@ impl Agent {
         serde_json::from_str(&body).ok().filter(|_| status == 200)
     }
 
-    /// An agent that has not found a server knows no token: it refuses writes, and filters lists to nothing.
+    /// An agent knows no token until it has found a server, and may remember that for a while after. Meanwhile it
+    /// refuses writes, and filters lists to nothing.
     #[track_caller]
-    fn await_root_token(&self) {
+    pub fn await_root_token(&self) {
         eventually("the agent to know the root token", || {
             self.spec.config["acl"].is_null() || self.call(Method::GET, "agent/self", &Value::Null).0 != 403
         });
