@@ -179,8 +179,8 @@ impl ConsulError {
             ErrorKind::NoLeader => Condition::new(Reason::NoLeader, "the Consul servers have no leader"),
             ErrorKind::NoServers => Condition::new(Reason::NoServers, "the agent knows no live server"),
             ErrorKind::Dropped => {
-                let cause = "the agent hangs up on an ID that it has yet to delete from the catalog, for which \
-                             it needs a leader, its node's name and a working token of its own";
+                let cause = "unless the agent is exiting, it hangs up on an ID that it has yet to delete from the \
+                             catalog, for which it needs a leader, its node's name and a working token of its own";
                 Condition::new(Reason::ConsulError, format!("{self}; {cause}")).about(self.purpose.what)
             }
             _ if self.is_about_rpc() => Condition::new(Reason::ConsulError, self.to_string())

@@ -163,13 +163,14 @@ impl Board {
         }
         self.status.restart.clone_from(restart);
         self.metrics.restart.clear();
-        if let Some(Restart { of, ended, missing_seconds: Some(seconds), .. }) = restart {
+        if let Some(Restart { of, ended, missing_seconds: Some(seconds), is_upper_bound, .. }) = restart {
             let of = if *of == Restarted::Pod { "pod" } else { "agent" };
             self.metrics.restart.get_or_create(&[("of", of), ("ended", ended.name())]).set(*seconds);
             info!(
                 of,
                 ended = ended.name(),
                 missing_seconds = seconds,
+                is_upper_bound,
                 "the catalog has this node's services after a restart"
             );
         }
