@@ -21,6 +21,11 @@ fn patient(spec: SidecarSpec) -> SidecarSpec {
     spec.args(&["--leave-timeout=30"])
 }
 
+/// For a sidecar that gets its signal first, and must not give up on the agent's own leave.
+fn waiting_for_the_agent(spec: SidecarSpec) -> SidecarSpec {
+    patient(spec).args(&["--leave-after=20s"])
+}
+
 #[track_caller]
 fn assert_left(world: &World, mut agent: Agent, mut sidecar: Sidecar) {
     assert!(sidecar.wait().success());
@@ -32,7 +37,7 @@ fn assert_left(world: &World, mut agent: Agent, mut sidecar: Sidecar) {
 #[test]
 fn the_agents_own_leave_is_watched_and_not_repeated() {
     let world = World::new(1);
-    let (agent, sidecar, proxy) = client_pod(&world, patient);
+    let (agent, sidecar, proxy) = client_pod(&world, waiting_for_the_agent);
     world.pods.begin_deleting(OWN_POD);
     sidecar.signal(Signal::SIGTERM);
     sidecar.await_condition("Leaving", "told to stop");
@@ -47,7 +52,7 @@ fn the_agents_own_leave_is_watched_and_not_repeated() {
 fn the_port_is_called_closed_only_once_the_agent_has_shut_down() {
     let world = World::new(1);
     let client = world.client(10);
-    let (mut agent, mut sidecar) = world.start_pod(&client, &patient(world.sidecar(&client)));
+    let (mut agent, mut sidecar) = world.start_pod(&client, &waiting_for_the_agent(world.sidecar(&client)));
     sidecar.await_state("ready");
     world.pods.begin_deleting(OWN_POD);
     sidecar.signal(Signal::SIGTERM);
@@ -65,7 +70,7 @@ fn the_port_is_called_closed_only_once_the_agent_has_shut_down() {
 #[test]
 fn a_slow_agent_is_never_hung_up_on() {
     let world = World::new(1);
-    let (agent, sidecar, proxy) = client_pod(&world, patient);
+    let (agent, sidecar, proxy) = client_pod(&world, waiting_for_the_agent);
     let (slow, asked) = ("GET /v1/agent/self", proxy.requests("GET /v1/agent/self").len());
     proxy.treat(move |request| if request == slow { Treatment::Delay(secs(1)) } else { Treatment::Pass });
     world.pods.serve("late", "web", "192.0.2.2");
@@ -96,7 +101,7 @@ fn an_agent_that_stays_in_a_deleted_pod_is_told_to_leave_once() {
 #[test]
 fn an_agent_with_a_slow_hook_is_given_the_time_that_is_set() {
     let world = World::new(1);
-    let (agent, sidecar, proxy) = client_pod(&world, |spec| patient(spec).args(&["--leave-after=20s"]));
+    let (agent, sidecar, proxy) = client_pod(&world, waiting_for_the_agent);
     world.pods.begin_deleting(OWN_POD);
     sidecar.signal(Signal::SIGTERM);
     throughout(secs(5), "leave is not called", || proxy.requests(LEAVE).is_empty());
