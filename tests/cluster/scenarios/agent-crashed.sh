@@ -40,6 +40,8 @@ without_sidecar() {
   wait_for 120 "a Ready pod on a critical node" ready_but_critical "$node"
   holds_for 40 "it outlasts the 30 s for which gossip keeps an address" ready_but_critical "$node"
   note "the node stays critical, in a Ready pod"
+  # Later scenarios need every node.
+  replace_client "$node"
 }
 
 with_sidecar() {
