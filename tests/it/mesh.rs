@@ -104,6 +104,7 @@ fn a_pod_in_init_gets_its_two_entries_and_they_follow_it_to_its_end() {
     world.pods.delete("p");
     throughout(secs(10), "the controller has its head start", || agent.services() == both);
     world.await_catalog(&[]);
+    sidecar.await_fresh_pass();
     assert_eq!(sidecar.count("deregister"), 2);
 }
 
@@ -188,6 +189,7 @@ fn a_pod_list_that_is_behind_harms_none_of_the_controllers_entries() {
     register_as_controller(&world, &agent, "alive", &world.ip(21), "passing");
     register_as_controller(&world, &agent, "dead", &world.ip(22), "passing");
     world.await_health(&check_id(&world, "dead"), "critical");
+    sidecar.await_fresh_pass();
     assert_eq!(
         (world.health(&check_id(&world, "alive")), sidecar.count("set-health")),
         ("passing".into(), 1)

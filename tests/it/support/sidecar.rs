@@ -172,7 +172,7 @@ impl Sidecar {
         samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
-    /// How often an action has been tried, with any result.
+    /// How often an action has been tried, with any result. Consul shows a write before the sidecar counts it.
     pub fn count(&self, action: &str) -> u64 {
         self.metric("actions_total", &format!("action=\"{action}\"")) as u64
     }
