@@ -23,8 +23,9 @@ with_sidecar() {
       --show-only templates/client-daemonset.yaml >"$WORK/variant-daemonset.yaml"
     check "the API server takes {$variant}" kube apply --dry-run=server --filename "$WORK/variant-daemonset.yaml"
     if [[ $variant == *manageSystemACLs* ]]; then
-      check "the agent logs in through the same auth method" \
-        is 2 grep -c variant-consul-k8s-component-auth-method "$WORK/variant-daemonset.yaml"
+      check "the agent alone logs in through HashiCorp's auth method" \
+        is 1 grep -c variant-consul-k8s-component-auth-method "$WORK/variant-daemonset.yaml"
+      check "the sidecar has its own" grep -q "value: variant-consul-tender-dc1" "$WORK/variant-daemonset.yaml"
     fi
   done
 }
