@@ -33,10 +33,9 @@ pub fn stop_pod((mut agent, mut sidecar): (Agent, Sidecar)) -> String {
     std::fs::write(agent.spec.data_dir.join("tender-gate"), "stopping\n").unwrap();
     sidecar.signal(Signal::SIGTERM);
     eventually("the hook to end", || sidecar.spec.state_dir.join("stop").exists() || !agent.is_running());
-    // Consul 1.7 can swallow one.
-    eventually("the agent to stop", || {
-        agent.is_running().then(|| Process::signal(&agent, Signal::SIGTERM)).is_none()
-    });
+    if agent.is_running() {
+        agent.stop(Signal::SIGTERM);
+    }
     assert!(sidecar.wait().success());
     sidecar.log()
 }

@@ -83,13 +83,15 @@ impl Agent {
     }
 
     /// On a busy machine Consul 1.7's start-up handler can outlive the start, and swallow one SIGTERM.
+    /// Only then is a second sent: it would cut a leave short.
     pub fn signal(&self, signal: Signal) {
         self.process.signal(signal);
         if signal == Signal::SIGTERM {
             eventually("the agent to catch it", || self.log().contains("signal=terminated"));
             let heeded = (0..300).any(|_| {
                 std::thread::sleep(std::time::Duration::from_millis(10));
-                self.log().contains("Gracefully shutting down")
+                // "Gracefully shutting down", or "Graceful shutdown disabled".
+                self.log().contains("Graceful")
             });
             if !heeded {
                 self.process.signal(signal);
