@@ -83,13 +83,10 @@ fn passed_gate() -> Running {
     let agent = r#"for signal in HUP INT USR1 TERM; do trap "echo $signal >/consul/data/tender-gate" $signal; done
         echo runs >/consul/data/tender-gate
         while [ -d /consul/data ] && [ ! -e /consul/tender/exit ]; do sleep 0.05; done; exit 7"#;
-    // A shell's background job ignores SIGINT. Consul catches it all the same, but a shell cannot.
+    // A background job ignores SIGINT, and nohup SIGHUP. Consul catches them all the same, but a shell cannot.
     let mut command = gate(agent);
-    command
-        .as_array_mut()
-        .unwrap()
-        .splice(4..6, ["env", "--default-signal=INT", "sh", "-c"].map(Value::from));
-    command.as_array_mut().unwrap().splice(..0, ["env", "--default-signal=INT"].map(Value::from));
+    command.as_array_mut().unwrap().splice(4..6, ["env", "--default-signal", "sh", "-c"].map(Value::from));
+    command.as_array_mut().unwrap().splice(..0, ["env", "--default-signal"].map(Value::from));
     let mut gate = Running::start(&command, &["data", "tender"]);
     gate.release("held", "go");
     eventually("the agent to run", || gate.says("runs"));
