@@ -38,8 +38,9 @@ fn a_role_that_has_moved_never_comes_back_passing_and_has_the_catalogs_tags() {
     let service = json!({"ID": "db", "Service": "db", "Address": world.ip(21), "Tags": ["primary", "moved"], "EnableTagOverride": true});
     let entry =
         json!({"Node": world.node, "Address": world.ip(10), "SkipNodeUpdate": true, "Service": service});
-    world.server().put("catalog/register", entry);
     eventually("tags and health to be saved", || {
+        // A sync that the agent began before this write puts the agent's own tags back.
+        world.server().put("catalog/register", entry.clone());
         journal(&world).contains("moved") && journal(&world).contains("passing")
     });
     kill(pod);
