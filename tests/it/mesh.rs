@@ -234,8 +234,12 @@ fn namespace_services_and_proxy_defaults_decide_and_other_pods_are_left_alone() 
         world.pods.set_status(pod, &world.ip(host), true);
     }
     let client = world.client(10);
-    let (agent, sidecar) = world.start_pod(&client, &sidecar_for(&world, &client));
+    let agent = client.start(&world);
+    // While proxy-defaults cannot be read, `far` is let through, as the controller does.
+    eventually("the agent to have a server", || agent.has_leader());
+    let sidecar = sidecar_for(&world, &client).start(&world);
     sidecar.await_state("degraded");
+    sidecar.await_condition("InvalidPod", "mesh gateway mode");
     let services = agent.definitions("");
     let mut expected = vec!["exposed-headless", "exposed-headless-sidecar-proxy", "virtual-web"];
     if consul_is_at_least(10) {
@@ -258,7 +262,6 @@ fn namespace_services_and_proxy_defaults_decide_and_other_pods_are_left_alone() 
     for cause in ["\"db\" has no port", "Consul Enterprise"] {
         sidecar.await_condition("InvalidPod", cause);
     }
-    sidecar.await_condition("InvalidPod", "mesh gateway mode");
     assert!(!(sidecar.log() + &sidecar.get("/status").1).contains("environment-secret"));
 
     world.pods.expose("late", json!({}));
