@@ -95,37 +95,41 @@ impl Kubernetes {
     }
 
     /// Returns a successful reply whose body is still to be read. A throttled request is sent again when the
-    /// API server asks, or fails at once if that is past the deadline.
+    /// API server asks, or fails at once if that is past the deadline. Each sending has the whole deadline for
+    /// its answer, or one that followed a pause would be given up while the API server worked on it.
     pub(super) async fn open(&self, deadline: Duration, access: Access, request: Request) -> Result<Reply> {
         let request = request.map_err(|error| KubeError::new(access, error.to_string()))?.map(Bytes::from);
         let (path, end) = (request.uri().path(), Instant::now() + deadline);
-        let exchange = async {
-            loop {
-                match self.throttles.of(path) {
-                    Some((until, refusal)) if until >= end => return Err(KubeError { access, ..refusal }),
-                    Some((until, _)) => sleep_until(until).await,
-                    None => {}
-                }
-                let sent = self.client.send(request.clone().map(Body::from)).await;
-                let (head, body) =
-                    sent.map_err(|error| KubeError::new(access, harmless_cause(&error)))?.into_parts();
-                let reply = Reply { access, body };
-                if head.status.is_success() {
-                    return Ok(reply);
-                }
-                let message = refusal_message(&reply.bytes(MAX_REFUSAL).await.unwrap_or_default());
-                let refusal = KubeError::answered(access, head.status.as_u16(), &message);
-                match retry_after(head.status, &head.headers) {
-                    Some(pause) => self.throttles.note(path, pause, refusal),
-                    None => return Err(refusal),
-                }
+        loop {
+            match self.throttles.of(path) {
+                Some((until, refusal)) if until >= end => return Err(KubeError { access, ..refusal }),
+                Some((until, _)) => sleep_until(until).await,
+                None => {}
             }
-        };
-        within(deadline, access, exchange).await
+            if let Some(reply) = within(deadline, access, self.send(access, &request)).await? {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// `None` if the request was throttled.
+    async fn send(&self, access: Access, request: &hyper::Request<Bytes>) -> Result<Option<Reply>> {
+        let sent = self.client.send(request.clone().map(Body::from)).await;
+        let (head, body) = sent.map_err(|error| KubeError::new(access, harmless_cause(&error)))?.into_parts();
+        let reply = Reply { access, body };
+        if head.status.is_success() {
+            return Ok(Some(reply));
+        }
+        let message = refusal_message(&reply.bytes(MAX_REFUSAL).await.unwrap_or_default());
+        let refusal = KubeError::answered(access, head.status.as_u16(), &message);
+        let Some(pause) = retry_after(head.status, &head.headers) else { return Err(refusal) };
+        self.throttles.note(request.uri().path(), pause, refusal);
+        Ok(None)
     }
 
     pub(super) async fn call<T: DeserializeOwned>(&self, access: Access, request: Request) -> Result<T> {
-        within(DEADLINE, access, async { self.open(DEADLINE, access, request).await?.object().await }).await
+        let reply = self.open(DEADLINE, access, request).await?;
+        within(DEADLINE, access, reply.object()).await
     }
 }
 

@@ -1,5 +1,7 @@
 //! A throttled call waits as long as the API server asks, and goes on where it was.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -45,11 +47,34 @@ fn a_list_goes_on_from_the_page_that_was_refused() {
         let mut lists = proxy.requests(&format!("GET {}", world.pods.path("services")));
         lists.retain(|request| !request.contains("watch="));
         assert!(
-            matches!(&*lists, [first, refused, again] if first.contains("limit=500") && refused == again)
+            matches!(&*lists, [first, refused, again] if first.contains("limit=500") && refused == again),
+            "{lists:?}"
         );
         let times = times.lock().unwrap();
         assert!(times[1] - times[0] >= secs(seconds));
     }
+}
+
+#[test]
+fn a_pause_takes_no_time_from_the_answer() {
+    let world = World::new(1);
+    let id = world.pods.serve("p", "web", "192.0.2.1");
+    let client = world.client(10);
+    let (proxy, spec) = world.proxy_api(world.sidecar(&client));
+    let lists = AtomicUsize::new(0);
+    // The pause and the delay are each within a call's 10 s, and together they are not.
+    proxy.treat(move |request| {
+        let is_list = request.contains("spec.nodeName") && !request.contains("watch=");
+        match is_list.then(|| lists.fetch_add(1, Relaxed)) {
+            Some(0) => Treatment::Throttle(8),
+            Some(1) => Treatment::Delay(secs(2)),
+            _ => Treatment::Pass,
+        }
+    });
+    let _agent = client.start(&world);
+    let sidecar = spec.start(&world);
+    world.await_catalog(&[&id]);
+    assert!(!sidecar.log().contains("no answer in 10s"));
 }
 
 #[test]
